@@ -1,0 +1,113 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from tfcomp import blend
+from tfcomp.core.metrics import Metric, log_loss_rows
+
+LEARNERS = [
+    blend.BaggedSelection("log_loss"),
+    blend.AttentionStack("log_loss", scheme=1),
+    blend.AttentionStack("log_loss", scheme=2),
+    blend.LogisticStack(),
+    blend.RidgeStack(),
+]
+ALL = [
+    *LEARNERS,
+    blend.Average(),
+    blend.Vote(),
+    blend.LogisticStack("tags"),
+    blend.RidgeStack("tags"),
+    blend.AttentionStack(),
+]
+
+
+@pytest.mark.parametrize("combiner", ALL, ids=repr)
+def test_contract(combiner, members, tmp_path):
+    from keras import ops
+
+    x, y, _ = members
+    combiner = clone(combiner)
+    with pytest.raises(NotFittedError):
+        combiner.predict_proba(x)
+    before = x.copy()
+    p = combiner.fit(x, y).predict_proba(x)
+    assert (x == before).all()
+    assert p.shape == x.shape[1:] and 0 <= p.min() <= p.max() <= 1
+    if y.ndim == 1:
+        np.testing.assert_allclose(p.sum(1), 1, atol=1e-5)
+    combiner.save(tmp_path / "c.npz")
+    loaded = type(combiner).load(tmp_path / "c.npz")
+    assert (loaded.predict_proba(x) == p).all()
+    np.testing.assert_allclose(loaded.apply(ops.convert_to_tensor(x), ops), p, atol=1e-5)
+    for bad_x, bad_y in ((x * 2, y), (x * np.nan, y), (x[0], y), (x, y[1:]), (x, y + 7)):
+        with pytest.raises(ValueError, match="Expected"):
+            clone(combiner).fit(bad_x, bad_y)
+
+
+@pytest.mark.parametrize("combiner", LEARNERS, ids=repr)
+def test_learners_beat_the_average_on_new_rows(combiner, members):
+    x, y, truth = members
+    p = clone(combiner).fit(x[:, :600], y[:600]).predict_proba(x[:, 600:])
+    ours, plain = (log_loss_rows(truth[600:], q, y.ndim == 2).mean() for q in (p, x[:, 600:].mean(0)))
+    assert ours < plain - 0.005
+
+
+def test_selection_is_the_plain_loop(members):
+    x, y, truth = members
+    for name in ("f2" if y.ndim == 2 else "accuracy", "log_loss"):
+        metric, picks, scores = Metric(name, y.ndim == 2), [], []
+        for _ in range(6):
+            trials = [metric.sign * metric.rows(truth, x[[*picks, m]].mean(0)).mean() for m in range(4)]
+            picks.append(np.argmax(trials))
+            scores.append(max(trials))
+        expected = np.bincount(picks[: np.argmax(scores) + 1], minlength=4)
+        assert (blend.BaggedSelection(name, bags=1, fraction=1, steps=6).fit(x, y).counts_ == expected).all()
+
+
+def test_attention_finds_each_class_its_model():
+    random = np.random.default_rng(0)
+    truth, x = random.random((800, 3)) < 0.4, random.random((3, 800, 3))
+    for c in range(3):
+        x[c, :, c] = 0.1 * x[c, :, c] + 0.9 * truth[:, c]
+    assert (np.diag(blend.AttentionStack("log_loss").fit(x, truth).weights_) > 0.95).all()
+
+
+def test_attention_schemes_give_thresholds_different_blends(members):
+    x, y, _ = members
+    one, two = (blend.AttentionStack("log_loss", scheme) for scheme in (1, 2))
+    assert (two.fit_transform(x, y) == two.predict_proba(x)).all()
+    assert 1e-4 < np.abs(one.fit_transform(x, y) - one.predict_proba(x)).max() < 0.2
+
+
+def test_votes():
+    x = np.array([[[0.4, 0.6]], [[0.45, 0.55]], [[1.0, 0.0]]])
+    np.testing.assert_allclose(
+        blend.Vote().fit(x, [1]).predict_proba(x), [[(1 + 1.85 / 3) / 4, (2 + 1.15 / 3) / 4]], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("members", [True], indirect=True)
+@pytest.mark.parametrize("across", ["models", "tags"])
+def test_stacks_are_scikit_learns(members, across):
+    x, y, _ = members
+    ridge, logistic = blend.RidgeStack(across, 5.0).fit(x, y), blend.LogisticStack(across, 1e-4).fit(x, y)
+    logits = np.log(x / (1 - x).clip(1e-6)).clip(-13.8, 13.8)
+    for c in range(5):
+        inputs, odds = (v[:, :, c].T if across == "models" else v.mean(0) for v in (x, logits))
+        mean = x[:, :, c].mean(0)
+        expected = mean + Ridge(5.0).fit(inputs, y[:, c] - mean).predict(inputs)
+        np.testing.assert_allclose(ridge.predict_proba(x)[:, c], expected.clip(0, 1), atol=1e-4)
+        expected = LogisticRegression(C=1e6).fit(odds, y[:, c]).predict_proba(odds)[:, 1]
+        np.testing.assert_allclose(logistic.predict_proba(x)[:, c], expected, atol=0.01)
+
+
+def test_no_tensorflow():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, tfcomp.blend; assert 'tensorflow' not in sys.modules"], check=True
+    )

@@ -1,0 +1,68 @@
+"""Small data, and runs that several tests share. Nothing here needs the network."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from tfcomp import api
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+COLOURS = ("blue", "green", "red")
+TINY = {
+    "backbone": "vgg_like", "filters": 8, "hidden_layers": 1, "hidden_width": 32, "convolutions": 4, "dropout": 0.1,
+    "image_size": 16, "folds": 3, "passes": 2, "batch_size": 16, "learning_rate": 3e-3, "precision": "float32",
+}  # fmt: skip
+
+
+def paint(path, tags, random):
+    """Noise of a random size, brighter in the channel of each tag."""
+    pixels = random.integers(0, 120, (*random.integers(18, 30, 2), 3))
+    pixels += [110 * (colour in tags) for colour in COLOURS[::-1]]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels.astype(np.uint8)).save(path)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """`train/` with `train.csv` and `test/` hold tags; `folders/` holds classes."""
+    home, random = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    tags = {}
+    for part, count in (("train", 60), ("test", 11)):
+        tags[part] = {f"{i:03d}": [c for c in COLOURS if random.random() < 0.5] for i in range(count)}
+        for name, these in tags[part].items():
+            paint(home / part / f"{name}.png", these, random)
+    (home / "train.csv").write_text(
+        "image_name,tags\n" + "".join(f"{n},{' '.join(t)}\n" for n, t in tags["train"].items())
+    )
+    for number in range(45):
+        paint(home / "folders" / COLOURS[number % 3] / f"{number}.jpg", [COLOURS[number % 3]], random)
+    common = TINY | {"records": home / "records", "test_images": home / "test"}
+    return SimpleNamespace(
+        home=home,
+        tags=tags,
+        tagged=common | {"images": home / "train", "labels": home / "train.csv"},
+        classed=common | {"images": home / "folders"},
+    )
+
+
+@pytest.fixture(scope="session")
+def full_run(data):
+    return api.train(**data.tagged, run=data.home / "full")
+
+
+@pytest.fixture(scope="session")
+def fast_run(data):
+    return api.train(**data.tagged | {"image_size": 32}, recipe="fast", size_input=True, run=data.home / "fast")
+
+
+@pytest.fixture(scope="session")
+def class_runs(data):
+    return [
+        api.train(**data.classed, recipe="probe", run=data.home / "probe"),
+        api.train(**data.classed | {"image_size": 20}, crop_size=16, activation="prelu", run=data.home / "cropped"),
+    ]

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as reference
+
+from tfcomp.core.errors import InputError
+from tfcomp.core.metrics import Metric, bootstrap_interval, standard_error
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.5, 1, 2]))
+def test_scores_are_scikit_learns(seed, beta):
+    random = np.random.default_rng(seed)
+    p, tags, labels = random.dirichlet(np.ones(4), 30), random.random((30, 4)) < 0.3, random.integers(4, size=30)
+    expected = reference.fbeta_score(tags, p > 0.4, beta=beta, average="samples", zero_division=1)
+    assert Metric.named(f"f{beta}", True).rows(tags, p, p > 0.4).mean() == pytest.approx(expected)
+    assert Metric("log_loss", True).rows(tags, p).mean() == pytest.approx(reference.log_loss(tags.ravel(), p.ravel()))
+    onehot = np.eye(4, dtype=bool)[labels]
+    assert Metric("log_loss", False).rows(onehot, p).mean() == pytest.approx(
+        reference.log_loss(labels, p, labels=range(4))
+    )
+    assert Metric("accuracy", False).rows(onehot, p).mean() == pytest.approx(
+        reference.accuracy_score(labels, p.argmax(1))
+    )
+
+
+def test_intervals_count_groups_and_not_rows():
+    scores = np.random.default_rng(0).normal(size=400)
+    error = scores.std() / 20
+    for rows, groups in ((scores, None), (np.repeat(scores, 9), np.repeat(np.arange(400), 9))):
+        assert standard_error(rows, groups) == pytest.approx(error)
+        assert bootstrap_interval(rows, groups) == pytest.approx(
+            scores.mean() + np.array([-1.96, 1.96]) * error, abs=0.25 * error
+        )
+
+
+@pytest.mark.parametrize(("name", "multilabel"), [("f2", False), ("accuracy", True), ("auc", True), ("f0", True)])
+def test_unfit_metrics_are_refused(name, multilabel):
+    with pytest.raises(InputError, match="does not fit"):
+        Metric.named(name, multilabel)

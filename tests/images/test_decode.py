@@ -1,0 +1,92 @@
+"""`decode`, and its twin in TensorFlow operations, against known pixels and each other."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from tfcomp.core.errors import InputError
+from tfcomp.images import decode, in_graph
+from tfcomp.images.views import turn
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
+
+
+def both(path):
+    ours = np.asarray(decode.decode(path).convert("RGB"))
+    np.testing.assert_array_equal(in_graph.decode(tf.constant(path.read_bytes())), ours)
+    header = decode.inspect(path)
+    assert (header.height, header.width) == ours.shape[:2]
+    return ours
+
+
+def test_views_are_the_eight_symmetries():
+    square = PIXELS[:, :12]
+    expected = {np.rot90(x, k).tobytes() for x in (square, square[:, ::-1]) for k in range(4)}
+    assert {turn(square[None], view)[0].tobytes() for view in range(8)} == expected
+    assert (turn(PIXELS[None], 1)[0] == np.fliplr(PIXELS)).all()
+    assert all(turn(PIXELS[None], view).shape[1:] == PIXELS.shape for view in range(4))
+
+
+@pytest.mark.parametrize("marker", [True, False])
+def test_four_channel_jpegs_are_not_black(tmp_path, marker):
+    path = tmp_path / "chip.jpg"
+    Image.new("RGB", (16, 16), (40, 120, 200)).convert("CMYK").save(path, quality=100)
+    if not marker:
+        data = path.read_bytes()
+        start = data.index(b"\xff\xee")
+        path.write_bytes(data[:start] + data[start + 16 :])
+        assert tf.io.decode_jpeg(path.read_bytes(), 3).numpy().max() == 0  # the trap
+    np.testing.assert_allclose(both(path)[5, 5], (40, 120, 200), atol=2)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "P", "1"])
+def test_modes(tmp_path, mode):
+    image = Image.fromarray(PIXELS).convert(mode)
+    image.save(tmp_path / "a.jpg", "PNG")
+    assert (both(tmp_path / "a.jpg") == np.asarray(image.convert("RGB"))).all()
+
+
+def test_sixteen_bits_are_scaled(tmp_path):
+    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save(tmp_path / "a.png")
+    assert (both(tmp_path / "a.png") == PIXELS[..., :1]).all()
+
+
+def test_black_on_transparent_stays_visible(tmp_path):
+    Image.fromarray(np.dstack([0 * PIXELS, PIXELS[..., 0]])).save(tmp_path / "a.png")
+    assert (both(tmp_path / "a.png") == 255 - PIXELS[..., :1]).all()
+
+
+@pytest.mark.parametrize("endian", "<>")
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation(tmp_path, orientation, endian):
+    exif = Image.Exif()
+    exif.endian, exif[274] = endian, orientation
+    Image.fromarray(PIXELS).save(tmp_path / "a.jpg", exif=exif)
+    assert both(tmp_path / "a.jpg").shape == ((20, 12, 3) if orientation > 4 else (12, 20, 3))
+
+
+@given(st.tuples(*[st.integers(1, 70)] * 4))
+def test_resizing_in_the_graph_is_pillows(sides):
+    pixels = np.random.default_rng(0).integers(0, 256, (*sides[:2], 3), np.uint8)
+    np.testing.assert_array_equal(
+        in_graph.resize(pixels, *sides[2:]), decode.resize(Image.fromarray(pixels), *sides[2:])
+    )
+
+
+def test_the_graph_refuses_what_it_cannot_read():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="JPEG or PNG"):
+        tf.function(in_graph.decode)(tf.constant(b"BM not this"))
+
+
+def test_all_bad_files_are_named_together(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "good.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "good.png").read_bytes()[:300])
+    (tmp_path / "empty.jpg").touch()
+    (tmp_path / "notes.txt").touch()
+    (tmp_path / "._good.png").touch()
+    assert decode.list_images(tmp_path) == ["cut.png", "empty.jpg", "good.png"]
+    with pytest.raises(InputError, match=r"cut.png: .*truncated.*\n.*empty.jpg: not an image[^\n]*$"):
+        decode.survey([tmp_path / name for name in decode.list_images(tmp_path)])

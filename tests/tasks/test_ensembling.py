@@ -1,0 +1,118 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tfcomp import api
+from tfcomp.core.errors import InputError
+from tfcomp.tasks.classify.ensembling import METHODS, compare, pick
+
+
+@pytest.fixture
+def tables(tmp_path):
+    """Three members' CSVs, each in its own order of rows and columns, with test files and labels."""
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 2, (420, 3))
+    truth = random.random((400, 3)) < 1 / (1 + np.exp(-logits[:400]))
+    ids, frames = [f"{n:04d}" for n in range(420)], []
+    pd.DataFrame(truth.astype(int), ids[:400], list("abc")).to_csv(tmp_path / "labels.csv", index_label="image")
+    for number, noise in enumerate((1, 1, 9)):
+        frames.append(pd.DataFrame(1 / (1 + np.exp(-logits - random.normal(0, noise, logits.shape))), ids, list("abc")))
+        for part, rows in (("oof", slice(400)), ("test", slice(400, None))):
+            shuffled = frames[-1][rows].sample(frac=1, random_state=number).sample(frac=1, axis=1, random_state=number)
+            shuffled.to_csv(tmp_path / f"m{number}_{part}.csv", index_label="id")
+    settings = {
+        "members": [tmp_path / f"m{n}_oof.csv" for n in range(3)],
+        "labels": tmp_path / "labels.csv",
+        "run": tmp_path / "run",
+    }
+    return settings, frames
+
+
+def test_csvs_are_matched_by_id_and_class(tables):
+    settings, frames = tables
+    run = api.ensemble(**settings, method="average")
+    got = (
+        pd.concat([pd.read_parquet(run.path / f"{part}.parquet") for part in ("oof", "test")])
+        .set_index("id")
+        .sort_index()
+    )
+    np.testing.assert_allclose(got[list("abc")], sum(frames) / 3, atol=1e-6)
+    assert list(pd.read_csv(run.path / "submission.csv")) == ["image", "a", "b", "c"]
+    with pytest.raises(InputError, match="no model for them"):
+        api.export(run=run.path, output=run.path / "model")
+
+
+def test_auto_prints_its_table_without_tensorflow(tables):
+    settings, _ = tables
+    flags = [
+        f"--members={','.join(map(str, settings['members']))}",
+        f"--labels={settings['labels']}",
+        f"--run={settings['run']}",
+    ]
+    program = "import sys; sys.modules['tensorflow'] = None; from tfcomp.ensemble import main; main()"
+    printed = subprocess.check_output([sys.executable, "-c", program, *flags, "--metric=log_loss"], text=True)
+    metrics = api.Run.open(settings["run"]).metrics
+    assert "logistic_stack" in printed and "kept" in printed
+    assert metrics["method"] != "average" and metrics["oof"] <= min(metrics["members"].values()) + 1e-9
+
+
+def test_the_headline_is_not_fitted_on_its_own_rows(tmp_path):
+    random = np.random.default_rng(0)
+    ids = pd.Index([f"i{n}" for n in range(80)], name="id")
+    pd.Series(np.arange(80) % 2, ids, name="label").to_csv(tmp_path / "labels.csv")
+    for number in range(40):
+        pd.DataFrame(random.dirichlet([2, 2], 80), ids).to_csv(tmp_path / f"{number}.csv")
+    members = [tmp_path / f"{number}.csv" for number in range(40)]
+    run = api.ensemble(members=members, labels=tmp_path / "labels.csv", method="logistic_stack", run=tmp_path / "run")
+    assert run.metrics["oof"] > np.log(2)  # in sample, 40 noise members on 80 rows score far below chance's loss
+
+
+def test_the_simplest_within_noise_wins_but_never_below_the_best_member():
+    random = np.random.default_rng(0)
+    base, noise = random.normal(size=1000), random.normal(size=1000)
+    noise -= noise.mean()
+
+    def kept(average, best, stack):
+        return pick(
+            compare({"average": base + noise + average, "best": base + best, "stack": base - noise + stack}, 1, None), 1
+        )
+
+    assert [kept(0.5, 0, 0.52), kept(0.5, 0, 1), kept(0, 0.01, 0.02)] == ["average", "stack", "best"]
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "best"])
+def test_every_method_serves_tags_and_classes(method, full_run, fast_run, class_runs, tmp_path):
+    tags = api.ensemble(members=[full_run.path, fast_run.path], method=method, classifiers=8, run=tmp_path / "tags")
+    classes = api.ensemble(
+        members=[run.path for run in class_runs], method=method, classifiers=8, run=tmp_path / "classes"
+    )
+    assert tags.metrics["oof"] > 0.9 and classes.metrics["scores"]["accuracy"] > 0.9
+    assert (tags.metrics["method"], classes.metrics["metric"]) == (method, "log_loss")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda frame: frame[1:], "it lacks 1 ids, such as '000'"),
+        (lambda frame: pd.concat([frame, frame[:1]]), "twice"),
+        (lambda frame: frame.assign(fold=np.arange(60) // 20), "different folds"),
+        (lambda frame: frame.drop(columns="red"), r"lacks:\s+red"),
+        (lambda frame: frame.assign(red=-3.0), "line 2: -3.0 under 'red' is not a probability"),
+    ],
+)
+def test_members_that_do_not_match_are_refused(full_run, tmp_path, change, message):
+    frame = pd.read_parquet(full_run.path / "oof.parquet")
+    change(frame).to_csv(tmp_path / "other.csv", index=False)
+    settings = {"members": [full_run.path, tmp_path / "other.csv"], "method": "average", "run": tmp_path / "run"}
+    with pytest.raises(InputError, match=message):
+        api.ensemble(**settings)
+    frame.assign(fold=frame.fold + 1).to_csv(tmp_path / "other.csv", index=False)
+    assert api.ensemble(**settings).metrics["oof"] == pytest.approx(full_run.metrics["oof"], abs=0.02)
+
+
+def test_runs_on_other_data_are_refused(full_run, class_runs, tmp_path):
+    with pytest.raises(InputError, match="are not those of"):
+        api.ensemble(members=[full_run.path, class_runs[0].path], run=tmp_path)

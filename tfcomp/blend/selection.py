@@ -1,0 +1,83 @@
+"""Bagged ensemble selection."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tfcomp.blend.averages import WeightedAverage
+from tfcomp.core.metrics import SMALLEST_PROBABILITY, Metric, fbeta_from_counts
+
+# From the sum of the models picked so far and their number: the score with one candidate added.
+Judge = Callable[[np.ndarray, int], Callable[[np.ndarray], float]]
+
+
+class BaggedSelection(WeightedAverage):
+    """Greedy selection with replacement, on `bags` random subsets of the models. The weights are the counts.
+
+    Each bag holds `fraction` of the models (at least two), adds the one that most helps the metric
+    `steps` times, and is cut back to its best step. Tags are judged at the metric's flat threshold.
+    """
+
+    def __init__(
+        self, metric: str = "auto", bags: int = 20, fraction: float = 0.5, steps: int = 12, random_state: int = 0
+    ) -> None:
+        self.metric = metric
+        self.bags = bags
+        self.fraction = fraction
+        self.steps = steps
+        self.random_state = random_state
+
+    def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
+        metric = Metric.named(self.metric, self.multilabel_)
+        models, judge = (_fbeta if metric.is_fbeta else _accuracy if metric.name == "accuracy" else _log_loss)(
+            x, y, metric
+        )
+        random = np.random.default_rng(self.random_state)
+        size = min(len(x), max(2, round(self.fraction * len(x))))
+        self.counts_ = np.zeros(len(x), int)
+        for _ in range(self.bags):
+            bag = np.sort(random.choice(len(x), size, replace=False))
+            total, picks, scores = np.zeros_like(models[0]), [], []
+            for step in range(self.steps):
+                with_candidate = judge(total, step)
+                trials = [with_candidate(models[m]) for m in bag]
+                picks.append(bag[np.argmax(trials)])
+                scores.append(max(trials))
+                total += models[picks[-1]]
+            np.add.at(self.counts_, picks[: np.argmax(scores) + 1], 1)
+        self._weigh_models(self.counts_)
+
+
+def _fbeta(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Judge]:
+    # Classes first and counts in bytes: a candidate costs one comparison and two short sums.
+    truth = np.ascontiguousarray(y.T)
+    count_type = np.uint8 if len(truth) < 256 else np.int32
+    true = truth.sum(0).astype(np.float32)
+
+    def judge(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
+        needed = metric.flat_threshold * (count + 1) - total
+
+        def score(model: np.ndarray) -> float:
+            chosen = model > needed
+            counts = chosen.view(np.uint8).sum(0, dtype=count_type)
+            hits = np.logical_and(chosen, truth, out=chosen).view(np.uint8).sum(0, dtype=count_type)
+            return float(fbeta_from_counts(hits.astype(np.float32), true, counts, metric.beta).sum(dtype=float))
+
+        return score
+
+    return np.ascontiguousarray(x.transpose(0, 2, 1)), judge
+
+
+def _accuracy(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Judge]:
+    labels = y.argmax(1)
+    return x, lambda total, _: lambda model: float(np.sum((total + model).argmax(1) == labels))
+
+
+def _log_loss(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Judge]:
+    # Only the probability of what is true matters, and it averages like the rest.
+    right = np.where(y, x, 1 - x) if metric.multilabel else x[:, y]
+
+    def judge(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
+        return lambda model: np.log(np.maximum((total + model) / (count + 1), SMALLEST_PROBABILITY)).sum(dtype=float)
+
+    return right, judge

@@ -1,0 +1,61 @@
+"""TensorBoard files, written without TensorFlow."""
+
+import io
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from tfcomp.core import files
+
+
+class Board:
+    """One of TensorBoard's runs. Use it in a `with` block."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __enter__(self) -> Self:
+        self._writer = EventFileWriter(str(self.folder), flush_secs=10)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.close()
+
+    def _add(self, summary: Summary, step: int = 0) -> None:
+        self._writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        self._add(Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]), step)
+
+    def settings(self, flags: Mapping[str, str]) -> None:
+        self._add(Summary.FromString(hparams.hparams_pb(dict(flags)).SerializeToString()))
+
+    def image(self, tag: str, pixels: np.ndarray) -> None:
+        """uint8 `(height, width, 3)`."""
+        png = io.BytesIO()
+        Image.fromarray(pixels).save(png, "PNG", compress_level=1)
+        image = Summary.Image(
+            height=len(pixels), width=pixels.shape[1], colorspace=3, encoded_image_string=png.getvalue()
+        )
+        self._add(Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def projector(self, vectors: np.ndarray, notes: Mapping[str, Sequence[str]]) -> None:
+        """Vectors `(rows, width)`, with two or more columns of notes on them."""
+        lines = [list(notes), *zip(*notes.values(), strict=True)]
+        cells = ["\t".join(" ".join(cell.split()) or "-" for cell in line) + "\n" for line in lines]
+        files.write_text(self.folder / "metadata.tsv", "".join(cells))
+        with files.atomic(self.folder / "code_vectors.bytes") as partial:
+            vectors.astype("<f4").tofile(partial)
+        files.write_text(
+            self.folder / "projector_config.pbtxt",
+            'embeddings { tensor_name: "code_vectors" tensor_path: "code_vectors.bytes" metadata_path: "metadata.tsv" '
+            f"tensor_shape: {len(vectors)} tensor_shape: {vectors.shape[1]} }}\n",
+        )

@@ -1,0 +1,88 @@
+"""Writing files so that a killed job, or a second job, cannot leave them half-done."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfcomp.core.errors import InputError
+
+PARTIAL = ".partial-"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a name to write a file or folder to; it becomes `path` when the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(PARTIAL + path.name)  # keeps the suffix, which Keras and NumPy go by
+    remove(partial)
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with atomic(path) as partial:
+        np.savez(partial, allow_pickle=False, **arrays)
+
+
+def read_arrays(path: Path, *names: str) -> dict[str, np.ndarray]:
+    """Read the named arrays, or all of them."""
+    with np.load(path, allow_pickle=False) as stored:
+        return {name: stored[name] for name in names or stored.files}
+
+
+def digest(*parts: object) -> str:
+    """A short fingerprint of bytes, arrays and whatever JSON can hold."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part = repr(part.shape).encode() + part.tobytes()
+        data = part if isinstance(part, bytes) else json.dumps(part, default=str).encode()
+        state.update(len(data).to_bytes(8, "little"))
+        state.update(data)
+    return state.hexdigest()[:32]
+
+
+def free_bytes(path: Path) -> int:
+    """Free space on the disk that holds `path`, or would."""
+    return shutil.disk_usage(_nearest_existing(path)).free
+
+
+def check_writable(path: Path) -> None:
+    """Refuse, before the long work, a file that could not be written after it."""
+    parent = _nearest_existing(path.parent)
+    if path.is_dir() or not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write the file {path}. Choose another name.")
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(p for p in (path.absolute(), *path.absolute().parents) if p.exists())

@@ -1,0 +1,79 @@
+"""Stratified folds that keep related rows together."""
+
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfcomp.core.errors import InputError, listing
+from tfcomp.core.ids import IdIndex, without_suffix
+from tfcomp.core.table import read_table
+
+
+def read_groups(path: Path, ids: Sequence[str]) -> list[str | None]:
+    """Each id's group, from a CSV of id and group. An empty cell stands alone."""
+    table = read_table(path)
+    index = IdIndex(ids)
+    id_column = index.id_column(table)
+    others = table.others(id_column)
+    column = others[0] if len(others) == 1 else table.find("group")
+    if column is None:
+        raise InputError(f"{path}: name the column of groups 'group'. It has:{listing(table.names)}")
+    return [table.columns[column][row] or None for row in index.rows_in(table, id_column)]
+
+
+def link(count: int, *groupings: Sequence[Hashable]) -> np.ndarray:
+    """Give rows one number where any grouping, or a chain of them, joins them."""
+    parent = list(range(count))
+
+    def root(row: int) -> int:
+        while parent[row] != row:
+            parent[row] = parent[parent[row]]
+            row = parent[row]
+        return row
+
+    for grouping in groupings:
+        first: dict[Hashable, int] = {}
+        for row, key in enumerate(grouping):
+            if key is not None:
+                a, b = root(row), root(first.setdefault(key, row))
+                parent[max(a, b)] = min(a, b)
+    return np.array([root(row) for row in range(count)])
+
+
+def make_folds(
+    ids: Sequence[str], strata: np.ndarray, folds: int, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's fold. The order of the rows and of the classes does not matter.
+
+    `strata` is boolean `(rows, classes)`. Groups are dealt out starting with those that hold the
+    rarest class, each to the fold that has least of that class; ties go to the fold that has least
+    of the group's other classes, and the fewest rows.
+    """
+    order = np.argsort([without_suffix(name) for name in ids], kind="stable")
+    strata = np.column_stack([strata[order], np.ones(len(ids), bool)])
+    strata = strata[:, sorted(range(strata.shape[1]), key=lambda c: np.packbits(strata[:, c]).tobytes())]
+    linked = np.arange(len(ids)) if groups is None else link(len(ids), groups[order].tolist())
+    _, unit, sizes = np.unique(linked, return_inverse=True, return_counts=True)
+    if len(sizes) < folds:
+        raise InputError(
+            f"{folds} folds need as many groups or distinct rows, and there are {len(sizes)}. Lower --folds."
+        )
+
+    totals = strata.sum(0)
+    by_rarity = np.argsort(totals, kind="stable")
+    rows_of = np.split(np.argsort(unit, kind="stable"), np.cumsum(sizes)[:-1])
+    rarest = np.full(len(sizes), len(totals))
+    np.minimum.at(rarest, unit, strata[:, by_rarity].argmax(1))
+    chance = np.random.default_rng(seed).random(len(sizes))
+
+    have = np.zeros((folds, len(totals)))
+    fold_of_unit = np.empty(len(sizes), int)
+    for u in np.lexsort((chance, -sizes, rarest)):
+        counts = strata[rows_of[u]].sum(0)
+        load = have @ (counts / np.maximum(totals, 1))
+        fold_of_unit[u] = np.lexsort((load, have[:, by_rarity[rarest[u]]]))[0]
+        have[fold_of_unit[u]] += counts
+    result = np.empty(len(ids), int)
+    result[order] = fold_of_unit[unit]
+    return result

@@ -1,0 +1,19 @@
+"""Progress bars, shown when the `tfcomp` logger would show its notes."""
+
+import logging
+import sys
+
+from tqdm import tqdm
+
+
+def progress(title: str, total: int, unit: str = "image", initial: int = 0) -> tqdm:
+    """A bar with the time left. In a log file it is redrawn rarely."""
+    return tqdm(
+        desc=title,
+        total=total,
+        initial=initial,
+        unit=unit,
+        mininterval=0.2 if sys.stderr.isatty() else 15,
+        maxinterval=60,
+        disable=not logging.getLogger("tfcomp").isEnabledFor(logging.INFO),
+    )

@@ -1,0 +1,26 @@
+"""The `ensemble` command."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfcomp import api, cli
+from tfcomp.core.settings import EnsembleSettings
+
+
+def _ensemble(**flags: Any) -> None:
+    """Combine runs, or out-of-fold predictions from other tools, into a new run."""
+    run = api.ensemble(**flags)
+    metrics = run.metrics
+    print(f"{'method':<18}{metrics['metric']:>10}{'behind the best':>24}")
+    for name, row in metrics["comparison"].items():
+        kept = "  kept" if name == metrics["method"] else ""
+        print(f"{name:<18}{row['score']:>10.4f}{row['behind']:>14.4f} +- {row['noise']:.4f}{kept}")
+    print(run.summary())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.run("ensemble", _ensemble, [EnsembleSettings], arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""What `decode` does, in TensorFlow operations, so that an exported model sees the same pixels."""
+
+import keras
+import tensorflow as tf
+
+from tfcomp.images.views import turn
+
+_ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+_EXIF_ENTRIES = (b"\x01\x12\x00\x03\x00\x00\x00\x01\x00", b"\x12\x01\x03\x00\x01\x00\x00\x00")  # both byte orders
+_VIEW_OF_EXIF = (0, 0, 1, 3, 2, 4, 5, 7, 6)
+_FRACTION = 2.0**22  # Pillow's fixed point
+
+
+def decode(data: tf.Tensor) -> tf.Tensor:
+    """Upright uint8 pixels `(height, width, 3)` from a JPEG or PNG file's bytes. Other formats raise."""
+    is_jpeg = tf.strings.substr(data, 0, 2) == b"\xff\xd8"
+    is_png = tf.strings.substr(data, 0, 4) == b"\x89PNG"
+    with tf.control_dependencies([tf.Assert(is_jpeg | is_png, ["Send JPEG or PNG bytes, or decoded pixels."])]):
+        pixels = tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _png(data))[None]
+    branches = [lambda view=view: turn(pixels, view, keras.ops)[0] for view in _VIEW_OF_EXIF]
+    return tf.switch_case(_exif_orientation(data), branches, default=branches[0])
+
+
+def _jpeg(data: tf.Tensor) -> tf.Tensor:
+    # Pillow reads every four-channel JPEG by Adobe's inverted convention. TensorFlow does so only
+    # after Adobe's marker, and without one returns black. So put it in; a file's own comes later and wins.
+    marked = tf.strings.join([b"\xff\xd8", _ADOBE_MARKER, tf.strings.substr(data, 2, -1)])
+    data = tf.where(tf.image.extract_jpeg_shape(data)[2] == 4, marked, data)
+    return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
+
+
+def _png(data: tf.Tensor) -> tf.Tensor:
+    pixels = tf.cast(tf.io.decode_png(data, channels=4), tf.float32)
+    colour, alpha = pixels[..., :3], pixels[..., 3:] / 255
+    return tf.cast(tf.round(colour * alpha + 255 * (1 - alpha)), tf.uint8)
+
+
+def _exif_orientation(data: tf.Tensor) -> tf.Tensor:
+    """The byte after the first orientation entry, or 0."""
+    rests = [tf.strings.split(data, entry, maxsplit=1)[1:] for entry in _EXIF_ENTRIES]
+    first = tf.strings.substr(tf.concat([*rests, [b"\0"]], 0)[0], 0, 1)
+    return tf.cast(tf.io.decode_raw(first, tf.uint8, fixed_length=1)[0], tf.int32)
+
+
+def resize(pixels: tf.Tensor, height: int, width: int) -> tf.Tensor:
+    """Pillow's bilinear resize of uint8 `(height, width, 3)`, to the bit: across first, then down."""
+    for length in (width, height):
+        lines = tf.cast(tf.transpose(pixels, (1, 0, 2)), tf.float64)
+        mixed = tf.tensordot(_triangle_weights(tf.shape(lines)[0], length), lines, 1)
+        pixels = tf.cast(tf.clip_by_value(tf.floor(mixed / _FRACTION + 0.5), 0, 255), tf.uint8)
+    return tf.ensure_shape(pixels, (height, width, 3))
+
+
+def _triangle_weights(before: tf.Tensor, after: int) -> tf.Tensor:
+    """`(after, before)`: each output's share of each input, in fixed point."""
+    scale = tf.cast(before, tf.float64) / after
+    centres = (tf.range(after, dtype=tf.float64) + 0.5) * scale
+    distance = tf.abs(tf.cast(tf.range(before), tf.float64) - centres[:, None] + 0.5) / tf.maximum(scale, 1)
+    weights = tf.nn.relu(1 - distance)
+    return tf.floor(weights / tf.reduce_sum(weights, 1, keepdims=True) * _FRACTION + 0.5)

@@ -1,0 +1,68 @@
+"""Writing `tf.train.Example`s to TFRecord files without TensorFlow.
+
+Sharding is where broken images come to light, and that answer should not wait for TensorFlow to load.
+"""
+
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import google_crc32c
+
+from tfcomp.core.files import atomic
+
+Features = Mapping[str, bytes | Sequence[int]]
+
+
+def _varint(number: int) -> bytes:
+    out = bytearray()
+    while number > 127:
+        out.append(number & 127 | 128)
+        number >>= 7
+    out.append(number)
+    return bytes(out)
+
+
+def _field(number: int, payload: bytes) -> bytes:
+    return _varint(number << 3 | 2) + _varint(len(payload)) + payload
+
+
+def encode(features: Features) -> bytes:
+    """A serialised Example of byte strings and lists of non-negative integers."""
+    entries = []
+    for name, value in features.items():
+        if isinstance(value, bytes):
+            feature = _field(1, _field(1, value))
+        else:
+            feature = _field(3, _field(1, b"".join(map(_varint, value))) if value else b"")
+        entries.append(_field(1, _field(1, name.encode()) + _field(2, feature)))
+    return _field(1, b"".join(entries))
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def write(path: Path, examples: Iterable[Features]) -> int:
+    """Write one shard, and return its `checksum`."""
+    crc = 0
+    with atomic(path) as partial, partial.open("wb", buffering=2**20) as file:
+        for features in examples:
+            data = encode(features)
+            length = struct.pack("<Q", len(data))
+            record = b"".join((length, _masked_crc(length), data, _masked_crc(data)))
+            crc = google_crc32c.extend(crc, record)
+            file.write(record)
+    return crc
+
+
+def checksum(path: Path) -> int | None:
+    """The CRC-32C of a whole file; None if it is gone."""
+    if not path.is_file():
+        return None
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            crc = google_crc32c.extend(crc, block)
+    return crc

@@ -1,0 +1,80 @@
+"""A frozen trunk's outputs, computed once for every view and kept as records.
+
+They are the same in every fold and pass. They live on disk, so memory stays flat, and the system
+keeps in memory what fits.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice, product, takewhile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfcomp.core import files
+from tfcomp.core.progress import progress
+from tfcomp.images import pipeline, tfrecord
+from tfcomp.images.records import Records
+
+log = logging.getLogger(__name__)
+
+
+def inference_batch(height: int, width: int) -> int:
+    """Enough images to fill the cores, and few enough that their maps stay near the processor's cache."""
+    return int(np.clip(2**20 // (height * width), 8, 256))
+
+
+def overlapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map`, with two calls under way while the caller handles a result."""
+    with ThreadPoolExecutor(2) as pool:
+        waiting: deque[Future] = deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 2:
+                yield waiting.popleft().result()
+        for future in waiting:
+            yield future.result()
+
+
+def cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float) -> Records | None:
+    """Records of the trunk's outputs, or None if they would pass `limit` bytes or crowd the disk."""
+    fields = {name: (tuple(tensor.shape[1:]), dtype) for name, tensor in trunk.output.items()}
+    cache = Records(folder, images.chunks, fields, images.views)
+    shards = list(product(range(len(cache.chunks)), range(cache.views)))
+    done = list(takewhile(lambda shard: cache.shard(*shard).exists(), shards))
+    total, skipped = cache.rows * cache.views, sum(len(cache.chunks[chunk]) for chunk, _ in done)
+    if total * cache.record_bytes > limit or (total - skipped) * cache.record_bytes > 0.8 * files.free_bytes(folder):
+        log.warning(
+            "The frozen stages' outputs would take %.1f GB, more than --cache_limit or the disk allows. "
+            "They are computed at every step instead, which is several times slower.",
+            total * cache.record_bytes / 1e9,
+        )
+        return None
+
+    size = inference_batch(*images.fields["image"][0][:2])
+    batches = pipeline.ordered_batches(images, np.ones(cache.rows, bool), range(cache.views), size)
+    forward = tf.function(
+        lambda batch: (
+            batch["row"],
+            {name: tf.cast(x, dtype) for name, x in trunk(batch["image"], training=False).items()},
+        ),
+        autograph=False,
+    ).get_concrete_function(batches.element_spec)
+
+    def examples() -> Iterator[tfrecord.Features]:
+        for rows, outputs in overlapped(forward, batches.skip(skipped // size)):
+            arrays = {name: np.asarray(output) for name, output in outputs.items()}
+            for position, row in enumerate(rows.numpy().tolist()):
+                yield {"row": [row]} | {name: array[position].tobytes() for name, array in arrays.items()}
+
+    stream = islice(examples(), skipped % size, None)
+    with progress("Frozen stages", total, "view", skipped) as bar:
+        for chunk, view in shards[len(done) :]:
+            tfrecord.write(cache.shard(chunk, view), islice(stream, len(cache.chunks[chunk])))
+            bar.update(len(cache.chunks[chunk]))
+    return cache

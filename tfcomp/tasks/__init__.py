@@ -1,0 +1,40 @@
+"""The tasks, behind one protocol. A new task is one package and one entry in `TASKS`."""
+
+import importlib
+from typing import Any, Protocol, cast
+
+from tfcomp.core.errors import InputError
+from tfcomp.core.run import Run
+from tfcomp.core.settings import EnsembleSettings, ExportSettings, PredictSettings, TrainSettings
+
+TASKS = ("classify",)
+
+
+class Task(Protocol):
+    """A package under `tfcomp.tasks`. Importing it must be quick: it leaves TensorFlow to its functions."""
+
+    Settings: type[TrainSettings]
+
+    def accepts(self, flags: dict[str, Any]) -> bool:
+        """Whether the flags given to `train` describe this task's input."""
+
+    def train(self, settings: Any) -> Run: ...
+
+    def predict(self, run: Run, settings: PredictSettings) -> Any: ...
+
+    def export(self, run: Run, settings: ExportSettings) -> None: ...
+
+    def ensemble(self, settings: EnsembleSettings) -> Run: ...
+
+
+def load(name: str) -> Task:
+    if name not in TASKS:
+        raise InputError(f"This tfcomp has no task {name!r}. Upgrade it to use that run.")
+    return cast(Task, importlib.import_module(f"{__name__}.{name}"))
+
+
+def for_input(flags: dict[str, Any]) -> Task:
+    for task in map(load, TASKS):
+        if task.accepts(flags):
+            return task
+    raise InputError("There is nothing to train on. Pass --images=DIR, with --labels=CSV unless it has class folders.")

@@ -1,0 +1,169 @@
+"""Fitting one fold's tail, and predicting its held-out rows."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfcomp.blend import RidgeSoftmax
+from tfcomp.core import files
+from tfcomp.core.board import Board
+from tfcomp.core.errors import InputError
+from tfcomp.core.run import Run
+from tfcomp.images import pipeline
+from tfcomp.images.records import Records
+from tfcomp.nets import cache, storage
+from tfcomp.nets.hardware import Hardware
+from tfcomp.nets.layers import Logits, Standardise
+from tfcomp.nets.loop import Batch, Trainer, make_optimizer
+from tfcomp.nets.schedules import SCHEDULES
+from tfcomp.tasks.classify import network
+from tfcomp.tasks.classify.data import LabelledImages
+from tfcomp.tasks.classify.model import compact
+from tfcomp.tasks.classify.settings import ClassifySettings
+
+_SAMPLE_ROWS = 512  # for the statistics that standardise the frozen features
+log = logging.getLogger(__name__)
+
+
+class FoldFitter:
+    """Builds the network once, and fits it to one fold after another."""
+
+    def __init__(self, settings: ClassifySettings, data: LabelledImages, hardware: Hardware) -> None:
+        self.settings, self.data, self.hardware = settings, data, hardware
+        self.strategy = hardware.strategy()
+        self.seed = settings.model_seed or 0
+        keras.utils.set_random_seed(self.seed)
+        with self.strategy.scope():
+            self.network = network.build(settings, len(data.schema.classes))
+        self.tail = self.network.tail
+        self._truth = tf.constant(data.truth)
+        self._log_sizes = tf.constant(np.log(data.sizes))
+        self._forward = tf.function(self._outputs, autograph=False, reduce_retracing=True)
+        if settings.recipe != "probe":
+            optimizer = partial(make_optimizer, settings.optimizer, settings.weight_decay)
+            self.trainer = Trainer(self.tail, self._row_losses, optimizer, hardware, self.strategy)
+
+    @contextmanager
+    def working_on(self, run: Run, records: Records, folds: np.ndarray, test_rows: int) -> Iterator[None]:
+        """Store what the folds share, and keep the trunk's outputs until the block succeeds."""
+        self.run, self.records, self.folds = run, records, folds
+        code_bytes = 2 * self.tail.output["code"].shape[1] * (len(folds) + test_rows) * self.settings.folds
+        self.keep_codes = code_bytes <= self.settings.code_limit * 1e9
+        storage.save_architecture(self.tail, run.path / "tail.json")
+        scratch = run.path / "cache"
+        try:
+            if trunk := self.network.trunk:
+                storage.save_architecture(trunk, run.path / "trunk.json")
+                storage.save_weights(trunk, run.path / "trunk.npz")
+                dtype = storage.feature_dtype(self.settings.precision)
+                folder = scratch / f"{records.folder.name}-{dtype}"
+                self.records = (
+                    cache.cache_outputs(trunk, records, folder, dtype, self.settings.cache_limit * 1e9) or records
+                )
+            yield
+        except tf.errors.DataLossError as error:
+            files.remove(scratch)
+            raise InputError(
+                f"A shard was damaged while in use. Give the same command again.\n{error.message[:300]}"
+            ) from None
+        files.remove(scratch)
+
+    def _inputs(self, batch: Batch) -> Batch:
+        if self.network.trunk and "image" in batch:
+            batch = batch | {
+                name: tf.stop_gradient(x) for name, x in self.network.trunk(batch["image"], training=False).items()
+            }
+        return batch | {"size": tf.gather(self._log_sizes, batch["row"])}
+
+    def _row_losses(self, batch: Batch) -> tf.Tensor:
+        logits = network.run_tail(self.tail, self._inputs(batch), training=True)["logits"]
+        return network.row_losses(logits, tf.gather(self._truth, batch["row"]), self.data.schema.multilabel)
+
+    def _outputs(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        outputs = network.run_tail(self.tail, self._inputs(batch))
+        return network.to_probabilities(outputs["logits"], self.data.schema.multilabel), tf.cast(
+            outputs["code"], tf.float32
+        )
+
+    def __call__(self, fold: int) -> dict[str, Any]:
+        """Branch probabilities `(views, branches, held-out rows, classes)`, and code vectors."""
+        train = self.folds != fold
+        views = range(self.records.views)
+        if self.settings.recipe == "probe":
+            self._fit_ridge(train)
+        else:
+            self._fit_steps(fold, train)
+        storage.save_weights(self.tail, self.run.fold_path(fold) / "weights.npz")
+
+        branches, held_out_codes = self._predict(~train, views)
+        if not np.isfinite(branches).all():
+            raise InputError(f"Fold {fold} predicts NaN. Lower --learning_rate, or pass --precision=float32.")
+        result = {"branches": branches, "sample_codes": held_out_codes[:1000]}
+        if self.keep_codes:
+            codes = np.empty((len(train), held_out_codes.shape[1]), np.float16)
+            codes[train], codes[~train] = compact(self._predict(train, views[:1])[1]), compact(held_out_codes)
+            files.write_arrays(self.run.fold_path(fold) / "codes.npz", {"codes": codes})
+        return result
+
+    def _predict(self, keep: np.ndarray, views: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Branch probabilities for each view, and the mean code vector over the views."""
+        position = np.cumsum(keep) - 1
+        _, count, classes = self.tail.output["logits"].shape
+        branches = np.empty((len(views), count, keep.sum(), classes), np.float32)
+        codes = np.zeros((keep.sum(), self.tail.output["code"].shape[1]), np.float32)
+        for batch in pipeline.ordered_batches(self.records, keep, views, cache.inference_batch(*self.settings.size)):
+            probabilities, code = (np.asarray(x) for x in self._forward(batch))
+            rows, view = position[batch["row"]], batch["view"].numpy()
+            branches[view, :, rows] = probabilities
+            for one in np.unique(view):  # within one view, no row comes twice
+                codes[rows[view == one]] += code[view == one] / len(views)
+        return branches, codes
+
+    def _standardise(self, train: np.ndarray) -> None:
+        """Take the feature statistics from the fold's own training rows."""
+        standardisers = [layer for layer in self.tail.layers if isinstance(layer, Standardise)]
+        if not standardisers:
+            return
+        size = int(np.clip(2**26 // self.records.record_bytes, 32, _SAMPLE_ROWS))
+        sample = self._inputs(next(iter(pipeline.training_batches(self.records, train, 1, size, self.seed).take(1))))
+        for layer in standardisers:
+            layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
+
+    def _output_layers(self) -> list[Logits]:
+        return sorted((layer for layer in self.tail.layers if isinstance(layer, Logits)), key=lambda layer: layer.name)
+
+    def _fit_ridge(self, train: np.ndarray) -> None:
+        self._standardise(train)
+        codes, truth = self._predict(train, range(self.records.views))[1], self.data.truth[train]
+        labels = truth if self.data.schema.multilabel else truth.argmax(1)
+        penalties = [penalty / len(codes) for penalty in network.PROBE_PENALTIES]
+        fits = RidgeSoftmax(tolerance=1e-3).sweep(codes, labels, "penalty", penalties, truth.shape[1])
+        for layer, fit in zip(self._output_layers(), fits, strict=True):
+            layer.set_weights([fit.coef_[0], fit.intercept_[0] - fit.mean_ @ fit.coef_[0]])
+
+    def _fit_steps(self, fold: int, train: np.ndarray) -> None:
+        settings = self.settings
+        assert settings.passes and settings.batch_size and settings.learning_rate is not None
+        self.trainer.reset()
+        self._standardise(train)
+        prior = (self.data.truth[train].sum(0) + 0.5) / (train.sum() + 1)
+        for layer in self._output_layers():
+            layer.bias.assign(np.log(prior / (1 - prior) if self.data.schema.multilabel else prior))
+
+        rounds = max(1, round(settings.passes * self.records.views))
+        steps = -(-rounds * int(train.sum()) // settings.batch_size)
+        schedule = SCHEDULES[settings.schedule]
+        rates = [settings.learning_rate * schedule((step + 0.5) / steps, settings.passes) for step in range(steps)]
+        batches = pipeline.training_batches(self.records, train, rounds, settings.batch_size, self.seed * 1000 + fold)
+        checkpoint = self.run.checkpoint_path(fold)
+        with Board(self.run.path / "tensorboard" / f"fold_{fold}") as board:
+            title = f"Fold {fold} (of 0 to {settings.folds - 1})"
+            self.trainer.fit(
+                batches, settings.batch_size, rates, checkpoint, settings.checkpoint_seconds, title, board.scalars
+            )

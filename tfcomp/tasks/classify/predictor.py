@@ -1,0 +1,64 @@
+"""A trained run's networks, loaded for prediction and export."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from tfcomp.images import decode
+from tfcomp.images.views import turn
+from tfcomp.nets import cache, storage
+from tfcomp.tasks.classify import network
+from tfcomp.tasks.classify.model import Model, Outputs
+
+
+class Predictor:
+    """Every view goes through the trunk once, and then through each fold's tail."""
+
+    def __init__(self, model: Model, precision: str) -> None:
+        path = model.run.path
+        self.size: tuple[int, int] = tuple(model.description["size"])
+        self.views: int = model.description["views"]
+        self.multilabel = model.schema.multilabel
+        self.trunk = (
+            storage.load(path / "trunk.json", path / "trunk.npz", precision) if (path / "trunk.json").exists() else None
+        )
+        self.tails = [
+            storage.load(path / "tail.json", model.run.fold_path(k) / "weights.npz", precision) for k in model.folds
+        ]
+        signature = [tf.TensorSpec((None, *self.size, 3), tf.uint8), tf.TensorSpec((None, 2), tf.float32)]
+        self.forward = tf.function(self._forward, input_signature=signature, autograph=False)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [variable for model in (self.trunk, *self.tails) if model for variable in model.variables]
+
+    def _forward(self, pixels: tf.Tensor, sizes: tf.Tensor) -> Outputs:
+        batch = {
+            "image": ops.concatenate([turn(pixels, view, ops) for view in range(self.views)]),
+            "size": ops.tile(ops.log(sizes), (self.views, 1)),
+        }
+        if self.trunk:
+            batch |= self.trunk(batch["image"], training=False)
+        outputs = [network.run_tail(tail, batch) for tail in self.tails]
+
+        def by_view(x: tf.Tensor) -> tf.Tensor:
+            return ops.reshape(ops.cast(x, "float32"), (self.views, -1, *x.shape[1:]))
+
+        branches = sum(network.to_probabilities(output["logits"], self.multilabel) for output in outputs) / len(outputs)
+        codes = ops.stack([ops.mean(by_view(output["code"]), axis=0) for output in outputs])
+        return Outputs(ops.swapaxes(by_view(branches), 1, 2), codes)
+
+    def __call__(self, paths: Sequence[Path]) -> Outputs:
+        pixels, sizes = decode.load(paths, *self.size)
+        step = max(1, cache.inference_batch(*self.size) // self.views)
+        forward = self.forward.get_concrete_function()
+        parts = list(
+            cache.overlapped(lambda i: forward(pixels[i : i + step], sizes[i : i + step]), range(0, len(paths), step))
+        )
+        return Outputs(
+            np.concatenate([part.branches for part in parts], 2), np.concatenate([part.codes for part in parts], 1)
+        )

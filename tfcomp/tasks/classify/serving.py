@@ -1,0 +1,46 @@
+"""A run as one SavedModel, from image files' bytes or pixels to labels."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import tensorflow as tf
+from keras import ops
+
+from tfcomp.images import in_graph
+from tfcomp.tasks.classify.model import Model
+from tfcomp.tasks.classify.predictor import Predictor
+
+
+def save(model: Model, precision: str, folder: Path) -> None:
+    predictors = {one: Predictor(one, precision) for one in model.trained_models()}
+    sizes = sorted({predictor.size for predictor in predictors.values()})
+    classes = model.schema.classes
+
+    def answer(items: tf.Tensor, read: Callable[[tf.Tensor], tf.Tensor]) -> dict[str, tf.Tensor]:
+        def prepare(item: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            pixels = read(item)
+            return tf.cast(tf.shape(pixels)[:2], tf.float32), *(in_graph.resize(pixels, *size) for size in sizes)
+
+        signature = (tf.TensorSpec((2,)), *(tf.TensorSpec((*size, 3), tf.uint8) for size in sizes))
+        original, *resized = tf.map_fn(prepare, items, fn_output_signature=signature)
+        outputs = {one: p.forward(resized[sizes.index(p.size)], original) for one, p in predictors.items()}
+        probabilities = model.probabilities(outputs.__getitem__, ops)
+        chosen = model.choose(probabilities, ops)
+        names = tf.broadcast_to(classes, tf.shape(chosen))
+        labels = tf.strings.reduce_join(tf.ragged.boolean_mask(names, chosen), 1, separator=model.schema.separator)
+        return {"probabilities": probabilities, "chosen": chosen, "labels": labels, "classes": names}
+
+    def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(image_bytes, in_graph.decode)
+
+    def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(pixels, tf.identity)
+
+    module = tf.Module()
+    module.weights = [variable.value for predictor in predictors.values() for variable in predictor.variables]
+    module.serve = tf.function(from_files, [tf.TensorSpec((None,), tf.string, "image_bytes")], autograph=False)
+    module.pixels = tf.function(
+        from_pixels, [tf.TensorSpec((None, None, None, 3), tf.uint8, "pixels")], autograph=False
+    )
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), {"serving_default": module.serve, "pixels": module.pixels}, options)

@@ -1,0 +1,152 @@
+"""The training job, from a folder of images to a finished run."""
+
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tfcomp import nets
+from tfcomp.core import files
+from tfcomp.core.folds import link, make_folds, read_groups
+from tfcomp.core.run import Run
+from tfcomp.images import decode
+from tfcomp.images.records import Records, shard_images
+from tfcomp.nets import catalogue, hardware
+from tfcomp.tasks.classify import defaults, prediction
+from tfcomp.tasks.classify.data import LabelledImages, read_training_images
+from tfcomp.tasks.classify.model import Model, Rows, compact, describe
+from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings
+from tfcomp.tasks.classify.submission import Layout
+
+log = logging.getLogger(__name__)
+
+
+def shard(settings: ShardSettings) -> Records:
+    data = read_training_images(settings)
+    records, _ = _shard(defaults.resolve_records(settings, data, hardware.detect()), data)
+    log.info("%d images in %d orientations are in %s", records.rows, records.views, records.folder)
+    return records
+
+
+def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, list[str]]:
+    assert settings.orientations
+    annotations = [
+        {"id": name.encode(), "labels": np.flatnonzero(row).tolist()}
+        for name, row in zip(data.ids, data.truth, strict=True)
+    ]
+    return shard_images(
+        settings.records, data.images, annotations, settings.size, settings.orientations, settings.store_views
+    )
+
+
+def train(settings: ClassifySettings) -> Run:
+    started = time.perf_counter()
+    run = Run(settings.required("run"))
+    choice = catalogue.choose(settings.backbone, settings.weights)
+    data = read_training_images(settings)
+    groups = read_groups(settings.groups, data.names) if settings.groups else []
+    machine = hardware.detect(settings.precision, settings.xla)
+    settings = defaults.resolve(settings, data, machine)
+    layout, test_paths = _plan_test(settings, data)
+    fingerprints = data.fingerprints() | {
+        "groups": files.digest(link(len(data.ids), groups)),
+        "test images": files.digest(
+            layout and (layout.header, layout.ids), [image.digest for image in decode.survey(test_paths)]
+        ),
+    }
+    run.check_free_for(settings, fingerprints)
+    done = run.done_folds()
+    wanted = sorted({*done, *(settings.only_folds or range(settings.folds))})
+    if run.finished and wanted == done:
+        log.info("%s is already finished.", run.path)
+        return run
+    if choice.family == "hub" and wanted != done:
+        catalogue.fetch_preset(choice)
+
+    records, pixel_digests = _shard(settings, data)
+    linked = link(len(data.ids), groups, pixel_digests)
+    rows = Rows(
+        np.array(data.ids), data.truth, make_folds(data.ids, data.truth, settings.folds, settings.seed, linked), linked
+    )
+    log.info(
+        "%d images, %d %s. Recipe %s with %s at %s pixels in %d orientations, on %s.",
+        *(len(data.ids), len(data.schema.classes), "tags" if data.schema.multilabel else "classes"),
+        *(settings.recipe, settings.backbone, settings.image_size, records.views, machine),
+    )
+    nets.start()
+    from tfcomp.tasks.classify.fitting import FoldFitter
+
+    fitter = FoldFitter(settings, data, machine) if wanted != done else None  # its faults must not claim the folder
+    earlier_seconds = sum(float(run.fold_result(fold, "seconds")["seconds"]) for fold in done)
+    settings = replace(settings, only_folds=tuple(wanted) if len(wanted) < settings.folds else ())
+    with run.claim("classify", settings, fingerprints):
+        if fitter:
+            with fitter.working_on(run, records, rows.folds, len(test_paths)):
+                run.cross_validate(wanted, fitter)
+        describe(run, data.schema, settings.metric, run.done_folds(), size=settings.size, views=records.views)
+        metrics = _score(run, settings, data, rows)
+        if layout:
+            _predict_test(Model(run), layout, test_paths, settings.precision)
+        run.finish(metrics, earlier_seconds + time.perf_counter() - started)
+    return run
+
+
+def _plan_test(settings: ClassifySettings, data: LabelledImages) -> tuple[Layout | None, list[Path]]:
+    if not (settings.test_images or settings.sample_submission):
+        return None, []
+    return prediction.plan_folder(
+        settings.required("test_images"), data.schema, settings.metric, settings.sample_submission
+    )
+
+
+def _score(run: Run, settings: ClassifySettings, data: LabelledImages, everything: Rows) -> dict:
+    """Tune the combiner and the decision on the out-of-fold predictions, and record the honest result."""
+    from tfcomp.blend import Average, LogisticStack
+    from tfcomp.core.board import Board
+    from tfcomp.tasks.classify.scoring import Judge
+
+    folds = run.done_folds()
+    rows = everything[np.isin(everything.folds, folds)]
+    branches = np.concatenate([run.fold_result(fold, "branches")["branches"] for fold in folds], axis=2)
+    branches = branches[:, :, np.argsort(np.argsort(rows.folds, kind="stable"))]
+    judge, combiner = Judge(rows, data.schema, settings), LogisticStack() if settings.calibrate else Average()
+    result = judge.cross_fit(combiner, branches)
+    fitted, decision = judge.fit(combiner, branches)
+    fitted.save(run.path / "combiner.npz")
+    files.write_arrays(run.path / "oof_views.npz", {"views": result.views})
+    metrics = judge.record(run, result, everything, decision)
+
+    files.remove(run.path / "tensorboard" / "summary")  # from when the run had fewer folds
+    classes = np.array(data.schema.classes)
+    with Board(run.path / "tensorboard" / "summary") as board:
+        board.settings(settings.as_flags(shaping_only=True))
+        board.scalars(
+            0, {f"oof/{name}": value for name, value in (metrics["scores"] | {settings.metric: metrics["oof"]}).items()}
+        )
+        for fold, score in zip(folds, metrics["folds"], strict=True):
+            board.scalars(fold, {f"by_fold/{settings.metric}": score})
+        for row in np.unique(np.linspace(0, len(data.ids) - 1, 8).astype(int)):
+            pixels = decode.resize(decode.decode(data.images[row].path), *settings.size)
+            board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)
+    # One fold only: the code vectors of different fold models lie in different spaces.
+    codes = run.fold_result(folds[0], "sample_codes")["sample_codes"]
+    shown = rows[np.flatnonzero(rows.folds == folds[0])[: len(codes)]]
+    notes = {"id": shown.ids.tolist(), "label": [", ".join(classes[row]) for row in shown.truth]}
+    Board(run.path / "tensorboard").projector(codes, notes)
+    return metrics
+
+
+def _predict_test(model: Model, layout: Layout, paths: list[Path], precision: str) -> None:
+    keep_codes = (model.run.fold_path(model.folds[0]) / "codes.npz").exists()
+    probabilities, views, codes = [], [], []
+    for part in prediction.run_networks(model, paths, precision):
+        probabilities.append(model.probabilities(part.__getitem__))
+        views.append(np.stack([model.combiners[0].apply(view) for view in part[model].branches]))
+        if keep_codes:
+            codes.append(compact(part[model].codes))
+    files.write_arrays(model.run.path / "test_views.npz", {"views": np.concatenate(views, axis=1)})
+    if keep_codes:
+        files.write_arrays(model.run.path / "test_codes.npz", {"codes": np.concatenate(codes, axis=1)})
+    prediction.write_test_results(model, layout, np.concatenate(probabilities))
