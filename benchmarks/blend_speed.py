@@ -33,9 +33,8 @@ def race(name, ours, theirs, data, repeats=1):
     tracemalloc.stop()
     our_time = timed(ours, repeats)[0] if repeats > 1 else our_time
     their_time, their_result = timed(theirs, min(repeats, 3))
-    print(
-        f"{name}: {our_time:.4f} s against {their_time:.2f} s, {their_time / our_time:.1f} times as fast, {peak / 1e9:.2f} GB"
-    )
+    ratio = their_time / our_time
+    print(f"{name}: {our_time:.4f} s against {their_time:.2f} s, {ratio:.1f} times as fast, {peak / 1e9:.2f} GB")
     return our_result, their_result
 
 

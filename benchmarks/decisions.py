@@ -45,6 +45,11 @@ def main():
         }
         for rows in (200, 800, 4800)
     }
+    # As from a model trained with class weights or a focal loss.
+    skewed = [(4 * p / (1 + 3 * p), truth) for p, truth in sets]
+    table["4800, odds times 4"] = {
+        name: np.mean([cross_fitted(rule, *one, 4800) for one in skewed]) for name, rule in RULES.items()
+    }
     print(pd.DataFrame(table).round(4))
 
 

@@ -15,7 +15,7 @@ settings.load_profile("quick")
 COLOURS = ("blue", "green", "red")
 TINY = {
     "backbone": "vgg_like", "filters": 8, "hidden_layers": 1, "hidden_width": 32, "convolutions": 4, "dropout": 0.1,
-    "image_size": 16, "folds": 3, "passes": 2, "batch_size": 16, "learning_rate": 3e-3, "precision": "float32",
+    "image_size": 16, "folds": 3, "passes": 5, "batch_size": 16, "learning_rate": 3e-3, "precision": "float32",
 }  # fmt: skip
 
 

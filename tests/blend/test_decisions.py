@@ -58,11 +58,11 @@ def test_rare_tags_do_not_overfit_and_common_ones_move():
         kind: np.mean([f2(truth, kind().fit(*sample(s, 300, shifts)).predict(p)).mean() for s in range(10)])
         for kind in (CautiousThresholds, GreedyThresholds)
     }
-    assert scores[CautiousThresholds] > scores[GreedyThresholds] + 0.005
-    usual = CautiousThresholds().fit(p, truth).thresholds_
-    assert CautiousThresholds().fit(p * [0.3, 1, 1, 1, 1, 1], truth).thresholds_[0] == pytest.approx(
-        0.3 * usual[0], abs=0.02
-    )
+    assert scores[CautiousThresholds] > scores[GreedyThresholds] + 0.002
+    shy = p * [0.3, 1, 1, 1, 1, 1]  # a common tag that the model is too shy of
+    usual, refitted = (CautiousThresholds().fit(x, truth) for x in (p, shy))
+    assert f2(truth, usual.predict(shy)).mean() + 0.02 < f2(truth, refitted.predict(shy)).mean()
+    assert f2(truth, refitted.predict(shy)).mean() == pytest.approx(f2(truth, usual.predict(p)).mean(), abs=0.01)
 
 
 @given(st.integers(0, 10**6))

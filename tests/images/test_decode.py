@@ -49,6 +49,13 @@ def test_modes(tmp_path, mode):
     assert (both(tmp_path / "a.jpg") == np.asarray(image.convert("RGB"))).all()
 
 
+@pytest.mark.parametrize("mode", ["P", "L"])
+def test_one_transparent_colour(tmp_path, mode):
+    image = Image.fromarray(PIXELS).convert(mode)
+    image.save(tmp_path / "a.png", transparency=image.getpixel((0, 0)))
+    assert both(tmp_path / "a.png")[0, 0].tolist() == [255] * 3
+
+
 def test_sixteen_bits_are_scaled(tmp_path):
     Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save(tmp_path / "a.png")
     assert (both(tmp_path / "a.png") == PIXELS[..., :1]).all()

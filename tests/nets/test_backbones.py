@@ -53,9 +53,8 @@ def test_local_weights_scaling_stages_folding_and_storage(name, family, tmp_path
     assert [stage.shape[1] for stage in backbone.stages] == [32, 16, 8, 4, 2]
     model = folded(backbone)
     assert not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers)
-    storage.save_architecture(model, tmp_path / "m.json")
-    storage.save_weights(model, tmp_path / "m.npz")
-    assert_close(storage.load(tmp_path / "m.json", tmp_path / "m.npz", "float32")(PIXELS), expected)
+    storage.save(model, tmp_path / "m.npz")
+    assert_close(storage.load(tmp_path / "m.npz", "float32")(PIXELS), expected)
 
 
 def test_the_imagenet_head_is_kept_at_any_size():
@@ -68,7 +67,7 @@ def test_the_imagenet_head_is_kept_at_any_size():
 def test_a_hub_model_from_a_folder(tmp_path):
     import keras_hub
 
-    original = with_statistics(keras_hub.models.ResNetBackbone([8], [3], [8, 16], [2, 2], [1, 2], "basic_block"))
+    original = with_statistics(keras_hub.models.ResNetBackbone([64], [3], [64, 16], [2, 2], [1, 2], "basic_block"))
     original.save_to_preset(str(tmp_path))
     (tmp_path / "image_converter.json").write_text(json.dumps({"config": {"scale": [0.01, 0.02, 0.03], "offset": -1}}))
     backbone = backbones.build(catalogue.choose(str(tmp_path), "auto"), (64, 64))

@@ -105,10 +105,10 @@ def test_groups_and_only_folds(data, tmp_path):
     }
     run = api.train(**settings, only_folds=[1])
     assert set(oof(run).fold) == {1} and len(run.metrics["folds"]) == 1
-    stamp = (run.fold_path(1) / "weights.npz").stat().st_mtime_ns
+    stamp = (run.fold_path(1) / "tail.npz").stat().st_mtime_ns
     folds = oof(api.train(**settings)).fold
     assert len(folds) == 60 and (folds.groupby(folds.index.astype(int) // 4).nunique() == 1).all()
-    assert (run.fold_path(1) / "weights.npz").stat().st_mtime_ns == stamp
+    assert (run.fold_path(1) / "tail.npz").stat().st_mtime_ns == stamp
 
 
 def test_run_flags_repeat_the_run_with_or_without_the_cache(fast_run, tmp_path):

@@ -57,12 +57,14 @@ class GreedyThresholds(Thresholds):
         search = _Search(views, truth, self.beta, self.views)
         classes = truth.shape[1]
         random = np.random.default_rng(self.random_state)
-        tries = [(np.full(classes, np.abs(GRID - self.start).argmin()), np.arange(classes))]
+        tries: list[tuple[np.ndarray, np.ndarray]] = [
+            (np.full(classes, np.abs(GRID - self.start).argmin()), np.arange(classes))
+        ]
         tries += [(random.integers(4, 50, classes), random.permutation(classes)) for _ in range(self.restarts)]
         self.score_ = -np.inf
         for start, order in tries:
             search.reset(start)
-            for c in order:
+            for c in order.tolist():
                 curve = search.lift(c)
                 search.place(c, int(np.argmax(curve >= curve.max() - 1e-9)))
             if (score := search.score()) > self.score_:
@@ -76,7 +78,7 @@ class CautiousThresholds(Thresholds):
     That is a Gaussian prior: common tags go where they like, and rare ones stay.
     """
 
-    def __init__(self, beta: float = 2.0, caution: float = 2.0, smoothing: float = 0.3, views: str = "mean") -> None:
+    def __init__(self, beta: float = 2.0, caution: float = 3.0, smoothing: float = 0.4, views: str = "mean") -> None:
         self.beta = beta
         self.caution = caution
         self.smoothing = smoothing

@@ -24,7 +24,7 @@ def atomic(path: Path) -> Iterator[Path]:
     remove(partial)
     try:
         yield partial
-        os.replace(partial, path)
+        partial.replace(path)
     finally:
         remove(partial)
 
@@ -70,6 +70,12 @@ def digest(*parts: object) -> str:
         state.update(len(data).to_bytes(8, "little"))
         state.update(data)
     return state.hexdigest()[:32]
+
+
+def digest_files(path: Path | None) -> str:
+    """A fingerprint of what a file holds, or the files directly in a folder."""
+    paths = [] if path is None else sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
+    return digest([digest(one.read_bytes()) for one in paths])
 
 
 def free_bytes(path: Path) -> int:

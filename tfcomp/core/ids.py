@@ -93,6 +93,6 @@ class IdIndex:
         found = self.match(table, column, "the known ids", extra_ok=True)
         rows = np.full(len(self.names), -1)
         rows[found[found >= 0]] = np.flatnonzero(found >= 0)
-        if missing := [self.names[i] for i in np.flatnonzero(rows < 0)]:
+        if missing := [self.names[i] for i in np.flatnonzero(rows < 0).tolist()]:
             raise InputError(f"{table.path} needs a row for each of these ids:{listing(missing)}")
         return rows

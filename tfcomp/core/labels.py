@@ -44,7 +44,9 @@ def read_labels(
         heading, separator = None, ""
         classes = [table.names[c] for c in columns]
         truth = np.array([[_BITS[cell.lower()] for cell in table.columns[c]] for c in columns], bool).T
-        if blank := [r for r in np.flatnonzero(~truth.any(1)) if not any(table.columns[c][r] for c in columns)]:
+        if blank := [
+            r for r in np.flatnonzero(~truth.any(1)).tolist() if not any(table.columns[c][r] for c in columns)
+        ]:
             raise InputError(f"{table.where(blank[0])} is unlabelled. Fill in 0 or 1, or remove it.")
 
     counts = truth.sum(1)

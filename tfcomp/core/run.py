@@ -50,14 +50,22 @@ class Run:
     def finished(self) -> bool:
         return (self.path / "metrics.json").is_file()
 
+    @property
+    def scratch_path(self) -> Path:
+        """For what only training needs. It survives a kill, and goes when the folds are done."""
+        return self.path / "cache"
+
     def summary(self) -> str:
-        m = self.metrics
-        return (
-            f"Out-of-fold {m['metric']} {m['oof']:.4f} (95 % interval {m['interval'][0]:.4f} to {m['interval'][1]:.4f}; "
-            f"baseline {m['baseline']:.4f})\n"
-            + "".join(f"  {name} {value:.4f}\n" for name, value in m["scores"].items())
-            + f"  by fold {' '.join(f'{score:.4f}' for score in m['folds'])}\nThe run is in {self.path}"
-        )
+        metrics = self.metrics
+        low, high = metrics["interval"]
+        lines = [
+            f"Out-of-fold {metrics['metric']} {metrics['oof']:.4f} "
+            f"(95 % interval {low:.4f} to {high:.4f}; baseline {metrics['baseline']:.4f})",
+            *(f"  {name} {value:.4f}" for name, value in metrics["scores"].items() if name != metrics["metric"]),
+            f"  by fold {' '.join(f'{score:.4f}' for score in metrics['folds'])}",
+            f"The run is in {self.path}",
+        ]
+        return "\n".join(lines)
 
     def fold_path(self, fold: int) -> Path:
         return self.path / f"fold_{fold}"

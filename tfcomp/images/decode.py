@@ -84,7 +84,10 @@ def decode(path: Path) -> Image.Image:
 
 def resize(image: Image.Image, height: int, width: int, channels: int = 3) -> np.ndarray:
     """Pixels `(height, width, channels)`. The image is stretched, so nothing is cut away."""
-    pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    # Across and then down, as `in_graph` does. In one call, Pillow picks the order, and rounds differently.
+    for size in ((width, image.height), (width, height)):
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    pixels = np.asarray(image)
     return np.broadcast_to(pixels.reshape(height, width, -1), (height, width, channels))
 
 

@@ -30,9 +30,16 @@ def _jpeg(data: tf.Tensor) -> tf.Tensor:
 
 
 def _png(data: tf.Tensor) -> tf.Tensor:
-    pixels = tf.cast(tf.io.decode_png(data, channels=4), tf.float32)
-    colour, alpha = pixels[..., :3], pixels[..., 3:] / 255
-    return tf.cast(tf.round(colour * alpha + 255 * (1 - alpha)), tf.uint8)
+    def over_white() -> tf.Tensor:
+        pixels = tf.cast(tf.io.decode_png(data, channels=4), tf.float32)
+        colour, alpha = pixels[..., :3], pixels[..., 3:] / 255
+        return tf.cast(tf.round(colour * alpha + 255 * (1 - alpha)), tf.uint8)
+
+    # TensorFlow makes up a wrong alpha channel for some PNGs that have none.
+    colour_type = tf.io.decode_raw(tf.strings.substr(data, 25, 1), tf.uint8)[0]
+    head = tf.strings.split(data, b"IDAT", maxsplit=1)[0]
+    transparent = (colour_type >= 4) | (tf.size(tf.strings.split(head, b"tRNS", maxsplit=1)) > 1)
+    return tf.cond(transparent, over_white, lambda: tf.io.decode_png(data, channels=3))
 
 
 def _exif_orientation(data: tf.Tensor) -> tf.Tensor:

@@ -26,6 +26,9 @@ class Backbone:
     def stages(self) -> list[keras.KerasTensor]:
         return [self.steps[end - 1].output for end in self.ends]
 
+    def last_steps(self, stages: int) -> list[graph.Step]:
+        return self.steps[[0, *self.ends][-stages - 1] :]
+
 
 def build(
     choice: catalogue.Choice, size: tuple[int, int], with_top: bool = False, options: vgg_like.Options | None = None

@@ -3,6 +3,7 @@
 import difflib
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tfcomp.core import files
@@ -75,6 +76,7 @@ def choose(backbone: str, weights: str) -> Choice:
     return choice
 
 
+@cache
 def fetch_preset(choice: Choice) -> Path:
     """The folder of a hub model, downloaded if need be."""
     if choice.local or not choice.name.startswith("hf://"):

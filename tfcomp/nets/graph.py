@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import keras
@@ -34,12 +35,12 @@ def trace(model: keras.Model, start: KerasTensor) -> list[Step]:
 
     def call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("training", None)  # a stored value would outrank the caller's
-        if isinstance(operation, keras.Model):
+        if isinstance(operation, keras.Sequential):
+            reduce(lambda x, layer: call(layer, x), operation.layers, args[0])
+        elif isinstance(operation, keras.Model):
             steps.extend(trace(operation, _tensors(args)[0]))
         elif type(operation).__name__ == "DINOV2Encoder":  # all its blocks hide in one layer
-            x = args[0]
-            for block in operation.layers:
-                x = call(block, x)
+            x = reduce(lambda x, block: call(block, x), operation.layers, args[0])
             return x, {f"stage{number + 1}": x for number in range(len(operation.layers))}
         else:
             steps.append(Step(operation, (args, kwargs), operation(*args, **kwargs)))
@@ -79,6 +80,7 @@ def stage_ends(steps: Sequence[Step]) -> list[int]:
     last_use = {id(tensor): index for index, step in enumerate(steps) for tensor in step.inputs}
     first_side = steps[0].inputs[0].shape[1]
     by_level: dict[int, int] = {}
+    residual_width: dict[int, int] = {}
     blocks, needed_until = [], last_use[id(steps[0].inputs[0])]
     for index, step in enumerate(steps):
         output = step.output
@@ -88,7 +90,11 @@ def stage_ends(steps: Sequence[Step]) -> list[int]:
             and not isinstance(step.operation, layers.ZeroPadding2D)
         ):
             if output.ndim == 4:
-                by_level[round(math.log2(first_side / output.shape[1]))] = index + 1
+                level = round(math.log2(first_side / output.shape[1]))
+                if isinstance(step.operation, layers.Add):
+                    residual_width[level] = output.shape[3]
+                if residual_width.get(level, output.shape[3]) == output.shape[3]:  # not the next block's expansion
+                    by_level[level] = index + 1
             elif output.ndim == 3:
                 blocks.append(index + 1)
         needed_until = max(needed_until, *(last_use.get(id(tensor), 0) for tensor in _tensors(output)))

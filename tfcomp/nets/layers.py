@@ -21,7 +21,9 @@ class InputScaling(keras.Layer):
     def call(self, pixels: Any) -> Any:
         pixels = pixels[..., ::-1] if self.bgr else pixels
         # Tiled along a line of the image: broadcasting over three channels alone is slow on a CPU.
-        scale, offset = (np.tile(np.float32(values), (pixels.shape[2], 1)) for values in (self.scale, self.offset))
+        scale, offset = (
+            np.tile(np.array(values, np.float32), (pixels.shape[2], 1)) for values in (self.scale, self.offset)
+        )
         return ops.cast(ops.cast(pixels, "float32") * scale + offset, self.compute_dtype)
 
     def compute_output_spec(self, pixels: keras.KerasTensor) -> keras.KerasTensor:

@@ -5,6 +5,7 @@ import time
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -21,12 +22,20 @@ _REPORT_EVERY = 20  # steps; reading the loss waits for the device
 log = logging.getLogger(__name__)
 
 
-def make_optimizer(name: str, weight_decay: float) -> keras.Optimizer:
-    decay = weight_decay or None
-    if name == "sgd":
-        optimizer = keras.optimizers.SGD(momentum=0.9, nesterov=True, weight_decay=decay)
-    else:
-        optimizer = keras.optimizers.Adam(weight_decay=decay)
+def make_optimizer(
+    name: str, weight_decay: float, slow: Sequence[keras.Variable] = (), slow_share: float = 1.0
+) -> keras.Optimizer:
+    """The `slow` variables, such as pretrained ones beside new ones, get `slow_share` of the rate."""
+    kind: Any = keras.optimizers.SGD if name == "sgd" else keras.optimizers.Adam
+
+    class TwoRates(kind):
+        def update_step(self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor) -> None:
+            share = slow_share if self._var_key(variable) in slow_keys else 1.0
+            super().update_step(gradient, variable, learning_rate * share)
+
+    momentum = {"momentum": 0.9, "nesterov": True} if name == "sgd" else {}
+    optimizer = TwoRates(weight_decay=weight_decay or None, **momentum)
+    slow_keys = set(map(optimizer._var_key, slow))
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     return optimizer
 

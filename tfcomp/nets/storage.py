@@ -1,7 +1,7 @@
-"""A model on disk is its architecture as JSON and its weights as plain arrays. Neither runs code."""
+"""A model on disk: one `.npz` with its architecture as JSON and its weights. Neither runs code."""
 
 import importlib
-from collections.abc import Iterator
+import json
 from pathlib import Path
 
 import keras
@@ -28,23 +28,15 @@ def set_precision(model: keras.Model, precision: str) -> keras.Model:
     return model
 
 
-def _weights(model: keras.Model) -> Iterator[tuple[str, keras.Variable]]:
-    for layer in model.layers:
-        for number, weight in enumerate(layer.weights):
-            yield f"{layer.name}.{number}", weight
+def save(model: keras.Model, path: Path) -> None:
+    weights = {f"{layer.name}.{n}": weight.numpy() for layer in model.layers for n, weight in enumerate(layer.weights)}
+    files.write_arrays(path, {"architecture": model.to_json().encode(), **weights})
 
 
-def save_architecture(model: keras.Model, path: Path) -> None:
-    files.write_text(path, model.to_json())
-
-
-def save_weights(model: keras.Model, path: Path) -> None:
-    files.write_arrays(path, {name: weight.numpy() for name, weight in _weights(model)})
-
-
-def load(architecture: Path, weights: Path, precision: str) -> keras.Model:
+def load(path: Path, precision: str) -> keras.Model:
     """A stored model, in any precision. Inputs named `features_*` come from another model, in that precision."""
-    config = files.read_json(architecture)
+    arrays = files.read_arrays(path)
+    config = json.loads(arrays["architecture"].item())
     for layer in config["config"]["layers"]:
         if layer["class_name"] == "InputLayer" and layer["name"].startswith("features_"):
             layer["config"]["dtype"] = feature_dtype(precision)
@@ -52,10 +44,13 @@ def load(architecture: Path, weights: Path, precision: str) -> keras.Model:
             importlib.import_module("keras_hub")
         for key in layer["config"].keys() & {"kernel_initializer", "depthwise_initializer"}:
             layer["config"][key] = "zeros"  # no time spent on random numbers
+    names = {layer["name"] for layer in config["config"]["layers"]}
     model = keras.saving.deserialize_keras_object(config, _UNREGISTERED, safe_mode=True)
-    arrays = files.read_arrays(weights)
-    for name, weight in _weights(model):
-        weight.assign(arrays[name])
+    for layer in model.layers:
+        # Some of KerasHub's layers lengthen their name each time they are made.
+        name = layer.name if layer.name in names else max(filter(layer.name.startswith, names), key=len)
+        for number, weight in enumerate(layer.weights):
+            weight.assign(arrays[f"{name}.{number}"])
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()

@@ -16,7 +16,7 @@ class Options:
     hidden_width: int = 2048
     activation: str = "relu"
     convolution_dropout: float = 0.0
-    hidden_dropout: float = 0.5
+    dropout: float = 0.5  # between the dense layers
 
 
 def build(shape: tuple[int, int, int], options: Options) -> keras.Model:
@@ -43,5 +43,5 @@ def build(shape: tuple[int, int, int], options: Options) -> keras.Model:
         x = drop(layers.MaxPooling2D()(x), options.convolution_dropout)
     x = layers.Flatten()(x)
     for layer in range(options.hidden_layers):
-        x = activate(layers.Dense(options.hidden_width)(drop(x, options.hidden_dropout if layer else 0)))
+        x = activate(layers.Dense(options.hidden_width)(drop(x, options.dropout if layer else 0)))
     return keras.Model(images, x)

@@ -13,11 +13,12 @@ from tfcomp.nets.hardware import Hardware
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings, spell_size
 
+NEW_LAYER_RATE = 3e-3
 S = TypeVar("S", bound=ShardSettings)
 
 
 def default_size(sizes: np.ndarray, gpus: int, square: bool) -> tuple[int, int]:
-    """Small images are enlarged by half, which suits ImageNet filters; large ones shrink to what the device can afford."""
+    """Small images are enlarged by half, which suits ImageNet filters; large ones shrink to what is affordable."""
     side = math.sqrt(np.median(sizes.prod(1)))
     side = min(32 * math.ceil(max(64, 1.5 * side) / 32), 256 if gpus else 128)
     aspect = float(np.median(sizes[:, 1] / sizes[:, 0]))
@@ -67,11 +68,13 @@ def resolve(settings: ClassifySettings, data: LabelledImages, hardware: Hardware
             24 * (800 / rows) ** (1 / 3),
             0.3,
         )
-        rate = 3e-3
+        rate = NEW_LAYER_RATE
     if settings.schedule == "two_pass":
         passes, rate = 2, 1e-4 * (settings.batch_size or batch_size) / 32
     else:
         passes = max(1, round(min(max(sightings, 8), 64) / views))
+    if recipe == "probe":
+        passes = 1
     if settings.optimizer == "sgd":
         rate *= 10
 

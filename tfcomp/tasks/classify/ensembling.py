@@ -60,7 +60,7 @@ log = logging.getLogger(__name__)
 class Trial:
     result: CrossFit
     combiner: Combiner  # unfitted
-    inputs: np.ndarray  # what it combines: (1, models, rows, classes)
+    inputs: np.ndarray  # what it combines: (models, rows, classes)
     by_fold: list[CodeClassifier]  # fitted, for the methods on code vectors
 
 
@@ -87,9 +87,7 @@ def ensemble(settings: EnsembleSettings) -> Run:
             log.info("%s is already finished.", run.path)
             return run
         judge = Judge(members.everything[members.scored], members.schema, settings)
-        alone = [
-            float(judge.cross_fit(blend.Average(), one[None, None]).scores.mean()) for one in members.probabilities
-        ]
+        alone = [float(judge.cross_fit(blend.Average(), one[None]).scores.mean()) for one in members.probabilities]
         best = int(np.argmax(metric.sign * np.array(alone)))
         if "best" in methods:
             methods["best"].set_params(weights=np.eye(len(alone))[best].tolist())
@@ -134,16 +132,16 @@ def _methods(settings: EnsembleSettings, members: Members) -> dict[str, Estimato
 
 
 def _try(estimator: Estimator, members: Members, judge: Judge) -> Trial:
-    inputs, by_fold = members.probabilities[None], []
+    inputs, by_fold = members.probabilities, []
     if isinstance(estimator, CodeClassifier):
-        inputs = np.empty_like(inputs[:, :1])
+        inputs = np.empty_like(inputs[:1])
         everything = members.everything
         labels = everything.truth if members.schema.multilabel else everything.truth.argmax(1)
         for fold in np.unique(judge.rows.folds):
             train = everything.folds != fold
             codes, scale = side_by_side(read_codes(members, fold), train)
             fitted = clone(estimator).fit(codes[train], labels[train], everything.truth.shape[1])
-            inputs[0, 0, judge.rows.folds == fold] = fitted.predict_proba(codes[~train])
+            inputs[0, judge.rows.folds == fold] = fitted.predict_proba(codes[~train])
             fitted.coef_ *= scale[fitted.features_][..., None]  # from here on it takes the codes as they come
             fitted.mean_ /= scale
             by_fold.append(fitted)

@@ -1,6 +1,6 @@
 """Fitting one fold's tail, and predicting its held-out rows."""
 
-import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -18,17 +18,18 @@ from tfcomp.core.run import Run
 from tfcomp.images import pipeline
 from tfcomp.images.records import Records
 from tfcomp.nets import cache, storage
+from tfcomp.nets.catalogue import Choice
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Logits, Standardise
 from tfcomp.nets.loop import Batch, Trainer, make_optimizer
 from tfcomp.nets.schedules import SCHEDULES
 from tfcomp.tasks.classify import network
 from tfcomp.tasks.classify.data import LabelledImages
+from tfcomp.tasks.classify.defaults import NEW_LAYER_RATE
 from tfcomp.tasks.classify.model import compact
 from tfcomp.tasks.classify.settings import ClassifySettings
 
-_SAMPLE_ROWS = 512  # for the statistics that standardise the frozen features
-log = logging.getLogger(__name__)
+_SAMPLE_VALUES = 2**23  # for the statistics that standardise the frozen features
 
 
 class FoldFitter:
@@ -46,33 +47,33 @@ class FoldFitter:
         self._log_sizes = tf.constant(np.log(data.sizes))
         self._forward = tf.function(self._outputs, autograph=False, reduce_retracing=True)
         if settings.recipe != "probe":
-            optimizer = partial(make_optimizer, settings.optimizer, settings.weight_decay)
+            share = Choice(settings.backbone, settings.weights).fine_tuning_rate / NEW_LAYER_RATE
+            optimizer = partial(
+                make_optimizer, settings.optimizer, settings.weight_decay, self.network.fine_tuned, share
+            )
             self.trainer = Trainer(self.tail, self._row_losses, optimizer, hardware, self.strategy)
 
     @contextmanager
     def working_on(self, run: Run, records: Records, folds: np.ndarray, test_rows: int) -> Iterator[None]:
-        """Store what the folds share, and keep the trunk's outputs until the block succeeds."""
+        """Store what the folds share, and cache the trunk's outputs where that pays."""
         self.run, self.records, self.folds = run, records, folds
         code_bytes = 2 * self.tail.output["code"].shape[1] * (len(folds) + test_rows) * self.settings.folds
         self.keep_codes = code_bytes <= self.settings.code_limit * 1e9
-        storage.save_architecture(self.tail, run.path / "tail.json")
-        scratch = run.path / "cache"
+        scratch = run.scratch_path
         try:
             if trunk := self.network.trunk:
-                storage.save_architecture(trunk, run.path / "trunk.json")
-                storage.save_weights(trunk, run.path / "trunk.npz")
-                dtype = storage.feature_dtype(self.settings.precision)
-                folder = scratch / f"{records.folder.name}-{dtype}"
-                self.records = (
-                    cache.cache_outputs(trunk, records, folder, dtype, self.settings.cache_limit * 1e9) or records
-                )
+                storage.save(trunk, run.path / "trunk.npz")
+                readings = len(self.settings.only_folds or range(self.settings.folds)) * (self.settings.passes or 1)
+                if readings > 1:  # otherwise no view is seen twice, and there is nothing to save
+                    dtype = storage.feature_dtype(self.settings.precision)
+                    folder, limit = scratch / f"{records.folder.name}-{dtype}", self.settings.cache_limit * 1e9
+                    self.records = cache.cache_outputs(trunk, records, folder, dtype, limit) or records
             yield
-        except tf.errors.DataLossError as error:
+        except (tf.errors.DataLossError, tf.errors.FailedPreconditionError) as error:
             files.remove(scratch)
             raise InputError(
                 f"A shard was damaged while in use. Give the same command again.\n{error.message[:300]}"
             ) from None
-        files.remove(scratch)
 
     def _inputs(self, batch: Batch) -> Batch:
         if self.network.trunk and "image" in batch:
@@ -99,7 +100,7 @@ class FoldFitter:
             self._fit_ridge(train)
         else:
             self._fit_steps(fold, train)
-        storage.save_weights(self.tail, self.run.fold_path(fold) / "weights.npz")
+        storage.save(self.tail, self.run.fold_path(fold) / "tail.npz")
 
         branches, held_out_codes = self._predict(~train, views)
         if not np.isfinite(branches).all():
@@ -130,7 +131,8 @@ class FoldFitter:
         standardisers = [layer for layer in self.tail.layers if isinstance(layer, Standardise)]
         if not standardisers:
             return
-        size = int(np.clip(2**26 // self.records.record_bytes, 32, _SAMPLE_ROWS))
+        width = sum(math.prod(x.shape[1:]) for x in self.tail.input.values())
+        size = int(np.clip(_SAMPLE_VALUES // width, 32, 512))
         sample = self._inputs(next(iter(pipeline.training_batches(self.records, train, 1, size, self.seed).take(1))))
         for layer in standardisers:
             layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))

@@ -24,16 +24,16 @@ from tfcomp.tasks.classify.settings import ClassifySettings
 
 PROBE_PENALTIES = (1000.0, 100.0, 10.0)  # against the summed loss, on standardised features
 _CODE_STAGES = 4
-import os
-
-_W = int(os.environ.get("W", 256))
-_H = int(os.environ.get("H", 512))
+_CODE_UNITS = 512
+_CODE_DROPOUT = 0.2
+_DETECTORS = 256
 
 
 @dataclass(frozen=True)
 class Network:
     trunk: keras.Model | None  # pixels to a dict of features
     tail: keras.Model  # a dict of inputs to "logits" (images, branches, classes) and "code" (images, width)
+    fine_tuned: list[keras.Variable]  # the backbone's own, where the tail has new layers beside them
 
 
 def run_tail(tail: keras.Model, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
@@ -53,10 +53,8 @@ def row_losses(logits: Any, truth: Any, multilabel: bool) -> Any:
 
 
 def build(settings: ClassifySettings, classes: int) -> Network:
-    options = {
-        field.name: getattr(settings, field.name, settings.dropout) for field in dataclasses.fields(vgg_like.Options)
-    }
-    choice = catalogue.Choice(settings.backbone, settings.weights)
+    options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(vgg_like.Options)}
+    choice = catalogue.choose(settings.backbone, settings.weights)
     backbone = backbones.build(choice, settings.network_size, settings.head == "imagenet", vgg_like.Options(**options))
     pixels = keras.Input((*settings.size, None), dtype="uint8", name="image")
     inputs: dict[str, KerasTensor] = {}
@@ -64,7 +62,7 @@ def build(settings: ClassifySettings, classes: int) -> Network:
     if settings.recipe == "full":
         inputs["image"] = pixels
         start = Crop(*settings.network_size)(pixels) if settings.crop_size else pixels
-        hidden = [_trained(backbone, 0, start, settings)]
+        hidden = [_trained(backbone, len(backbone.ends), start, settings)]
     else:
         trunk = storage.set_precision(_trunk(backbone, pixels, settings), settings.precision)
         dtype = storage.feature_dtype(settings.precision)
@@ -79,19 +77,20 @@ def build(settings: ClassifySettings, classes: int) -> Network:
         branches = hidden * len(PROBE_PENALTIES)
     else:
         if settings.recipe == "fast":
-            hidden = [layers.Dense(_H, "relu", name="code_hidden")(layers.Dropout(0.2)(hidden[0]))]
+            hidden = [layers.Dense(_CODE_UNITS, "relu", name="code_hidden")(layers.Dropout(_CODE_DROPOUT)(hidden[0]))]
             maps = [name for name in inputs if name.startswith("features_map")]
-            hidden += [Detectors(_W, name=f"standard_{name}")(inputs[name]) for name in maps]
+            hidden += [Detectors(_DETECTORS, name=f"standard_{name}")(inputs[name]) for name in maps]
             if settings.trained_stages:
-                first = backbone.ends[-settings.trained_stages - 1]
-                hidden.append(_trained(backbone, first, inputs["features_cut"], settings))
+                hidden.append(_trained(backbone, settings.trained_stages, inputs["features_cut"], settings))
         branches = [layers.Dropout(settings.dropout)(x) if settings.dropout else x for x in hidden]
         if settings.size_input:
             size = layers.Dense(128, "relu", name="size_hidden")(layers.Dense(32, "relu", name="size_ranges")(size))
             branches, hidden = [layers.Concatenate()([x, size]) for x in branches], [*hidden, size]
     logits = [Logits(classes, name=f"logits_{number}")(x) for number, x in enumerate(branches)]
     outputs = {"logits": ops.stack(logits, axis=1), "code": layers.Concatenate()(hidden) if hidden[1:] else hidden[0]}
-    return Network(trunk, storage.set_precision(keras.Model(inputs, outputs), settings.precision))
+    stages = backbone.last_steps(settings.trained_stages)
+    fine_tuned = [weight for step in stages for weight in getattr(step.operation, "trainable_weights", ())]
+    return Network(trunk, storage.set_precision(keras.Model(inputs, outputs), settings.precision), fine_tuned)
 
 
 def _trunk(backbone: backbones.Backbone, pixels: KerasTensor, settings: ClassifySettings) -> keras.Model:
@@ -101,10 +100,9 @@ def _trunk(backbone: backbones.Backbone, pixels: KerasTensor, settings: Classify
             f"{settings.backbone} has {len(stages)} stages. Lower --trained_stages, or pass --recipe=full."
         )
     steps = graph.fold_batch_norm(backbone.steps, keep=stages)
-    if settings.trained_stages:
-        # The tail trains the originals of the last stages; the trunk's must stay as they are.
-        trained = {id(step.operation) for step in backbone.steps[backbone.ends[-settings.trained_stages - 1] :]}
-        steps = [graph.copied(step) if id(step.operation) in trained else step for step in steps]
+    # The tail trains the originals of the last stages; the trunk's must stay as they are.
+    trained = {id(step.operation) for step in backbone.last_steps(settings.trained_stages)}
+    steps = [graph.copied(step) if id(step.operation) in trained else step for step in steps]
     known = {id(backbone.pixels): pixels}
     graph.replay(steps, known)
     maps = [known[id(stage)] for stage in stages]
@@ -120,8 +118,8 @@ def _trunk(backbone: backbones.Backbone, pixels: KerasTensor, settings: Classify
     return keras.Model(pixels, outputs)
 
 
-def _trained(backbone: backbones.Backbone, first: int, start: KerasTensor, settings: ClassifySettings) -> KerasTensor:
-    """The pooled output of the backbone's steps from `first` on."""
-    known = {id(backbone.steps[first - 1].output if first else backbone.pixels): start}
-    graph.replay(backbone.steps[first:], known)
+def _trained(backbone: backbones.Backbone, stages: int, start: KerasTensor, settings: ClassifySettings) -> KerasTensor:
+    """The pooled output of the backbone's last stages, given their input."""
+    known = {id([backbone.pixels, *backbone.stages][-stages - 1]): start}
+    graph.replay(backbone.last_steps(stages), known)
     return Pool(settings.pool_size)(known[id(backbone.stages[-1])])

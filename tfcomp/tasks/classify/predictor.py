@@ -19,16 +19,12 @@ class Predictor:
     """Every view goes through the trunk once, and then through each fold's tail."""
 
     def __init__(self, model: Model, precision: str) -> None:
-        path = model.run.path
+        trunk = model.run.path / "trunk.npz"
         self.size: tuple[int, int] = tuple(model.description["size"])
         self.views: int = model.description["views"]
         self.multilabel = model.schema.multilabel
-        self.trunk = (
-            storage.load(path / "trunk.json", path / "trunk.npz", precision) if (path / "trunk.json").exists() else None
-        )
-        self.tails = [
-            storage.load(path / "tail.json", model.run.fold_path(k) / "weights.npz", precision) for k in model.folds
-        ]
+        self.trunk = storage.load(trunk, precision) if trunk.exists() else None
+        self.tails = [storage.load(model.run.fold_path(fold) / "tail.npz", precision) for fold in model.folds]
         signature = [tf.TensorSpec((None, *self.size, 3), tf.uint8), tf.TensorSpec((None, 2), tf.float32)]
         self.forward = tf.function(self._forward, input_signature=signature, autograph=False)
 

@@ -1,6 +1,5 @@
 """Honest scores: whatever is tuned on out-of-fold predictions is scored on rows that it was not tuned on."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,15 +17,13 @@ from tfcomp.core.run import Run
 from tfcomp.core.settings import ScoreSettings
 from tfcomp.tasks.classify.model import Rows
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class CrossFit:
     """Predictions that saw nothing of their own rows' labels."""
 
-    views: np.ndarray  # (views, rows, classes)
     probabilities: np.ndarray  # (rows, classes)
+    views: np.ndarray | None  # (views, rows, classes)
     scores: np.ndarray  # (rows,)
 
 
@@ -56,28 +53,30 @@ class Judge:
             if (self.parts != part).any():
                 yield self.parts != part, self.parts == part
 
-    def fit(self, combiner: Combiner, x: np.ndarray, on: Any = slice(None)) -> tuple[Combiner, Decision | None]:
-        """A combiner and a decision fitted to some rows of `(views, models, rows, classes)`."""
-        x, combiner = x[:, :, on], clone(combiner)
-        blended = combiner.fit_transform(x.mean(0) if len(x) > 1 else x[0], self.labels[on], self.parts[on])
+    def fit(
+        self, combiner: Combiner, x: np.ndarray, views: np.ndarray | None = None, on: Any = slice(None)
+    ) -> tuple[Combiner, Decision | None]:
+        """A combiner and a decision fitted to some rows of `(models, rows, classes)`, the mean of any `views`."""
+        combiner = clone(combiner)
+        blended = combiner.fit_transform(x[:, on], self.labels[on], self.parts[on])
         if not self.schema.multilabel:
             return combiner, None
-        views = np.stack([combiner.apply(view) for view in x]) if len(x) > 1 else blended
-        return combiner, clone(self.rule).fit(views, self.rows.truth[on])
+        if views is not None and self.rule.get_params().get("views") == "stack":
+            blended = np.stack([combiner.apply(view[:, on]) for view in views])
+        return combiner, clone(self.rule).fit(blended, self.rows.truth[on])
 
-    def cross_fit(self, combiner: Combiner, x: np.ndarray) -> CrossFit:
-        """`x` is `(views, models, rows, classes)`."""
-        views = x.mean(1)
-        probabilities = views.mean(0)
-        chosen = probabilities > self.metric.flat_threshold  # stays only where there is nothing to tune on
+    def cross_fit(self, combiner: Combiner, x: np.ndarray, views: np.ndarray | None = None) -> CrossFit:
+        # These plain means stay only where there is nothing to tune on.
+        probabilities, by_view = x.mean(0), None if views is None else views.mean(1)
+        chosen = probabilities > self.metric.flat_threshold
         for tune, score in self._splits():
-            fitted, decision = self.fit(combiner, x, tune)
-            held_out = x[:, :, score]
-            probabilities[score] = fitted.apply(held_out.mean(0))
-            views[:, score] = [fitted.apply(view) for view in held_out] if len(x) > 1 else probabilities[score]
+            fitted, decision = self.fit(combiner, x, views, tune)
+            probabilities[score] = fitted.apply(x[:, score])
             if decision:
                 chosen[score] = decision.apply(probabilities[score])
-        return CrossFit(views, probabilities, self.metric.rows(self.rows.truth, probabilities, chosen))
+            if views is not None and by_view is not None:
+                by_view[:, score] = [fitted.apply(view[:, score]) for view in views]
+        return CrossFit(probabilities, by_view, self.metric.rows(self.rows.truth, probabilities, chosen))
 
     def baseline(self, everything: Rows) -> float:
         """The score of the best answer that ignores the image, taken from the other folds."""
@@ -125,7 +124,7 @@ class Judge:
             "rows": len(self.rows.ids),
             "scores": self._plain_scores(result.probabilities),
         }
-        if len(result.views) > 1:
+        if result.views is not None:
             metrics["scores_without_views"] = self._plain_scores(result.views[0])
         if decision:
             decision.save(run.path / "decision.npz")

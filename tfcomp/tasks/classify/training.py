@@ -3,6 +3,7 @@
 import logging
 import time
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,7 @@ def train(settings: ClassifySettings) -> Run:
     settings = defaults.resolve(settings, data, machine)
     layout, test_paths = _plan_test(settings, data)
     fingerprints = data.fingerprints() | {
+        "local weights": files.digest_files(choice.local),
         "groups": files.digest(link(len(data.ids), groups)),
         "test images": files.digest(
             layout and (layout.header, layout.ids), [image.digest for image in decode.survey(test_paths)]
@@ -85,8 +87,10 @@ def train(settings: ClassifySettings) -> Run:
         if fitter:
             with fitter.working_on(run, records, rows.folds, len(test_paths)):
                 run.cross_validate(wanted, fitter)
+        files.remove(run.scratch_path)
         describe(run, data.schema, settings.metric, run.done_folds(), size=settings.size, views=records.views)
         metrics = _score(run, settings, data, rows)
+        _show_in_tensorboard(run, settings, data, rows, metrics)
         if layout:
             _predict_test(Model(run), layout, test_paths, settings.precision)
         run.finish(metrics, earlier_seconds + time.perf_counter() - started)
@@ -104,20 +108,28 @@ def _plan_test(settings: ClassifySettings, data: LabelledImages) -> tuple[Layout
 def _score(run: Run, settings: ClassifySettings, data: LabelledImages, everything: Rows) -> dict:
     """Tune the combiner and the decision on the out-of-fold predictions, and record the honest result."""
     from tfcomp.blend import Average, LogisticStack
-    from tfcomp.core.board import Board
     from tfcomp.tasks.classify.scoring import Judge
 
     folds = run.done_folds()
     rows = everything[np.isin(everything.folds, folds)]
-    branches = np.concatenate([run.fold_result(fold, "branches")["branches"] for fold in folds], axis=2)
-    branches = branches[:, :, np.argsort(np.argsort(rows.folds, kind="stable"))]
+    parts = (run.fold_result(fold, "branches")["branches"] for fold in folds)
+    first = next(parts)
+    views = np.empty((*first.shape[:2], *rows.truth.shape), np.float32)
+    for fold, part in zip(folds, chain([first], parts), strict=True):
+        views[:, :, rows.folds == fold] = part
+    branches = views.mean(0)
     judge, combiner = Judge(rows, data.schema, settings), LogisticStack() if settings.calibrate else Average()
-    result = judge.cross_fit(combiner, branches)
-    fitted, decision = judge.fit(combiner, branches)
+    result = judge.cross_fit(combiner, branches, views)
+    fitted, decision = judge.fit(combiner, branches, views)
     fitted.save(run.path / "combiner.npz")
     files.write_arrays(run.path / "oof_views.npz", {"views": result.views})
-    metrics = judge.record(run, result, everything, decision)
+    return judge.record(run, result, everything, decision)
 
+
+def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledImages, rows: Rows, metrics: dict) -> None:
+    from tfcomp.core.board import Board
+
+    folds = metrics["fold_numbers"]
     files.remove(run.path / "tensorboard" / "summary")  # from when the run had fewer folds
     classes = np.array(data.schema.classes)
     with Board(run.path / "tensorboard" / "summary") as board:
@@ -135,7 +147,6 @@ def _score(run: Run, settings: ClassifySettings, data: LabelledImages, everythin
     shown = rows[np.flatnonzero(rows.folds == folds[0])[: len(codes)]]
     notes = {"id": shown.ids.tolist(), "label": [", ".join(classes[row]) for row in shown.truth]}
     Board(run.path / "tensorboard").projector(codes, notes)
-    return metrics
 
 
 def _predict_test(model: Model, layout: Layout, paths: list[Path], precision: str) -> None:

@@ -1,0 +1,76 @@
+"""One model, the average, PCA, Ridge and Randomized Ridge over four VGG-like networks.
+
+    python benchmarks/plankton.py --images train --test_images test --test_labels CSV --work runs/plankton [FLAGS]
+
+Further flags go to `tfcomp train`, after `flags/plankton.flags`. The number of components and the
+penalty are chosen on the validation fold. The test labels only score.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+from race import score_test
+
+from tfcomp import api, blend
+from tfcomp.core.metrics import log_loss_rows
+from tfcomp.core.settings import EnsembleSettings
+from tfcomp.tasks.classify.ensembling import side_by_side
+from tfcomp.tasks.classify.members import read_codes, read_members
+
+NETWORKS = {
+    "6 relu": [],
+    "6 leaky": ["--activation=leaky_relu"],
+    "5 prelu": ["--convolutions=5", "--activation=prelu"],
+    "6 dropout": ["--convolution_dropout=0.1"],
+}
+
+
+def best_value(members, estimator, name, values):
+    truth, train = members.everything.truth, members.everything.folds != 0
+    codes, _ = side_by_side(read_codes(members, 0), train)
+    fits = estimator.sweep(codes[train], truth[train].argmax(1), name, values, truth.shape[1])
+    losses = pd.Series(
+        [log_loss_rows(truth[~train], fit.predict_proba(codes[~train]), False).mean() for fit in fits], values
+    )
+    print(f"Validation log loss by {name}: {losses.round(3).to_dict()}", flush=True)
+    return losses.idxmin()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in ("images", "test_images", "test_labels", "work"):
+        parser.add_argument(f"--{name}", type=Path, required=True)
+    args, flags = parser.parse_known_args()
+    flags = ["--flagfile=plankton", f"--images={args.images}", f"--test_images={args.test_images}", *flags]
+
+    runs = {name: args.work / name.replace(" ", "_") for name in NETWORKS}
+    for seed, (name, options) in enumerate(NETWORKS.items()):
+        subprocess.run(
+            [sys.executable, "-m", "tfcomp.train", *flags, *options, f"--model_seed={seed}", f"--run={runs[name]}"],
+            check=True,
+        )
+    paths = list(runs.values())
+    members = read_members(EnsembleSettings(members=paths))
+    methods = {
+        "average": {},
+        "pca": {"components": best_value(members, blend.PCASoftmax(), "components", [128, 256, 768, 2048])},
+        "ridge": {"penalty": best_value(members, blend.RidgeSoftmax(), "penalty", [0.5, 0.1, 0.03, 0.01, 0.003])},
+        "randomized_ridge": {},
+    }
+    for method, options in methods.items():
+        runs[method] = api.ensemble(members=paths, method=method, run=args.work / method, **options).path
+
+    table = {}
+    for name, path in runs.items():
+        metrics = api.Run.open(path).metrics
+        table[name] = {f"validation {key}": value for key, value in metrics["scores"].items()}
+        table[name] |= {f"test {key}": value for key, value in score_test(path, args.test_labels).items()}
+        table[name]["seconds"] = metrics["seconds"]
+    print(pd.DataFrame(table).T.round(4).to_string())
+
+
+if __name__ == "__main__":
+    main()
