@@ -52,7 +52,7 @@ def test_auto_prints_its_table_without_tensorflow(tables):
         f"--labels={settings['labels']}",
         f"--run={settings['run']}",
     ]
-    program = "import sys; sys.modules['tensorflow'] = None; from tfcomp.ensemble import main; main()"
+    program = "import sys; from tfcomp.ensemble import main; main(); assert 'tensorflow' not in sys.modules"
     printed = subprocess.check_output([sys.executable, "-c", program, *flags, "--metric=log_loss"], text=True)
     metrics = api.Run.open(settings["run"]).metrics
     assert "logistic_stack" in printed and "kept" in printed

@@ -60,7 +60,7 @@ class GreedyThresholds(Thresholds):
         tries: list[tuple[np.ndarray, np.ndarray]] = [
             (np.full(classes, np.abs(GRID - self.start).argmin()), np.arange(classes))
         ]
-        tries += [(random.integers(4, 50, classes), random.permutation(classes)) for _ in range(self.restarts)]
+        tries += [(random.integers(4, 50, size=(classes,)), random.permutation(classes)) for _ in range(self.restarts)]
         self.score_ = -np.inf
         for start, order in tries:
             search.reset(start)
@@ -100,7 +100,7 @@ class CautiousThresholds(Thresholds):
         usual = np.abs(GRID - 1 / (1 + self.beta**2)).argmin()
         shared = np.argmax(kernel @ totals - self.caution * distance[usual])
         search.reset(np.full(classes, shared))
-        for c in range(classes):
+        for c in [*range(classes)] * 3:  # a class that moves far changes what is best for the others
             search.place(c, int(np.argmax(kernel @ search.lift(c) - self.caution * distance[shared])))
         self.thresholds_ = GRID[search.steps]
 

@@ -4,39 +4,41 @@ import io
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams import summary_v2 as hparams
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.plugins.hparams import metadata, plugin_data_pb2
 
-from tfcomp.core import files
+from tfcomp.core import files, tfrecord
 
 
 class Board:
-    """One of TensorBoard's runs. Use it in a `with` block."""
+    """One of TensorBoard's runs. TensorBoard's own writers would load TensorFlow."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-
-    def __enter__(self) -> Self:
-        self._writer = EventFileWriter(str(self.folder), flush_secs=10)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._writer.close()
+        self._events = folder / f"events.out.tfevents.{time.time_ns()}.tfcomp"
 
     def _add(self, summary: Summary, step: int = 0) -> None:
-        self._writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self._events.open("ab") as file:
+            file.write(tfrecord.frame(Event(wall_time=time.time(), step=step, summary=summary).SerializeToString()))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         self._add(Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]), step)
 
     def settings(self, flags: Mapping[str, str]) -> None:
-        self._add(Summary.FromString(hparams.hparams_pb(dict(flags)).SerializeToString()))
+        start = plugin_data_pb2.HParamsPluginData()
+        for name, text in flags.items():
+            start.session_start_info.hparams[name].string_value = text
+        value = Summary.Value(
+            tag=metadata.SESSION_START_INFO_TAG,
+            metadata=metadata.create_summary_metadata(start),
+            tensor=metadata.NULL_TENSOR,
+        )
+        self._add(Summary(value=[value]))
 
     def image(self, tag: str, pixels: np.ndarray) -> None:
         """uint8 `(height, width, 3)`."""

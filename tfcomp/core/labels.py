@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,8 +10,7 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.core.table import Table
 
 MAX_CLASSES = 20_000
-_BITS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0,0": 0, "1,0": 1, "": 0}
-_BITS |= {"false": 0, "true": 1, "no": 0, "yes": 1}
+_WORDS = {"": False, "false": False, "no": False, "true": True, "yes": True}
 _TAG_HEADINGS = ("tags", "labels", "classes", "categories", "targets", "attributes")
 _LABEL_HEADINGS = (*_TAG_HEADINGS, "tag", "label", "class", "category", "target")
 
@@ -43,7 +43,7 @@ def read_labels(
     else:
         heading, separator = None, ""
         classes = [table.names[c] for c in columns]
-        truth = np.array([[_BITS[cell.lower()] for cell in table.columns[c]] for c in columns], bool).T
+        truth = np.array([[_bit(cell) for cell in table.columns[c]] for c in columns], bool).T
         if blank := [
             r for r in np.flatnonzero(~truth.any(1)).tolist() if not any(table.columns[c][r] for c in columns)
         ]:
@@ -82,9 +82,18 @@ def encode(tags: Sequence[Sequence[str]]) -> tuple[list[str], np.ndarray]:
     return classes, truth
 
 
+@lru_cache
+def _bit(cell: str) -> bool | None:
+    """A 0 or 1 in any spelling; None for anything else."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _WORDS.get(cell.lower())
+
+
 def _label_columns(table: Table, id_column: int) -> list[int]:
     columns = table.others(id_column)
-    bits = [c for c in columns if all(cell.lower() in _BITS for cell in table.columns[c])]
+    bits = [c for c in columns if all(_bit(cell) is not None for cell in table.columns[c])]
     if len(columns) == 1 or len(bits) == len(columns) > 1:
         return columns
     named = [c for c in columns if table.names[c].casefold() in _LABEL_HEADINGS]
@@ -92,7 +101,7 @@ def _label_columns(table: Table, id_column: int) -> list[int]:
         return named
     reasons = []
     for column in (c for c in columns if c not in bits):
-        row = next(r for r, cell in enumerate(table.columns[column]) if cell.lower() not in _BITS)
+        row = next(r for r, cell in enumerate(table.columns[column]) if _bit(cell) is None)
         reasons.append(f"{table.names[column]!r} has {table.columns[column][row]!r} on line {table.lines[row]}")
     raise InputError(
         f"{table.path}: cannot tell which columns hold the labels. Name one with --label_column, "

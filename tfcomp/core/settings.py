@@ -39,7 +39,7 @@ def _convert(kind: Any, value: Any) -> Any:
         items = [v.strip() for v in value.split(",") if v.strip()] if isinstance(value, str) else value
         return tuple(_convert(typing.get_args(kind)[0], item) for item in items)
     if kind is Path:
-        return Path(value).expanduser().absolute()
+        return Path(value).expanduser().resolve()
     if kind is bool and not isinstance(value, bool):
         raise ValueError(value)
     converted = kind(str(value) if kind is int else value)

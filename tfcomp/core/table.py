@@ -82,16 +82,19 @@ def read_table(path: Path) -> Table:
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file ({error}). Is a quote left open?") from None
 
+    if rows and "\n" in rows[-1][1][-1]:
+        raise InputError(f"{path}: a quote is left open in the row that starts with {rows[-1][1][0][:40]!r}.")
+
     # A title fills one cell, even where a spreadsheet has padded it to the table's width.
     start = next((i for i, (_, r) in enumerate(rows) if len(r) >= width and any(r[1:])), len(rows))
     if len(rows) - start < 2:
         raise InputError(f"{path} needs a header and rows of two or more columns.")
     width = len(rows[start][1])
     for line, row in rows[start:]:
-        if any(row[width:]) or (row is not rows[start][1] and "\n" in row[-1]):
+        if any(row[width:]):
             raise InputError(
                 f"{path}, line {line}: the row does not fit the header's {width} columns. "
-                f"Put quotes around cells that hold {separator!r}, and close every quote."
+                f"Put quotes around cells that hold {separator!r}."
             )
         row.extend([""] * (width - len(row)))
     columns = [list(c) for c in zip(*(row for _, row in rows[start:]), strict=False) if any(c)]

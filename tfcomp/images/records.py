@@ -17,10 +17,10 @@ from typing import Any
 import filelock
 import numpy as np
 
-from tfcomp.core import files
+from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
 from tfcomp.core.progress import progress
-from tfcomp.images import decode, tfrecord
+from tfcomp.images import decode
 from tfcomp.images.views import turn
 
 FORMAT_VERSION = 1

@@ -16,9 +16,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfcomp.core import files
+from tfcomp.core import files, tfrecord
 from tfcomp.core.progress import progress
-from tfcomp.images import pipeline, tfrecord
+from tfcomp.images import pipeline
 from tfcomp.images.records import Records
 
 log = logging.getLogger(__name__)

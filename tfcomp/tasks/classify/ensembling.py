@@ -102,11 +102,11 @@ def ensemble(settings: EnsembleSettings) -> Run:
         method = pick(comparison, metric.sign) if settings.method == "auto" else settings.method
 
         metrics = _keep(run, trials[method], members, judge, layout)
-        with Board(run.path / "tensorboard" / "summary") as board:
-            board.settings(settings.as_flags(shaping_only=True))
-            board.scalars(
-                0, {f"oof/{metric.name}": metrics["oof"]} | {f"methods/{k}": v["score"] for k, v in comparison.items()}
-            )
+        board = Board(run.path / "tensorboard" / "summary")
+        board.settings(settings.as_flags(shaping_only=True))
+        board.scalars(
+            0, {f"oof/{metric.name}": metrics["oof"]} | {f"methods/{k}": v["score"] for k, v in comparison.items()}
+        )
         metrics |= {"method": method, "comparison": comparison, "members": dict(zip(members.names, alone, strict=True))}
         run.finish(metrics, time.perf_counter() - started)
     return run

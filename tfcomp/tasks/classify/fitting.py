@@ -164,8 +164,8 @@ class FoldFitter:
         rates = [settings.learning_rate * schedule((step + 0.5) / steps, settings.passes) for step in range(steps)]
         batches = pipeline.training_batches(self.records, train, rounds, settings.batch_size, self.seed * 1000 + fold)
         checkpoint = self.run.checkpoint_path(fold)
-        with Board(self.run.path / "tensorboard" / f"fold_{fold}") as board:
-            title = f"Fold {fold} (of 0 to {settings.folds - 1})"
-            self.trainer.fit(
-                batches, settings.batch_size, rates, checkpoint, settings.checkpoint_seconds, title, board.scalars
-            )
+        board = Board(self.run.path / "tensorboard" / f"fold_{fold}")
+        title = f"Fold {fold} (of 0 to {settings.folds - 1})"
+        self.trainer.fit(
+            batches, settings.batch_size, rates, checkpoint, settings.checkpoint_seconds, title, board.scalars
+        )

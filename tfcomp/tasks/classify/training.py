@@ -132,16 +132,16 @@ def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledIma
     folds = metrics["fold_numbers"]
     files.remove(run.path / "tensorboard" / "summary")  # from when the run had fewer folds
     classes = np.array(data.schema.classes)
-    with Board(run.path / "tensorboard" / "summary") as board:
-        board.settings(settings.as_flags(shaping_only=True))
-        board.scalars(
-            0, {f"oof/{name}": value for name, value in (metrics["scores"] | {settings.metric: metrics["oof"]}).items()}
-        )
-        for fold, score in zip(folds, metrics["folds"], strict=True):
-            board.scalars(fold, {f"by_fold/{settings.metric}": score})
-        for row in np.unique(np.linspace(0, len(data.ids) - 1, 8).astype(int)):
-            pixels = decode.resize(decode.decode(data.images[row].path), *settings.size)
-            board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)
+    board = Board(run.path / "tensorboard" / "summary")
+    board.settings(settings.as_flags(shaping_only=True))
+    board.scalars(
+        0, {f"oof/{name}": value for name, value in (metrics["scores"] | {settings.metric: metrics["oof"]}).items()}
+    )
+    for fold, score in zip(folds, metrics["folds"], strict=True):
+        board.scalars(fold, {f"by_fold/{settings.metric}": score})
+    for row in np.unique(np.linspace(0, len(data.ids) - 1, 8).astype(int)):
+        pixels = decode.resize(decode.decode(data.images[row].path), *settings.size)
+        board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)
     # One fold only: the code vectors of different fold models lie in different spaces.
     codes = run.fold_result(folds[0], "sample_codes")["sample_codes"]
     shown = rows[np.flatnonzero(rows.folds == folds[0])[: len(codes)]]

@@ -1,4 +1,4 @@
-"""Writing `tf.train.Example`s to TFRecord files without TensorFlow.
+"""Writing TFRecord files without TensorFlow.
 
 Sharding is where broken images come to light, and that answer should not wait for TensorFlow to load.
 """
@@ -44,14 +44,18 @@ def _masked_crc(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
+def frame(data: bytes) -> bytes:
+    """One record of a TFRecord file."""
+    length = struct.pack("<Q", len(data))
+    return b"".join((length, _masked_crc(length), data, _masked_crc(data)))
+
+
 def write(path: Path, examples: Iterable[Features]) -> int:
     """Write one shard, and return its `checksum`."""
     crc = 0
     with atomic(path) as partial, partial.open("wb", buffering=2**20) as file:
         for features in examples:
-            data = encode(features)
-            length = struct.pack("<Q", len(data))
-            record = b"".join((length, _masked_crc(length), data, _masked_crc(data)))
+            record = frame(encode(features))
             crc = google_crc32c.extend(crc, record)
             file.write(record)
     return crc
