@@ -2,7 +2,7 @@ import pytest
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.ids import IdIndex
-from tfcomp.core.labels import read_labels
+from tfcomp.core.labels import encode, read_labels
 from tfcomp.core.table import read_table
 
 FILES = ["01.jpg", "02.jpg", "03.JPG"]
@@ -73,6 +73,11 @@ def test_shared_words_need_the_separator(read):
 def test_faults_are_named(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_too_many_classes_are_refused():
+    with pytest.raises(InputError, match="--label_column"):
+        encode([[str(n)] for n in range(15_000)])
 
 
 def test_an_id_never_finds_another_folders_file(read):

@@ -10,6 +10,7 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.core.table import Table
 
 MAX_CLASSES = 20_000
+MAX_CELLS = 100_000_000  # rows times classes: every row's predictions are held in memory
 _WORDS = {"": False, "false": False, "no": False, "true": True, "yes": True}
 _TAG_HEADINGS = ("tags", "labels", "classes", "categories", "targets", "attributes")
 _LABEL_HEADINGS = (*_TAG_HEADINGS, "tag", "label", "class", "category", "target")
@@ -43,6 +44,7 @@ def read_labels(
     else:
         heading, separator = None, ""
         classes = [table.names[c] for c in columns]
+        _check_size(len(table.lines), len(classes))
         truth = np.array([[_bit(cell) for cell in table.columns[c]] for c in columns], bool).T
         if blank := [
             r for r in np.flatnonzero(~truth.any(1)).tolist() if not any(table.columns[c][r] for c in columns)
@@ -70,16 +72,20 @@ def read_labels(
 def encode(tags: Sequence[Sequence[str]]) -> tuple[list[str], np.ndarray]:
     """The sorted class names, and booleans `(rows, classes)`."""
     classes = sorted({tag for row in tags for tag in row})
-    if len(classes) > MAX_CLASSES:
-        raise InputError(
-            f"The labels hold {len(classes):,} classes and the limit is {MAX_CLASSES:,}. "
-            "If that is the wrong column, name the right one with --label_column."
-        )
+    _check_size(len(tags), len(classes))
     position = {name: i for i, name in enumerate(classes)}
     truth = np.zeros((len(tags), len(classes)), bool)
     for row, names in enumerate(tags):
         truth[row, [position[name] for name in names]] = True
     return classes, truth
+
+
+def _check_size(rows: int, classes: int) -> None:
+    if classes > MAX_CLASSES or rows * classes > MAX_CELLS:
+        raise InputError(
+            f"The labels have {rows:,} rows and {classes:,} classes. The limits are {MAX_CLASSES:,} classes and "
+            f"{MAX_CELLS:,} for rows times classes. If that is the wrong column, name another with --label_column."
+        )
 
 
 @lru_cache

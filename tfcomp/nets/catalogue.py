@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import textwrap
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -91,7 +92,7 @@ def fetch_preset(choice: Choice) -> Path:
 
 
 def unavailable(choice: Choice, error: Exception) -> InputError:
-    reason = " ".join(str(error).split())[:160]
+    reason = textwrap.shorten(str(error), 240, placeholder=" ...")
     return InputError(
         f"Cannot load {choice.name} with --weights={choice.weights}: {reason}\n"
         "Check the name and the connection, give --weights a local copy, or pass --weights=random."

@@ -98,7 +98,7 @@ class ClassifySettings(ShardSettings, ScoreSettings, TrainSettings):
 
     precision: str = option("auto", "Arithmetic of the networks.", choices=PRECISIONS, shapes_result=False)
     xla: str = option(
-        "auto", "Compile the training step; auto does on a GPU.", choices=("auto", "on", "off"), shapes_result=False
+        "auto", "Compile the training step; auto does on a single GPU.", choices=("auto", "on", "off"), shapes_result=False
     )
     cache_limit: float = option(64.0, "GB of disk for the frozen stages' outputs.", least=0, shapes_result=False)
     code_limit: float = option(1.0, "GB for code vectors in the run; past it none are kept.", least=0)

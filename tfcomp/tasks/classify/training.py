@@ -146,7 +146,7 @@ def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledIma
     codes = run.fold_result(folds[0], "sample_codes")["sample_codes"]
     shown = rows[np.flatnonzero(rows.folds == folds[0])[: len(codes)]]
     notes = {"id": shown.ids.tolist(), "label": [", ".join(classes[row]) for row in shown.truth]}
-    Board(run.path / "tensorboard").projector(codes, notes)
+    board.projector(codes, notes)
 
 
 def _predict_test(model: Model, layout: Layout, paths: list[Path], precision: str) -> None:
