@@ -28,10 +28,10 @@ def timed(function, repeats=1):
 
 def race(name, ours, theirs, data, repeats=1):
     tracemalloc.start()
-    our_time, our_result = timed(ours)
+    our_result = ours()
     peak = tracemalloc.get_traced_memory()[1] + data.nbytes
     tracemalloc.stop()
-    our_time = timed(ours, repeats)[0] if repeats > 1 else our_time
+    our_time = timed(ours, repeats)[0]
     their_time, their_result = timed(theirs, min(repeats, 3))
     ratio = their_time / our_time
     print(f"{name}: {our_time:.4f} s against {their_time:.2f} s, {ratio:.1f} times as fast, {peak / 1e9:.2f} GB")
@@ -67,7 +67,7 @@ def thresholds():
     print("  same thresholds:", np.allclose(ours, theirs))
 
 
-def selection(bags=2, steps=12):
+def selection(bags=20, steps=12):
     x, truth = tags(64, 40479)
 
     def plain():

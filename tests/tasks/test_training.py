@@ -147,9 +147,11 @@ def test_a_killed_job_resumes_mid_fold_to_the_same_result(data, full_run, tmp_pa
     pd.testing.assert_frame_equal(oof(run), oof(full_run), check_exact=True)
 
 
-def test_two_devices_give_the_one_device_result(data, tmp_path):
+@pytest.mark.parametrize("recipe", ["full", "fast"])
+def test_two_devices_give_the_one_device_result(data, tmp_path, recipe):
     # 80 views in batches of 18 leave a last batch that is short and uneven.
     settings = data.tagged | {"dropout": 0, "passes": 0.25, "batch_size": 18, "optimizer": "sgd", "learning_rate": 0.1}
+    settings |= {"recipe": recipe}
     settings |= {"only_folds": 0, "calibrate": False, "test_images": ""}
     program = (
         "import sys, tensorflow as tf; from tfcomp import train; from tfcomp.nets import hardware\n"

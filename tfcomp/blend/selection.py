@@ -1,11 +1,13 @@
 """Bagged ensemble selection."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from tfcomp.blend.averages import WeightedAverage
-from tfcomp.core.metrics import SMALLEST_PROBABILITY, Metric, fbeta_from_counts
+from tfcomp.core.machine import CORES
+from tfcomp.core.metrics import SMALLEST_PROBABILITY, Metric
 
 # From the sum of the models picked so far and their number: the score with one candidate added.
 Judge = Callable[[np.ndarray, int], Callable[[np.ndarray], float]]
@@ -34,17 +36,24 @@ class BaggedSelection(WeightedAverage):
         )
         random = np.random.default_rng(self.random_state)
         size = min(len(x), max(2, round(self.fraction * len(x))))
-        self.counts_ = np.zeros(len(x), int)
-        for _ in range(self.bags):
-            bag = np.sort(random.choice(len(x), size, replace=False))
-            total, picks, scores = np.zeros_like(models[0]), [], []
+        bags = [np.sort(random.choice(len(x), size, replace=False)).tolist() for _ in range(self.bags)]
+        known: dict[tuple[int, ...], float] = {}  # bags often begin with the same picks
+
+        def select(bag: list[int]) -> list[int]:
+            total, scores = np.zeros_like(models[0]), []
+            picks: list[int] = []
             for step in range(self.steps):
                 with_candidate = judge(total, step)
-                trials = [with_candidate(models[m]) for m in bag]
-                picks.append(bag[np.argmax(trials)])
-                scores.append(max(trials))
+                for model in bag:
+                    if (*picks, model) not in known:
+                        known[*picks, model] = with_candidate(models[model])
+                picks.append(max(bag, key=lambda model: known[*picks, model]))
+                scores.append(known[tuple(picks)])
                 total += models[picks[-1]]
-            np.add.at(self.counts_, picks[: np.argmax(scores) + 1], 1)
+            return picks[: np.argmax(scores) + 1]
+
+        with ThreadPoolExecutor(CORES) as pool:
+            self.counts_ = np.bincount(np.concatenate(list(pool.map(select, bags))), minlength=len(x))
         self._weigh_models(self.counts_)
 
 
@@ -52,7 +61,8 @@ def _fbeta(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Ju
     # Classes first and counts in bytes: a candidate costs one comparison and two short sums.
     truth = np.ascontiguousarray(y.T)
     count_type = np.uint8 if len(truth) < 256 else np.int32
-    true = truth.sum(0).astype(np.float32)
+    true = truth.sum(0)
+    weighed, empty = (metric.beta**2 * true + 1e-30).astype(np.float32), np.flatnonzero(true == 0)
 
     def judge(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
         needed = metric.flat_threshold * (count + 1) - total
@@ -61,7 +71,8 @@ def _fbeta(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Ju
             chosen = model > needed
             counts = chosen.view(np.uint8).sum(0, dtype=count_type)
             hits = np.logical_and(chosen, truth, out=chosen).view(np.uint8).sum(0, dtype=count_type)
-            return float(fbeta_from_counts(hits.astype(np.float32), true, counts, metric.beta).sum(dtype=float))
+            shares = np.divide(hits, counts + weighed, dtype=np.float32).sum(dtype=float)
+            return (1 + metric.beta**2) * shares + np.count_nonzero(counts[empty] == 0)
 
         return score
 

@@ -17,11 +17,11 @@ from PIL import ExifTags, Image, ImageOps
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.files import digest
 from tfcomp.core.ids import without_suffix
+from tfcomp.core.machine import CORES
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 _DAMAGE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 T = TypeVar("T")
 
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfcomp.images.decode import CORES
+from tfcomp.core.machine import CORES
 from tfcomp.images.records import Records
 from tfcomp.images.views import turn
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
+from tfcomp.core.machine import CORES
 from tfcomp.core.progress import progress
 from tfcomp.images import decode
 from tfcomp.images.views import turn
@@ -71,7 +72,7 @@ def shard_images(
         "images": files.digest([image.digest for image in images]),
         "labels": files.digest(annotations),
     }
-    per_chunk = max(1, min(_CHUNK_BYTES // math.prod(shape), max(32, len(images) // max(16, 2 * decode.CORES))))
+    per_chunk = max(1, min(_CHUNK_BYTES // math.prod(shape), max(32, len(images) // max(16, 2 * CORES))))
     order = np.random.default_rng(0).permutation(len(images))
     folder = home / f"{len(images)}x{size[0]}x{size[1]}-{files.digest(made_from, per_chunk)[:12]}"
     chunks = np.array_split(order, math.ceil(len(images) / per_chunk))
@@ -108,7 +109,7 @@ class _Sharder:
 
     def complete(self) -> dict[int, dict[str, Any]]:
         chunks = range(len(self.records.chunks))
-        with ThreadPoolExecutor(decode.CORES) as pool:
+        with ThreadPoolExecutor(CORES) as pool:
             stale = [c for c, intact in zip(chunks, pool.map(self._is_intact, chunks), strict=True) if not intact]
             if not stale:
                 log.info("Reusing the records in %s", self.records.folder)

@@ -14,6 +14,7 @@ from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings, spell_size
 
 NEW_LAYER_RATE = 3e-3
+_MANY_ROWS = 16_000  # frozen features lead fine-tuning at 4,000 rows, and trail it at 26,000
 S = TypeVar("S", bound=ShardSettings)
 
 
@@ -57,41 +58,42 @@ def resolve(settings: ClassifySettings, data: LabelledImages, hardware: Hardware
         )
 
     rows = len(data.ids) * (settings.folds - 1) / settings.folds
-    views = settings.orientations or 1
-    if recipe == "full":
-        batch_size, sightings, dropout = 32 * max(1, hardware.gpus), 16 * max(1, 800 / rows) ** 0.5, 0.0
-        rate = choice.fine_tuning_rate
-    else:
-        # A larger set needs fewer sightings of each image, and can afford larger batches.
-        batch_size, sightings, dropout = (
-            32 if rows < 2000 else 64 if rows < 16000 else 128,
-            24 * (800 / rows) ** (1 / 3),
-            0.3,
-        )
-        rate = NEW_LAYER_RATE
-    if settings.schedule == "two_pass":
-        passes, rate = 2, 1e-4 * (settings.batch_size or batch_size) / 32
-    else:
-        passes = max(1, round(min(max(sightings, 8), 64) / views))
-    if recipe == "probe":
-        passes = 1
-    if settings.optimizer == "sgd":
-        rate *= 10
-
-    def given(value: Any, default: Any) -> Any:
-        return default if value is None else value
-
+    usual = _training(settings, recipe, rows, choice, hardware) | {"model_seed": settings.seed}
     return replace(
         settings,
         recipe=recipe,
         backbone=choice.name,
         weights=choice.weights,
         metric=Metric.named(settings.metric.lower(), data.schema.multilabel).name,
-        passes=given(settings.passes, passes),
-        batch_size=settings.batch_size or batch_size,
-        learning_rate=given(settings.learning_rate, rate),
-        dropout=given(settings.dropout, 0.5 if choice.family == catalogue.VGG_LIKE else dropout),
-        model_seed=given(settings.model_seed, settings.seed),
         precision=hardware.precision,
         xla="on" if hardware.xla else "off",
+        **{name: value for name, value in usual.items() if getattr(settings, name) is None},
     )
+
+
+def _training(
+    settings: ClassifySettings, recipe: str, rows: float, choice: catalogue.Choice, hardware: Hardware
+) -> dict[str, Any]:
+    """How long and how to train on this many rows."""
+    views = settings.orientations or 1
+
+    def whole_passes(sightings: float) -> int:
+        return max(1, round(min(max(sightings, 8), 64) / views))
+
+    usual: dict[str, Any] = {"trained_stages": 0, "passes": 1, "batch_size": 32, "learning_rate": 0, "dropout": 0}
+    if recipe == "full":
+        usual["passes"] = whole_passes(16 * max(1, 800 / rows) ** 0.5)
+        usual |= {"batch_size": 32 * max(1, hardware.gpus), "learning_rate": choice.fine_tuning_rate}
+    elif recipe == "fast":
+        # A larger set needs fewer sightings of each image, and can afford larger batches.
+        usual["passes"] = whole_passes(24 * (800 / rows) ** (1 / 3))
+        usual |= {"batch_size": 32 if rows < 2000 else 64, "learning_rate": NEW_LAYER_RATE, "dropout": 0.3}
+        if rows >= _MANY_ROWS:
+            usual |= {"trained_stages": 1, "passes": 6 / views, "batch_size": 128}
+    if settings.schedule == "two_pass":
+        usual |= {"passes": 2, "learning_rate": 1e-4 * (settings.batch_size or usual["batch_size"]) / 32}
+    if settings.optimizer == "sgd":
+        usual["learning_rate"] *= 10
+    if choice.family == catalogue.VGG_LIKE:
+        usual["dropout"] = 0.5
+    return usual

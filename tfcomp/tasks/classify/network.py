@@ -25,7 +25,6 @@ from tfcomp.tasks.classify.settings import ClassifySettings
 PROBE_PENALTIES = (1000.0, 100.0, 10.0)  # against the summed loss, on standardised features
 _CODE_STAGES = 4
 _CODE_UNITS = 512
-_CODE_DROPOUT = 0.2
 _DETECTORS = 256
 
 
@@ -53,6 +52,7 @@ def row_losses(logits: Any, truth: Any, multilabel: bool) -> Any:
 
 
 def build(settings: ClassifySettings, classes: int) -> Network:
+    trained_stages = settings.trained_stages or 0
     options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(vgg_like.Options)}
     choice = catalogue.choose(settings.backbone, settings.weights)
     backbone = backbones.build(choice, settings.network_size, settings.head == "imagenet", vgg_like.Options(**options))
@@ -64,7 +64,7 @@ def build(settings: ClassifySettings, classes: int) -> Network:
         start = Crop(*settings.network_size)(pixels) if settings.crop_size else pixels
         hidden = [_trained(backbone, len(backbone.ends), start, settings)]
     else:
-        trunk = storage.set_precision(_trunk(backbone, pixels, settings), settings.precision)
+        trunk = storage.set_precision(_trunk(backbone, trained_stages, pixels, settings), settings.precision)
         dtype = storage.feature_dtype(settings.precision)
         inputs = {name: keras.Input(x.shape[1:], dtype=dtype, name=name) for name, x in trunk.output.items()}
         hidden = [Standardise(name="standard_features_code")(inputs["features_code"])]
@@ -77,31 +77,34 @@ def build(settings: ClassifySettings, classes: int) -> Network:
         branches = hidden * len(PROBE_PENALTIES)
     else:
         if settings.recipe == "fast":
-            hidden = [layers.Dense(_CODE_UNITS, "relu", name="code_hidden")(layers.Dropout(_CODE_DROPOUT)(hidden[0]))]
+            code = layers.Dropout((settings.dropout or 0) * 2 / 3)(hidden[0])
+            hidden = [layers.Dense(_CODE_UNITS, "relu", name="code_hidden")(code)]
             maps = [name for name in inputs if name.startswith("features_map")]
             hidden += [Detectors(_DETECTORS, name=f"standard_{name}")(inputs[name]) for name in maps]
-            if settings.trained_stages:
-                hidden.append(_trained(backbone, settings.trained_stages, inputs["features_cut"], settings))
+            if trained_stages:
+                hidden.append(_trained(backbone, trained_stages, inputs["features_cut"], settings))
         branches = [layers.Dropout(settings.dropout)(x) if settings.dropout else x for x in hidden]
         if settings.size_input:
             size = layers.Dense(128, "relu", name="size_hidden")(layers.Dense(32, "relu", name="size_ranges")(size))
             branches, hidden = [layers.Concatenate()([x, size]) for x in branches], [*hidden, size]
     logits = [Logits(classes, name=f"logits_{number}")(x) for number, x in enumerate(branches)]
     outputs = {"logits": ops.stack(logits, axis=1), "code": layers.Concatenate()(hidden) if hidden[1:] else hidden[0]}
-    stages = backbone.last_steps(settings.trained_stages)
+    stages = backbone.last_steps(trained_stages)
     fine_tuned = [weight for step in stages for weight in getattr(step.operation, "trainable_weights", ())]
     return Network(trunk, storage.set_precision(keras.Model(inputs, outputs), settings.precision), fine_tuned)
 
 
-def _trunk(backbone: backbones.Backbone, pixels: KerasTensor, settings: ClassifySettings) -> keras.Model:
+def _trunk(
+    backbone: backbones.Backbone, trained_stages: int, pixels: KerasTensor, settings: ClassifySettings
+) -> keras.Model:
     stages = backbone.stages
-    if settings.trained_stages >= len(stages):
+    if trained_stages >= len(stages):
         raise InputError(
             f"{settings.backbone} has {len(stages)} stages. Lower --trained_stages, or pass --recipe=full."
         )
     steps = graph.fold_batch_norm(backbone.steps, keep=stages)
     # The tail trains the originals of the last stages; the trunk's must stay as they are.
-    trained = {id(step.operation) for step in backbone.last_steps(settings.trained_stages)}
+    trained = {id(step.operation) for step in backbone.last_steps(trained_stages)}
     steps = [graph.copied(step) if id(step.operation) in trained else step for step in steps]
     known = {id(backbone.pixels): pixels}
     graph.replay(steps, known)
@@ -113,8 +116,8 @@ def _trunk(backbone: backbones.Backbone, pixels: KerasTensor, settings: Classify
         # The finer map is read in patches of 2 x 2, so both have the same places.
         for size, x in zip((1, 2), maps[-2::-1], strict=False):
             outputs[f"features_map{size}"] = Patches(size)(x)
-    if settings.trained_stages:
-        outputs["features_cut"] = maps[-settings.trained_stages - 1]
+    if trained_stages:
+        outputs["features_cut"] = maps[-trained_stages - 1]
     return keras.Model(pixels, outputs)
 
 

@@ -71,7 +71,7 @@ class ClassifySettings(ShardSettings, ScoreSettings, TrainSettings):
         choices=("pool", "imagenet"),
     )
     pool_size: int = option(1, "Pool the last map to this many cells a side.", least=1, below=8)
-    trained_stages: int = option(0, "fast: also fine-tune this many of the backbone's last stages.", least=0)
+    trained_stages: int | None = option(None, "fast: also fine-tune this many of the backbone's last stages.", least=0)
     size_input: bool = option(False, "Let the model see each image's original height and width.")
     crop_size: str | None = option(None, "full: train on random crops of this size, and predict on the centre.")
     dropout: float | None = option(None, "Dropout before the output layer.", least=0, below=1)
@@ -98,7 +98,10 @@ class ClassifySettings(ShardSettings, ScoreSettings, TrainSettings):
 
     precision: str = option("auto", "Arithmetic of the networks.", choices=PRECISIONS, shapes_result=False)
     xla: str = option(
-        "auto", "Compile the training step; auto does on a single GPU.", choices=("auto", "on", "off"), shapes_result=False
+        "auto",
+        "Compile the training step; auto does on a single GPU.",
+        choices=("auto", "on", "off"),
+        shapes_result=False,
     )
     cache_limit: float = option(64.0, "GB of disk for the frozen stages' outputs.", least=0, shapes_result=False)
     code_limit: float = option(1.0, "GB for code vectors in the run; past it none are kept.", least=0)
