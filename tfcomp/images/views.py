@@ -16,7 +16,7 @@ def turn(images: Any, view: int, xp: Any = np) -> Any:
     if view & 4:
         images = xp.swapaxes(images, 1, 2)
     if view & 2:
-        images = images[:, ::-1]
+        images = xp.flip(images, 1)
     if view & 1:
-        images = images[:, :, ::-1]
+        images = xp.flip(images, 2)
     return images
