@@ -1,6 +1,6 @@
 """Peak memory of sharding the first images of a folder, and of then reading one whole pass.
 
-    python benchmarks/memory.py --images DIR --count 3000 --size 64
+python benchmarks/memory.py --images DIR --count 3000 --size 64
 """
 
 import argparse

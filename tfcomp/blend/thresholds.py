@@ -57,7 +57,7 @@ class GreedyThresholds(Thresholds):
         search = _Search(views, truth, self.beta, self.views)
         classes = truth.shape[1]
         random = np.random.default_rng(self.random_state)
-        tries: list[tuple[np.ndarray, np.ndarray]] = [
+        tries: list[tuple[Any, np.ndarray]] = [
             (np.full(classes, np.abs(GRID - self.start).argmin()), np.arange(classes))
         ]
         tries += [(random.integers(4, 50, size=(classes,)), random.permutation(classes)) for _ in range(self.restarts)]
