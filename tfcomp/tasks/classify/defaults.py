@@ -58,7 +58,7 @@ def resolve(settings: ClassifySettings, data: LabelledImages, hardware: Hardware
         )
 
     rows = len(data.ids) * (settings.folds - 1) / settings.folds
-    usual = _training(settings, recipe, rows, choice, hardware) | {"model_seed": settings.seed}
+    usual: dict[str, Any] = _training(settings, recipe, rows, choice, hardware) | {"model_seed": settings.seed}
     return replace(
         settings,
         recipe=recipe,
