@@ -50,7 +50,7 @@ def main():
     table["4800, odds times 4"] = {
         name: np.mean([cross_fitted(rule, *one, 4800) for one in skewed]) for name, rule in RULES.items()
     }
-    print(pd.DataFrame(table).round(4))
+    print(pd.DataFrame(table).round(4).to_string())
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ def run(
     """Call `action` with the flags that were given. Its docstring heads the help."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if {"--help", "-h", "--helpfull"} & set(arguments):
-        print(f"usage: tfcomp {name} [--flagfile=FILE] [--flag=VALUE ...]\n\n{action.__doc__}\n\n{describe(kinds)}")
+        usage = f"usage: tfcomp {name} [--flagfile=FILE] [--flag=VALUE ...]"
+        sys.stdout.write(f"{usage}\n\n{action.__doc__}\n\n{describe(kinds)}\n")
         return
     log = logging.getLogger("tfcomp")
     log.setLevel(logging.INFO)

@@ -33,8 +33,8 @@ def detect(precision: str = "auto", xla: str = "auto") -> Hardware:
     capabilities = _gpu_capabilities()
     if precision == "auto":
         precision = pick_precision(capabilities, __cpu_features__.get("AVX512BF16", False))
-    # On a CPU, XLA is slower than oneDNN's kernels; on several devices, it cannot share BatchNorm's updates.
-    return Hardware(len(capabilities), precision, len(capabilities) == 1 if xla == "auto" else xla == "on")
+    # On a CPU, XLA is slower than oneDNN's kernels.
+    return Hardware(len(capabilities), precision, bool(capabilities) if xla == "auto" else xla == "on")
 
 
 def pick_precision(capabilities: list[tuple[int, int]], cpu_has_bfloat16: bool) -> str:

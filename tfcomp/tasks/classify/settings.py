@@ -99,7 +99,7 @@ class ClassifySettings(ShardSettings, ScoreSettings, TrainSettings):
     precision: str = option("auto", "Arithmetic of the networks.", choices=PRECISIONS, shapes_result=False)
     xla: str = option(
         "auto",
-        "Compile the training step; auto does on a single GPU.",
+        "Compile the training step; auto does on GPUs.",
         choices=("auto", "on", "off"),
         shapes_result=False,
     )
