@@ -57,7 +57,9 @@ def main():
     methods = {
         "average": {},
         "pca": {"components": best_value(members, blend.PCASoftmax(), "components", [128, 256, 768, 2048])},
-        "ridge": {"penalty": best_value(members, blend.RidgeSoftmax(), "penalty", [0.5, 0.1, 0.03, 0.01, 0.003])},
+        "ridge": {
+            "penalty": best_value(members, blend.RidgeSoftmax(), "penalty", [0.1, 0.01, 0.003, 0.001, 0.0003, 0.0001])
+        },
         "randomized_ridge": {},
     }
     for method, options in methods.items():

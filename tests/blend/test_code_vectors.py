@@ -48,7 +48,7 @@ def test_randomized_ridge_is_the_mean_of_its_classifiers():
 def test_tags_get_one_sigmoid_each():
     tags = HIDDEN[:, :3] > 0.5
     expected = [reference(0.1).fit(CODES, column).predict_proba(CODES)[:, 1] for column in tags.T]
-    close(RidgeSoftmax(tolerance=1e-7).fit(CODES, tags).predict_proba(CODES), np.transpose(expected))
+    close(RidgeSoftmax(0.1, 1e-7).fit(CODES, tags).predict_proba(CODES), np.transpose(expected))
 
 
 @pytest.mark.parametrize("estimator", [RidgeSoftmax(), PCASoftmax(), RandomizedRidge(3, 0.5)], ids=repr)

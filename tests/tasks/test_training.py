@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tfcomp import api, train
 from tfcomp.core.errors import InputError
+from tfcomp.tasks.classify.model import Model
 
 
 def oof(run):
@@ -109,6 +110,13 @@ def test_groups_and_only_folds(data, tmp_path):
     folds = oof(api.train(**settings)).fold
     assert len(folds) == 60 and (folds.groupby(folds.index.astype(int) // 4).nunique() == 1).all()
     assert (run.fold_path(1) / "tail.npz").stat().st_mtime_ns == stamp
+
+
+def test_code_vectors_are_kept_while_the_trained_folds_fit(data, tmp_path):
+    # A fold's code vectors take (60 + 11) rows x 32 x 2 bytes.
+    settings = data.tagged | {"passes": 0.125, "code_limit": 5000e-9, "run": tmp_path}
+    assert Model(api.train(**settings, only_folds=[0])).has_codes
+    assert not Model(api.train(**settings, only_folds=[1])).has_codes
 
 
 def test_run_flags_repeat_the_run_with_or_without_the_cache(fast_run, tmp_path):

@@ -121,7 +121,7 @@ class CodeClassifier(Estimator):
 class RidgeSoftmax(CodeClassifier):
     """One classifier on all features, with an L2 penalty."""
 
-    def __init__(self, penalty: float = 0.1, tolerance: float = 1e-4) -> None:
+    def __init__(self, penalty: float = 1e-2, tolerance: float = 1e-4) -> None:
         self.penalty = penalty
         self.tolerance = tolerance
 

@@ -57,14 +57,14 @@ class FoldFitter:
     def working_on(self, run: Run, records: Records, folds: np.ndarray, test_rows: int) -> Iterator[None]:
         """Store what the folds share, and cache the trunk's outputs where that pays."""
         self.run, self.records, self.folds = run, records, folds
-        code_bytes = 2 * self.tail.output["code"].shape[1] * (len(folds) + test_rows) * self.settings.folds
+        trained = len(self.settings.only_folds) or self.settings.folds
+        code_bytes = 2 * self.tail.output["code"].shape[1] * (len(folds) + test_rows) * trained
         self.keep_codes = code_bytes <= self.settings.code_limit * 1e9
         scratch = run.scratch_path
         try:
             if trunk := self.network.trunk:
                 storage.save(trunk, run.path / "trunk.npz")
-                readings = len(self.settings.only_folds or range(self.settings.folds)) * (self.settings.passes or 1)
-                if readings > 1:  # otherwise no view is seen twice, and there is nothing to save
+                if trained * (self.settings.passes or 1) > 1:  # otherwise no view is seen twice
                     dtype = storage.feature_dtype(self.settings.precision)
                     folder, limit = scratch / f"{records.folder.name}-{dtype}", self.settings.cache_limit * 1e9
                     self.records = cache.cache_outputs(trunk, records, folder, dtype, limit) or records

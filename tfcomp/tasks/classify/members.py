@@ -190,7 +190,7 @@ def _read_tests(
 def lack_of_codes(members: Members) -> str | None:
     """Why the code-vector methods cannot be used, if they cannot."""
     for name, model in zip(members.names, members.models, strict=True):
-        if not (model and (model.run.fold_path(model.folds[0]) / "codes.npz").exists()):
+        if not (model and model.has_codes):
             return f"{name} has no code vectors. Only trained runs keep them, within --code_limit."
     return None
 

@@ -78,6 +78,10 @@ class Model:
     def decision(self) -> Decision | None:
         return Decision.load(self.run.path / "decision.npz") if self.schema.multilabel else None
 
+    @property
+    def has_codes(self) -> bool:
+        return all((self.run.fold_path(fold) / "codes.npz").exists() for fold in self.folds)
+
     def trained_models(self) -> Iterator["Model"]:
         """Those with networks: this one, or its members' at any depth."""
         if not self.members:

@@ -64,6 +64,7 @@ def train(settings: ClassifySettings) -> Run:
     if run.finished and wanted == done:
         log.info("%s is already finished.", run.path)
         return run
+    settings = replace(settings, only_folds=tuple(wanted) if len(wanted) < settings.folds else ())
     if choice.family == "hub" and wanted != done:
         catalogue.fetch_preset(choice)
 
@@ -82,7 +83,6 @@ def train(settings: ClassifySettings) -> Run:
 
     fitter = FoldFitter(settings, data, machine) if wanted != done else None  # its faults must not claim the folder
     earlier_seconds = sum(float(run.fold_result(fold, "seconds")["seconds"]) for fold in done)
-    settings = replace(settings, only_folds=tuple(wanted) if len(wanted) < settings.folds else ())
     with run.claim("classify", settings, fingerprints):
         if fitter:
             with fitter.working_on(run, records, rows.folds, len(test_paths)):
@@ -150,7 +150,7 @@ def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledIma
 
 
 def _predict_test(model: Model, layout: Layout, paths: list[Path], precision: str) -> None:
-    keep_codes = (model.run.fold_path(model.folds[0]) / "codes.npz").exists()
+    keep_codes = model.has_codes
     probabilities, views, codes = [], [], []
     for part in prediction.run_networks(model, paths, precision):
         probabilities.append(model.probabilities(part.__getitem__))
