@@ -61,6 +61,7 @@ def _fbeta(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Ju
     # Classes first and counts in bytes: a candidate costs one comparison and two short sums.
     truth = np.ascontiguousarray(y.T)
     count_type = np.uint8 if len(truth) < 256 else np.int32
+    # The sum of `fbeta_from_counts` over the rows, with all that the candidate does not change worked out once.
     true = truth.sum(0)
     weighed, empty = (metric.beta**2 * true + 1e-30).astype(np.float32), np.flatnonzero(true == 0)
 
