@@ -9,6 +9,7 @@ from PIL import Image
 
 from tfcomp import api
 
+pytest_plugins = ["direction_data", "segment_data", "tables_data"]
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

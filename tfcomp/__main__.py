@@ -9,7 +9,8 @@ COMMANDS = {
     "train": "cross-validate a model, and write a run",
     "predict": "write a submission from a run",
     "ensemble": "combine runs or probability CSVs into a run",
-    "export": "write a run as a SavedModel",
+    "export": "write a run's model for serving",
+    "report": "compare runs, and explain them on one page",
     "shard": "write TFRecords ahead of training",
     "demo": "make a small data set, and run the whole job on it",
 }

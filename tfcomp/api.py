@@ -8,12 +8,21 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tfcomp import tasks
+from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
-from tfcomp.core.settings import EnsembleSettings, ExportSettings, PredictSettings, Settings
-from tfcomp.tasks import classify
+from tfcomp.core.settings import (
+    EnsembleSettings,
+    ExportSettings,
+    JobSettings,
+    PredictSettings,
+    ReportSettings,
+    Settings,
+)
+from tfcomp.tasks import classify, segment
 
-__all__ = ["InputError", "Run", "ensemble", "export", "predict", "shard", "train"]
+__all__ = ["InputError", "Run", "ensemble", "export", "predict", "report", "shard", "sweep", "train"]
+_JOB_FLAGS = {field.name for field in dataclasses.fields(JobSettings)}
 S = TypeVar("S", bound=Settings)
 
 
@@ -25,8 +34,29 @@ def _settings(kind: type[S], flags: dict[str, Any]) -> S:
 
 def train(**flags: Any) -> Run:
     """Cross-validate a model, and predict the test set if there is one. The task follows from the input."""
+    if flags.get("sweep") or flags.get("vary"):
+        raise InputError("Several runs come from `api.sweep`, which takes the same flags.")
+    if flags.get("cluster"):
+        return sweep(**flags)[0]
     task = tasks.for_input(flags)
-    return task.train(_settings(task.Settings, flags))
+    settings = _settings(task.Settings, {name: value for name, value in flags.items() if name not in _JOB_FLAGS})
+    return task.train(settings, Budget(settings.time_limit))
+
+
+def sweep(**flags: Any) -> list[Run]:
+    """One run for each flagfile in `sweep` and each combination in `vary`, here or on a `cluster`."""
+    from tfcomp import sweeps
+
+    jobs = _settings(JobSettings, {name: flags.pop(name) for name in _JOB_FLAGS & flags.keys()})
+    variants = sweeps.variants(flags, jobs)
+    return sweeps.train_all([_settings(tasks.for_input(one).Settings, one) for one in variants], jobs.cluster)
+
+
+def report(**flags: Any) -> str:
+    """A leaderboard of runs as text, and a page that explains them."""
+    from tfcomp import reporting
+
+    return reporting.report(_settings(ReportSettings, flags), lambda run: tasks.load(run.identity["task"]).explain(run))
 
 
 def predict(**flags: Any) -> Any:
@@ -46,10 +76,15 @@ def export(**flags: Any) -> None:
 def ensemble(**flags: Any) -> Run:
     """Combine runs, or other tools' out-of-fold predictions, into a new run."""
     settings = _settings(EnsembleSettings, flags)
-    runs = [Run.open(member) for member in settings.members if member.is_dir()]
-    return tasks.load(runs[0].identity["task"] if runs else "classify").ensemble(settings)
+    if len(set(settings.members)) < max(2, len(settings.members)):
+        raise InputError("--members needs two or more different runs or CSVs, with commas between.")
+    kinds = {Run.open(member).identity["task"] if member.is_dir() else "classify" for member in settings.members}
+    if len(kinds) > 1:
+        raise InputError(f"The members are of different tasks: {', '.join(sorted(kinds))}. A CSV counts as classify.")
+    return tasks.load(kinds.pop()).ensemble(settings)
 
 
 def shard(**flags: Any) -> Path:
     """Write images and labels to TFRecords, ahead of training."""
-    return classify.shard(_settings(classify.ShardSettings, flags)).folder
+    task: Any = segment if segment.accepts(flags) else classify
+    return task.shard(_settings(task.ShardSettings, flags))

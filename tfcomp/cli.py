@@ -66,8 +66,19 @@ def parse(kinds: Sequence[type[Settings]], arguments: Sequence[str]) -> dict[str
 
 
 def describe(kinds: Sequence[type[Settings]]) -> str:
+    """Each flag once, under the titles of the kinds of settings that have it."""
+    sections: dict[str, dict[str, tuple[dataclasses.Field, Any]]] = {}
+    for kind in kinds:
+        for name, (field, value_type) in _fields([kind]).items():
+            titles = [one.title for one in kinds if one.__dataclass_fields__.get(name) is field]
+            sections.setdefault(", ".join(titles), {})[name] = field, value_type
+    titled = (f"For {title}:\n" * (len(kinds) > 1) + _describe(fields) for title, fields in sections.items())
+    return "\n\n".join(titled)
+
+
+def _describe(fields: dict[str, tuple[dataclasses.Field, Any]]) -> str:
     lines = []
-    for name, (field, kind) in _fields(kinds).items():
+    for name, (field, kind) in fields.items():
         default = (
             ""
             if field.default in (None, "", ())

@@ -10,7 +10,7 @@ from tfcomp.core.settings import PredictSettings
 
 def _predict(**flags: Any) -> None:
     """Predict new data with a run, and write a submission."""
-    if not (flags.get("output") or flags.get("probabilities")):
+    if not any(map(flags.get, ("output", "probabilities", "masks", "overlays"))):
         raise InputError("Name a file to write, with --output or --probabilities.")
     api.predict(**flags)
 

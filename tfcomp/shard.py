@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from tfcomp import api, cli
-from tfcomp.tasks.classify import ShardSettings
+from tfcomp.tasks import classify, segment
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    cli.run("shard", api.shard, [ShardSettings], arguments)
+    cli.run("shard", api.shard, [classify.ShardSettings, segment.ShardSettings], arguments)
 
 
 if __name__ == "__main__":

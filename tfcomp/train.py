@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfcomp import api, cli, tasks
+from tfcomp.core.settings import JobSettings
 
 
 def _train(**flags: Any) -> None:
     """Cross-validate a model, and predict the test set if there is one. The task follows from the input."""
-    print(api.train(**flags).summary())
+    if flags.get("sweep") or flags.get("vary"):
+        print(api.report(runs=[run.path for run in api.sweep(**flags)]))
+    else:
+        run = api.train(**flags)
+        print(run.summary() if run.finished else f"Folds {run.done_folds()} are in {run.path}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    cli.run("train", _train, [tasks.load(name).Settings for name in tasks.TASKS], arguments)
+    cli.run("train", _train, [*(tasks.load(name).Settings for name in tasks.TASKS[::-1]), JobSettings], arguments)
 
 
 if __name__ == "__main__":

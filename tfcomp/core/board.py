@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,6 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import metadata, plugin_data_pb2
 
 from tfcomp.core import files, tfrecord
+from tfcomp.core.run import Run
 
 
 class Board:
@@ -20,6 +22,20 @@ class Board:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._events = folder / f"events.out.tfevents.{time.time_ns()}.tfcomp"
+
+    @classmethod
+    def summary(cls, run: Run, flags: Mapping[str, str], metrics: Mapping[str, Any]) -> "Board":
+        """The board of a whole run, with its settings and scores."""
+        board, metric = cls(run.path / "tensorboard" / "summary"), metrics["metric"]
+        files.remove(board.folder)  # from when the run had fewer folds
+        board.settings(flags)
+        board.scalars(
+            0, {f"oof/{name}": value for name, value in (metrics["scores"] | {metric: metrics["oof"]}).items()}
+        )
+        board.scalars(0, {f"methods/{name}": row["score"] for name, row in metrics.get("comparison", {}).items()})
+        for fold, score in zip(metrics["fold_numbers"], metrics["folds"], strict=True):
+            board.scalars(fold, {f"by_fold/{metric}": score})
+        return board
 
     def _add(self, summary: Summary, step: int = 0) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

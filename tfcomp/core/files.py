@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,8 +21,8 @@ PARTIAL = ".partial-"
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a name to write a file or folder to; it becomes `path` when the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(PARTIAL + path.name)  # keeps the suffix, which Keras and NumPy go by
-    remove(partial)
+    # Jobs may write the same file at once. The name keeps the suffix, which Keras and NumPy go by.
+    partial = path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
     try:
         yield partial
         partial.replace(path)
@@ -34,6 +35,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """Clear away what killed jobs left in a folder that no job is writing."""
+    for path in list(folder.rglob(f"{PARTIAL}*")):
+        remove(path)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -88,6 +95,14 @@ def check_writable(path: Path) -> None:
     parent = _nearest_existing(path.parent)
     if path.is_dir() or not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"Cannot write the file {path}. Choose another name.")
+
+
+def check_empty(folder: Path) -> Path:
+    """Refuse a folder that `atomic` could not write, or only by destroying something."""
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} is not empty. Choose a new folder.")
+    check_writable(folder / "file")
+    return folder
 
 
 def _nearest_existing(path: Path) -> Path:

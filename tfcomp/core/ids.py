@@ -18,6 +18,13 @@ def without_suffix(name: str) -> str:
     return stem if dot and suffix.lower() in IMAGE_SUFFIXES else name
 
 
+def ids_for(names: list[str], suffixed: bool) -> list[str]:
+    """The shortest spelling that tells all the files apart."""
+    bases = [name.rpartition("/")[2] for name in names]
+    spellings = [bases] if suffixed else [[without_suffix(name) for name in spelling] for spelling in (bases, names)]
+    return next((ids for ids in spellings if len(set(ids)) == len(ids)), names)
+
+
 def _spellings(name: str) -> list[str]:
     """From the most exact to the loosest: with and without the suffix, then the folder."""
     name = unicodedata.normalize("NFC", name).replace("\\", "/")
@@ -50,16 +57,22 @@ class IdIndex:
                 return None if clash and row != _AMBIGUOUS else row
         return None
 
+    def position(self, name: str) -> int | None:
+        """Where the one known name that fits is."""
+        row = self._find(name)
+        return None if row == _AMBIGUOUS else row
+
+    def count_known(self, cells: Sequence[str]) -> int:
+        """How many known things the first cells of a column name."""
+        return len({self._find(cell) for cell in cells[:200]} - {None})
+
     def id_column(self, table: Table) -> int:
         """The column that names the most known things."""
+        return max(range(len(table.names)), key=lambda c: (self.count_known(table.columns[c]), table.is_named(c)))
 
-        def merit(column: int) -> tuple[int, bool]:
-            found = {self._find(cell) for cell in table.columns[column][:200]}
-            return len(found - {None}), table.is_named(column)
-
-        return max(range(len(table.names)), key=merit)
-
-    def match(self, table: Table, column: int, among: str, extra_ok: bool = False) -> np.ndarray:
+    def match(
+        self, table: Table, column: int, among: str, extra_ok: bool = False, repeats_ok: bool = False
+    ) -> np.ndarray:
         """For each row of the table, the position of its id; -1 for unknown ids if `extra_ok`."""
         if table.is_named(column) and self._find(table.names[column]) is not None:
             raise InputError(
@@ -71,7 +84,7 @@ class IdIndex:
         for bad, problem in (
             (lambda f: f is None and not extra_ok, f"are not among {among}. Correct or remove them"),
             (lambda f: f == _AMBIGUOUS, f"fit several of {among}. Give the folder and the suffix"),
-            (lambda f: f is not None and counts[f] > 1, "are duplicates. Keep one row for each"),
+            (lambda f: f is not None and counts[f] > 1 and not repeats_ok, "are duplicates. Keep one row for each"),
         ):
             if rows := [f"line {table.lines[r]}: {ids[r]!r}" for r, f in enumerate(found) if bad(f)]:
                 raise InputError(f"{table.path}: these ids {problem}:{listing(rows)}")

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tfcomp.core.errors import InputError
+from tfcomp.core.run import Run
 
 SMALLEST_PROBABILITY = 1e-7
 
@@ -92,3 +94,19 @@ def standard_error(scores: np.ndarray, groups: np.ndarray | None = None) -> floa
     """The standard error of the mean of row scores, whose groups are the independent units."""
     sums, sizes = _by_group(scores, groups)
     return float(np.sqrt(((sums - sizes * scores.mean()) ** 2).sum()) / len(scores))
+
+
+def summarise(
+    run: Run, metric: str, ids: np.ndarray, scores: np.ndarray, folds: np.ndarray, groups: np.ndarray
+) -> dict[str, Any]:
+    """Store each out-of-fold row's score, by which runs are compared. Returns what `metrics.json` says of them."""
+    run.write_frame("scores.parquet", {"id": ids, "fold": folds, "group": groups}, ["score"], scores[:, None])
+    numbers = np.unique(folds).tolist()
+    return {
+        "metric": metric,
+        "oof": float(scores.mean()),
+        "interval": bootstrap_interval(scores, groups),
+        "folds": [float(scores[folds == fold].mean()) for fold in numbers],
+        "fold_numbers": numbers,
+        "rows": len(scores),
+    }

@@ -2,8 +2,12 @@
 
 import logging
 import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 def progress(title: str, total: int, unit: str = "image", initial: int = 0) -> tqdm:
@@ -17,3 +21,10 @@ def progress(title: str, total: int, unit: str = "image", initial: int = 0) -> t
         maxinterval=60,
         disable=not logging.getLogger("tfcomp").isEnabledFor(logging.INFO),
     )
+
+
+def counted(title: str, items: Iterable[T], total: int, unit: str = "image") -> Iterator[T]:
+    with progress(title, total, unit) as bar:
+        for item in items:
+            yield item
+            bar.update()

@@ -1,23 +1,44 @@
 """The run folder: what every task writes, and what everything after training reads."""
 
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import numpy as np
 
 from tfcomp.core import files, flagfile
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.settings import Settings
+from tfcomp.core.settings import Settings, TrainSettings
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
+_NOT_FOR_PREDICTING = (
+    *(
+        "oof.parquet",
+        "test*.parquet",
+        "scores.parquet",
+        "*.csv",
+        "*codes.npz",
+        "*_views.npz",
+        "*maps.npz",
+        "*rows.npz",
+        "predictions.npz",
+    ),
+    *("tensorboard", "trials", ".*"),
+)
+S = TypeVar("S", bound=TrainSettings)
 log = logging.getLogger(__name__)
+
+
+def member_names(paths: Sequence[Path]) -> list[str]:
+    names = [path.name for path in paths]
+    return names if len(set(names)) == len(names) else list(map(str, paths))
 
 
 @dataclass(frozen=True)
@@ -38,9 +59,29 @@ class Run:
             raise InputError(f"{path} is unfinished. Give its command again, and it will resume.")
         return run
 
+    @classmethod
+    def open_members(cls, paths: Sequence[Path], same: Sequence[str] = ()) -> dict[str, "Run"]:
+        """Two or more runs by their names, which agree in the fingerprints named in `same`."""
+        runs = dict(zip(member_names(paths), map(cls.open, paths), strict=True))
+        first, *others = runs.values()
+        for other in others:
+            for name in same:
+                if other.identity["data"].get(name) != first.identity["data"].get(name):
+                    raise InputError(f"{first.path} and {other.path} were not trained with the same {name}.")
+        return runs
+
     @property
     def identity(self) -> dict[str, Any]:
         return files.read_json(self.path / "run.json")
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """What `run.flags` says, paths included."""
+        pairs = (
+            line.removeprefix("--").partition("=")
+            for line in flagfile.expand([f"--flagfile={self.path / 'run.flags'}"])
+        )
+        return {name: value for name, _, value in pairs}
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -57,11 +98,16 @@ class Run:
 
     def summary(self) -> str:
         metrics = self.metrics
-        low, high = metrics["interval"]
+        (low, high), kept = metrics["interval"], metrics.get("kept", {})
         lines = [
             f"Out-of-fold {metrics['metric']} {metrics['oof']:.4f} "
             f"(95 % interval {low:.4f} to {high:.4f}; baseline {metrics['baseline']:.4f})",
             *(f"  {name} {value:.4f}" for name, value in metrics["scores"].items() if name != metrics["metric"]),
+            *(
+                f"  {name:<12}{error:.4f}"
+                + (f"  kept in {kept[name]} of {len(metrics['folds'])}" if name in kept else "")
+                for name, error in metrics.get("stages", {}).items()
+            ),
             f"  by fold {' '.join(f'{score:.4f}' for score in metrics['folds'])}",
             f"The run is in {self.path}",
         ]
@@ -74,7 +120,8 @@ class Run:
         """Refuse a folder that holds anything but this same run, as far as it is known yet."""
         files.check_writable(self.path / "run.json")
         if not (self.path / "run.json").is_file():
-            if any(p.name != _LOCK and not p.name.startswith(files.PARTIAL) for p in self.path.glob("*")):
+            # A job beside this one may just have written it.
+            if any(not p.name.startswith((_LOCK, files.PARTIAL, "run.")) for p in self.path.glob("*")):
                 raise InputError(f"{self.path} exists and is not a run. Choose another --run.")
             return
         before = self.identity
@@ -90,43 +137,81 @@ class Run:
                 f"--flagfile={self.path / 'run.flags'}{listing(changes)}"
             )
 
+    def resume(self, settings: S, data: Mapping[str, str]) -> tuple[S, list[int]]:
+        """The settings with all the folds that the run will have, and those that are still to be trained."""
+        self.check_free_for(settings, data)
+        done = self.done_folds()
+        if not settings.finish:
+            return settings, [fold for fold in settings.only_folds or range(settings.folds) if fold not in done]
+        wanted = sorted({*done, *(settings.only_folds or range(settings.folds))})
+        if self.finished and wanted == done:
+            log.info("%s is already finished.", self.path)
+        settings = replace(settings, only_folds=tuple(wanted) if len(wanted) < settings.folds else ())
+        for fold in [] if wanted == done else done:
+            log.info("Fold %d is already done.", fold)
+        return settings, [fold for fold in wanted if fold not in done]
+
     @contextmanager
     def claim(self, task: str, settings: Settings, data: Mapping[str, str]) -> Iterator[None]:
         """Hold the folder for one job. `data` has fingerprints of the inputs, by a plural noun."""
         self.check_free_for(settings, data)
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"Another job is writing {self.path}. Wait, or choose another --run.") from None
-        with lock:
-            self.check_free_for(settings, data)
-            identity = {"format_version": FORMAT_VERSION, "task": task, "data": data}
-            files.write_json(self.path / "run.json", identity | {"settings": settings.as_flags(shaping_only=True)})
-            files.write_text(self.path / "run.flags", flagfile.render(settings.as_flags()))
+        flags = settings.as_flags()
+        folds, shared = range(getattr(settings, "folds", 0)), flags.pop("finish", "true") == "false"
+        if shared:  # jobs on different folds can work side by side
+            folds = getattr(settings, "only_folds", None) or folds
+            del flags["only_folds"]
+        with ExitStack() as locks:
+            try:
+                for fold in folds:
+                    # The job that this one stands in for may still be dying.
+                    locks.enter_context(filelock.FileLock(self.path / f"{_LOCK}{fold}", timeout=10 * shared))
+            except filelock.Timeout:
+                raise InputError(f"Another job is writing {self.path}. Wait, or choose another --run.") from None
+            with filelock.FileLock(self.path / _LOCK):
+                self.check_free_for(settings, data)
+                identity = {"format_version": FORMAT_VERSION, "task": task, "data": data}
+                files.write_json(self.path / "run.json", identity | {"settings": settings.as_flags(shaping_only=True)})
+                files.write_text(self.path / "run.flags", flagfile.render(flags))
+            if not shared:
+                files.remove_partials(self.path)
             yield
 
-    def cross_validate(self, folds: Sequence[int], fit_fold: Callable[[int], Mapping[str, Any]]) -> None:
-        """Call `fit_fold` for each of `folds` that is not done, and store the arrays that it returns."""
+    def cross_validate(self, folds: Sequence[int], fit_fold: Callable[[int], Mapping[str, Any] | None]) -> None:
+        """Call `fit_fold` for each of `folds` that is not done, and store its arrays. None means time is up."""
         for fold in folds:
-            if fold in self.done_folds():
-                log.info("Fold %d is already done.", fold)
+            if fold in self.done_folds():  # by a job that ended while this one started
                 continue
             started = time.perf_counter()
             arrays = fit_fold(fold)
+            if arrays is None:
+                log.warning("There is no time for fold %d and those after it.", fold)
+                return
             (self.path / "metrics.json").unlink(missing_ok=True)  # it describes fewer folds
             seconds = time.perf_counter() - started
             files.write_arrays(self.fold_path(fold) / "predictions.npz", {**arrays, "seconds": seconds})
-            files.remove(self.checkpoint_path(fold))
+            for checkpoint in self.fold_path(fold).glob("checkpoint*.npz"):
+                checkpoint.unlink()
 
-    def checkpoint_path(self, fold: int) -> Path:
-        return self.fold_path(fold) / "checkpoint.npz"
+    def checkpoint_path(self, fold: int, stage: str = "") -> Path:
+        return self.fold_path(fold) / f"checkpoint{stage and '_'}{stage}.npz"
 
     def done_folds(self) -> list[int]:
         return sorted(int(p.parent.name.removeprefix("fold_")) for p in self.path.glob("fold_*/predictions.npz"))
 
     def fold_result(self, fold: int, *names: str) -> dict[str, np.ndarray]:
         return files.read_arrays(self.fold_path(fold) / "predictions.npz", *names)
+
+    def fold_seconds(self) -> float:
+        return sum(float(self.fold_result(fold, "seconds")["seconds"]) for fold in self.done_folds())
+
+    def adopt(self, member: "Run", number: int) -> str:
+        """Copy what a member needs to predict into this run, which then stands on its own. Returns its folder."""
+        folder = f"members/{number}"
+        if not (self.path / folder).exists():
+            with files.atomic(self.path / folder) as partial:
+                shutil.copytree(member.path, partial, ignore=shutil.ignore_patterns(*_NOT_FOR_PREDICTING))
+        return folder
 
     def write_frame(self, name: str, keys: Mapping[str, Any], columns: Sequence[str], values: np.ndarray) -> None:
         """Write a Parquet file: the `keys`, such as id and fold, then `values` as `columns`."""

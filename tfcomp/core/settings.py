@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
+import re
 import types
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from tfcomp.core import files
 from tfcomp.core.errors import InputError
 
 
@@ -24,6 +26,18 @@ def option(
     """A field with its help and bounds. A resumed run may change those that do not `shapes_result`."""
     metadata = {"help": help, "choices": choices, "least": least, "below": below, "shapes_result": shapes_result}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+class Seconds(float):
+    """A time, given in seconds or as in 90s, 30m, 1h30m or 7d."""
+
+    def __new__(cls, value: str | float) -> "Seconds":
+        number = r"(?:(\d+(?:\.\d+)?)\s*{}\s*)?"
+        if parts := re.fullmatch("".join(map(number.format, ("d", "h", "m(?:in)?", "s?"))), str(value).lower()):
+            value = sum(
+                float(part or 0) * unit for part, unit in zip(parts.groups(), (86_400, 3600, 60, 1), strict=True)
+            )
+        return super().__new__(cls, value)
 
 
 def field_types(settings: type) -> dict[str, Any]:
@@ -43,7 +57,7 @@ def _convert(kind: Any, value: Any) -> Any:
     if kind is bool and not isinstance(value, bool):
         raise ValueError(value)
     converted = kind(str(value) if kind is int else value)
-    if kind is float and not math.isfinite(converted):
+    if isinstance(converted, float) and not math.isfinite(converted):
         raise ValueError(value)
     return converted
 
@@ -51,6 +65,8 @@ def _convert(kind: Any, value: Any) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Converts and checks its fields, so that flags and Python calls meet the same rules."""
+
+    title: ClassVar[str] = ""  # in the help, where a command takes several kinds
 
     def __post_init__(self) -> None:
         kinds = field_types(type(self))
@@ -64,6 +80,7 @@ class Settings:
                 value = _convert(kinds[field.name], given)
             except (TypeError, ValueError):
                 wanted = {int: "a whole number", float: "a number", bool: "true or false", Path: "a path"}
+                wanted[Seconds] = "seconds, or a time such as 30m or 2h"
                 raise InputError(f"{flag}: expected {wanted.get(kinds[field.name], 'a list such as 0,1')}.") from None
             if rules["choices"] and (value := value.lower()) not in rules["choices"]:
                 raise InputError(f"{flag}: expected one of {', '.join(rules['choices'])}.")
@@ -112,9 +129,14 @@ class RunSettings(Settings):
 class TrainSettings(RunSettings):
     """What every task's training takes."""
 
+    fold_jobs: ClassVar[bool] = True  # whether folds can be trained by separate jobs
     only_folds: tuple[int, ...] = option(
         (), "Train only these folds, counted from 0. A later call can add the others.", shapes_result=False
     )
+    finish: bool = option(
+        True, "With --nofinish, train the folds and stop; several such jobs can share a run.", shapes_result=False
+    )
+    time_limit: Seconds | None = option(None, "Time for the whole job: seconds, or such as 30m or 2h.", least=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -134,26 +156,68 @@ class UseSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(UseSettings):
+class DateSettings(Settings):
+    dates: str = option(
+        "auto",
+        "Tables: how to read 01/02/2024, where a column leaves it open.",
+        choices=("auto", "day_first", "month_first"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(DateSettings, UseSettings):
     images: Path | None = place("The folder of images to predict.")
+    events: Path | None = place("The folder with test_meta.parquet and test/batch_N.parquet.")
+    tables: Path | None = place("The folder of tables, as they are now.")
+    rows: Path | None = place("The rows to score against --tables.")
     output: Path | None = place("The submission CSV to write.")
     probabilities: Path | None = place("A CSV to write with the id and one column a class.")
     sample_submission: Path | None = place("CSV whose rows and columns the submission follows.")
+    masks: Path | None = place("Segmentation: a new folder to write mask PNGs to, one folder a class.")
+    overlays: Path | None = place("Segmentation: a new folder to write the images to, with their defects drawn.")
+
+    def checked_outputs(self) -> list[Path]:
+        """The files to write, once it is sure that they can be, and that none replaces an input."""
+        outputs = [path for path in (self.output, self.probabilities) if path]
+        for path in outputs:
+            files.check_writable(path)
+            if list(vars(self).values()).count(path) > 1:
+                raise InputError(f"{path} is named twice, and would be overwritten. Choose another name.")
+        for folder in filter(None, (self.masks, self.overlays)):
+            files.check_empty(folder)
+        if self.masks and self.masks == self.overlays:
+            raise InputError("--masks and --overlays need folders of their own.")
+        return outputs
+
+    def allow(self, *names: str) -> None:
+        """Refuse the paths that a task has no use for."""
+        given = {name for name, value in vars(self).items() if isinstance(value, Path)}
+        if odd := sorted(given - {"run", "output", *names}):
+            raise InputError(f"--{odd[0]} does not apply to this run. It takes --output, --{', --'.join(names)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings(UseSettings):
-    output: Path | None = place("The folder to write the SavedModel to.")
+    output: Path | None = place("The folder to write the model to.")
+
+    def empty_output(self) -> Path:
+        return files.check_empty(self.required("output"))
 
 
 DECISIONS = ("cautious", "greedy", "greedy_mean", "count", "expected", "flat")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelSettings(Settings):
+class LabelFileSettings(Settings):
+    labels: Path | None = place(
+        "CSV of image ids with tags, classes, one 0/1 column a class, or run-length masks; or a table's training rows."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelSettings(LabelFileSettings):
     """How to read class labels."""
 
-    labels: Path | None = place("CSV of ids with a column of tags or classes, or with one 0/1 column a class.")
     label_column: str = option("", "The column of labels, where the CSV has others too.", shapes_result=False)
     tag_separator: str = option("auto", "Between the tags in a cell: space, a character, or none.", shapes_result=False)
     problem: str = option(
@@ -182,11 +246,35 @@ class EnsembleSettings(LabelSettings, ScoreSettings, RunSettings):
     )
     method: str = option(
         "auto",
-        "average, best, vote, selection, attention, attention_folds, ridge_stack, logistic_stack, ridge_tags, "
-        "logistic_tags, pca, ridge or randomized_ridge. auto compares them, and keeps the simplest that holds its own.",
+        "Classes: average, best, vote, selection, attention, attention_folds, ridge_stack, logistic_stack, ridge_tags, "
+        "logistic_tags, pca, ridge or randomized_ridge. Masks: vote_gates_first or gate_then_vote. Directions: "
+        "average, vote or arbiter. Tables: average or weighted. auto compares them, "
+        "and keeps the simplest that holds its own.",
     )
     components: int = option(768, "pca: the number of components.", least=1)
     penalty: float | None = option(
         None, "The L2 penalty of the stack or code-vector classifier that --method names.", least=0
     )
     classifiers: int = option(100, "randomized_ridge: the number of classifiers.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSettings(Settings):
+    """Which runs one `train` makes, and where their jobs go."""
+
+    title = "several runs or machines"
+    sweep: tuple[str, ...] = option((), "Flagfiles, with commas between: one run each, in folders under --run.")
+    vary: str = option("", 'Lists of values, such as "learning_rate=1e-3,3e-3 pool_size=1,2": one run a combination.')
+    cluster: str = option("", "A Dask scheduler's address. Its workers must see the same folders.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings(Settings):
+    runs: tuple[Path, ...] = option((), "Runs, or folders of runs, with commas between.")
+    output: Path | None = place("The HTML page to write. Without it, only the leaderboard is printed.")
+    public_scores: tuple[str, ...] = option((), "Leaderboard scores to record in the runs, as NAME=0.931,NAME=0.929.")
+    public_rows: int | None = option(
+        None, "Shake-up: rows of the public leaderboard; by default 30 % of ours.", least=1
+    )
+    private_rows: int | None = option(None, "Shake-up: rows of the private one; by default 70 % of ours.", least=1)
+    details: int = option(1, "How many of the best runs on each data set are explained in detail.", least=0)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,15 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.core.files import atomic
 
 # What a spreadsheet would run. Ids such as "-x7Qa" are left alone: a scorer must find them.
-_FORMULA = re.compile(r"=|[-+@].*[(|!]", re.DOTALL)
-_UNNAMED = re.compile(r"(unnamed: \d+)?", re.IGNORECASE)
+FORMULA = re.compile(r"=|[-+@].*[(|!]", re.DOTALL)
+csv.field_size_limit(2**30)  # a run-length mask is one cell
+_SEPARATORS = "\t;,|"
+_UNNAMED = re.compile(r"(unnamed: \d+|__index_level_\d+__)?", re.IGNORECASE)
+
+
+def is_name(heading: str) -> bool:
+    """False for the row numbers that pandas and R write under an empty heading."""
+    return not _UNNAMED.fullmatch(heading)
 
 
 @dataclass(frozen=True)
@@ -42,8 +50,7 @@ class Table:
         return column
 
     def is_named(self, column: int) -> bool:
-        """False for the row numbers that pandas and R write under an empty heading."""
-        return not _UNNAMED.fullmatch(self.names[column])
+        return is_name(self.names[column])
 
     def others(self, column: int) -> list[int]:
         return [c for c in range(len(self.names)) if c != column and self.is_named(c)]
@@ -71,11 +78,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, separators: str = _SEPARATORS) -> Table:
     """Read two or more columns, past any title, empty rows and empty columns."""
     text = read_text(path)
     try:
-        separator, width = _layout(text)
+        separator, width = layout(text, separators)
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         cleaned = ((reader.line_num, [_clean(cell) for cell in row]) for row in reader)
         rows = [(line, row) for line, row in cleaned if any(row)]
@@ -104,11 +111,11 @@ def read_table(path: Path) -> Table:
     return Table(path, names, [c[1:] for c in columns], [line for line, _ in rows[start + 1 :]])
 
 
-def _layout(text: str) -> tuple[str, int]:
+def layout(text: str, separators: str = _SEPARATORS) -> tuple[str, int]:
     """The separator that cuts the most rows to one width, and that width."""
     best = (0, ",", 2)
-    for separator in "\t;,|":
-        rows = islice(csv.reader(io.StringIO(text), delimiter=separator), 200)
+    for separator in separators:
+        rows = islice(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 200)
         for width, count in Counter(len(r) for r in rows if len(r) > 1).most_common(1):
             if count > best[0]:
                 best = (count, separator, width)
@@ -117,15 +124,15 @@ def _layout(text: str) -> tuple[str, int]:
 
 def _clean(cell: str) -> str:
     cell = cell.strip()
-    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
+    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell
+
+
+def guarded(row: Sequence[Any]) -> list[Any]:
+    """Text that a spreadsheet would run gets a leading apostrophe."""
+    return [f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in row]
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a CSV. Text that a spreadsheet would run gets a leading apostrophe."""
-
-    def guarded(row: Sequence[object]) -> list[object]:
-        return [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row]
-
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(guarded(header))

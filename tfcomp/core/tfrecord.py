@@ -1,4 +1,4 @@
-"""Writing TFRecord files without TensorFlow.
+"""TFRecord files without TensorFlow.
 
 Sharding is where broken images come to light, and that answer should not wait for TensorFlow to load.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import google_crc32c
 
+from tfcomp.core.errors import InputError
 from tfcomp.core.files import atomic
 
 Features = Mapping[str, bytes | Sequence[int]]
@@ -70,3 +71,23 @@ def checksum(path: Path) -> int | None:
         while block := file.read(2**22):
             crc = google_crc32c.extend(crc, block)
     return crc
+
+
+def spans(path: Path) -> list[tuple[int, int]]:
+    """Where each record's data starts in a file, and its length."""
+    found = []
+    with path.open("rb", buffering=0) as file:
+        while head := file.read(12):
+            found.append((file.tell(), struct.unpack("<Q", head[:8])[0]))
+            file.seek(found[-1][1] + 4, 1)
+    return found
+
+
+def read_at(path: Path, start: int, length: int) -> bytes:
+    """One record's data, checked."""
+    with path.open("rb") as file:
+        file.seek(start)
+        data = file.read(length)
+        if file.read(4) != _masked_crc(data):
+            raise InputError(f"{path} was damaged while in use. Give the same command again.")
+    return data

@@ -50,7 +50,7 @@ def list_images(folder: Path) -> list[str]:
     return sorted(names)
 
 
-def _open(source: Path | io.BytesIO) -> Image.Image:
+def open_image(source: Path | io.BytesIO) -> Image.Image:
     image = Image.open(source, formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"it has {image.width} x {image.height} pixels and the limit is {MAX_PIXELS:,}")
@@ -61,7 +61,7 @@ def _open(source: Path | io.BytesIO) -> Image.Image:
 
 def inspect(path: Path) -> ImageFile:
     data = path.read_bytes()
-    with _open(io.BytesIO(data)) as image:
+    with open_image(io.BytesIO(data)) as image:
         width, height = image.size
         if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
             width, height = height, width
@@ -70,7 +70,7 @@ def inspect(path: Path) -> ImageFile:
 
 def decode(path: Path) -> Image.Image:
     """An upright 8-bit image, grey or RGB, with anything transparent laid over white."""
-    with _open(path) as opened:
+    with open_image(path) as opened:
         ImageOps.exif_transpose(opened, in_place=True)
         opened.load()
         image: Image.Image = opened

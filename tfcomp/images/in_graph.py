@@ -1,5 +1,8 @@
 """What `decode` does, in TensorFlow operations, so that an exported model sees the same pixels."""
 
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
 import keras
 import tensorflow as tf
 
@@ -49,19 +52,43 @@ def _exif_orientation(data: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.io.decode_raw(first, tf.uint8, fixed_length=1)[0], tf.int32)
 
 
-def resize(pixels: tf.Tensor, height: int, width: int) -> tf.Tensor:
+def resize(pixels: tf.Tensor, height: int | tf.Tensor, width: int | tf.Tensor) -> tf.Tensor:
     """Pillow's bilinear resize of uint8 `(height, width, 3)`, to the bit: across first, then down."""
     for length in (width, height):
         lines = tf.cast(tf.transpose(pixels, (1, 0, 2)), tf.float64)
         mixed = tf.tensordot(_triangle_weights(tf.shape(lines)[0], length), lines, 1)
         pixels = tf.cast(tf.clip_by_value(tf.floor(mixed / _FRACTION + 0.5), 0, 255), tf.uint8)
-    return tf.ensure_shape(pixels, (height, width, 3))
+    return tf.reshape(pixels, (height, width, 3))
 
 
-def _triangle_weights(before: tf.Tensor, after: int) -> tf.Tensor:
+def _triangle_weights(before: tf.Tensor, after: int | tf.Tensor) -> tf.Tensor:
     """`(after, before)`: each output's share of each input, in fixed point."""
+    after = tf.cast(after, tf.float64)
     scale = tf.cast(before, tf.float64) / after
     centres = (tf.range(after, dtype=tf.float64) + 0.5) * scale
     distance = tf.abs(tf.cast(tf.range(before), tf.float64) - centres[:, None] + 0.5) / tf.maximum(scale, 1)
     weights = tf.nn.relu(1 - distance)
     return tf.floor(weights / tf.reduce_sum(weights, 1, keepdims=True) * _FRACTION + 0.5)
+
+
+def save_for_serving(
+    answer: Callable[[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]], dict[str, tf.Tensor]],
+    variables: Sequence[keras.Variable],
+    folder: Path,
+) -> None:
+    """A SavedModel that takes files' bytes or pixels. `answer(items, read)` gets an item's pixels from `read`."""
+
+    def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(image_bytes, decode)
+
+    def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(pixels, tf.identity)
+
+    module = tf.Module()
+    module.weights = [variable.value for variable in variables]
+    module.serve = tf.function(from_files, [tf.TensorSpec((None,), tf.string, "image_bytes")], autograph=False)
+    module.pixels = tf.function(
+        from_pixels, [tf.TensorSpec((None, None, None, 3), tf.uint8, "pixels")], autograph=False
+    )
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), {"serving_default": module.serve, "pixels": module.pixels}, options)

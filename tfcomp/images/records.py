@@ -7,7 +7,7 @@ order is known, so a reader can drop held-out rows before it parses them.
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from typing import Any
 
 import filelock
 import numpy as np
+from PIL import Image
 
 from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
@@ -40,7 +41,7 @@ class Records:
     views_stored: bool = True  # if not, only view 0 is, and readers turn it
 
     def shard(self, chunk: int, view: int) -> Path:
-        return self.folder / f"chunk{chunk:05d}-view{view if self.views_stored else 0}.tfrecord"
+        return shard_path(self.folder, chunk, view if self.views_stored else 0)
 
     @property
     def rows(self) -> int:
@@ -59,116 +60,132 @@ def shard_images(
     views: int,
     store_views: bool = True,
 ) -> tuple[Records, list[str]]:
-    """Records of the images with their annotations (id, labels), and a digest of each image's pixels.
+    """Records of the images with their annotations (id, labels), and a digest of each image's pixels."""
+    shape = (*size, 1 if all(image.grey for image in images) else 3)
+    stored = range(views if store_views else 1)
+
+    def examples(rows: list[int], decoded: Iterator[Image.Image]) -> Iterator[Iterable[tfrecord.Features]]:
+        # Moving whole pixels is several times faster than moving their bytes one by one.
+        whole = np.stack([decode.resize(image, *shape) for image in decoded]).view(f"V{shape[2]}")
+        for view in stored:
+            yield [
+                {"image": image.tobytes(), "row": [row], "view": [view], **annotations[row]}
+                for row, image in zip(rows, np.ascontiguousarray(turn(whole, view)), strict=True)
+            ]
+
+    made_from = {"shape": shape, "stored_views": len(stored), "labels": files.digest(annotations)}
+    sharder = Sharder(home, f"{size[0]}x{size[1]}", images, made_from, math.prod(shape), examples)
+    digests = sharder.complete()
+    return Records(sharder.folder, sharder.chunks, {"image": (shape, "uint8")}, views, store_views), digests
+
+
+def shard_path(folder: Path, chunk: int, view: int = 0) -> Path:
+    return folder / f"chunk{chunk:05d}-view{view}.tfrecord"
+
+
+class Sharder:
+    """Brings one folder of records up to its manifest.
 
     A set of records is named after all that went into it, so changed images, labels or settings get
     their own, and no job's shards change under it. Damaged shards are written again.
+    `examples(rows, their images)` gives a chunk's records, one list for each stored view.
     """
-    shape = (*size, 1 if all(image.grey for image in images) else 3)
-    made_from = {
-        "format_version": FORMAT_VERSION,
-        "shape": shape,
-        "stored_views": views if store_views else 1,
-        "images": files.digest([image.digest for image in images]),
-        "labels": files.digest(annotations),
-    }
-    per_chunk = max(1, min(_CHUNK_BYTES // math.prod(shape), max(32, len(images) // max(16, 2 * CORES))))
-    order = np.random.default_rng(0).permutation(len(images))
-    folder = home / f"{len(images)}x{size[0]}x{size[1]}-{files.digest(made_from, per_chunk)[:12]}"
-    chunks = np.array_split(order, math.ceil(len(images) / per_chunk))
-    records = Records(folder, chunks, {"image": (shape, "uint8")}, views, store_views)
-
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write records to {home}: {error.strerror}. Choose another --records.") from None
-    with filelock.FileLock(folder / ".lock"):
-        entries = _Sharder(records, images, annotations, made_from).complete()
-    pixel_digests = np.empty(len(images), object)
-    pixel_digests[order] = [digest for chunk in range(len(chunks)) for digest in entries[chunk]["pixels"]]
-    return records, pixel_digests.tolist()
-
-
-class _Sharder:
-    """Brings one folder of records up to its manifest."""
 
     def __init__(
         self,
-        records: Records,
+        home: Path,
+        size_name: str,
         images: Sequence[decode.ImageFile],
-        annotations: Sequence[tfrecord.Features],
         made_from: dict[str, Any],
+        record_bytes: int,
+        examples: Callable[[list[int], Iterator[Image.Image]], Iterator[Iterable[tfrecord.Features]]],
     ) -> None:
-        self.records, self.images, self.annotations, self.made_from = records, images, annotations, made_from
-        self.manifest = records.folder / "manifest.json"
-        self.views = range(made_from["stored_views"])
+        self.images, self.record_bytes, self.examples = images, record_bytes, examples
+        self.made_from = {"format_version": FORMAT_VERSION, "stored_views": 1} | made_from
+        self.made_from["images"] = files.digest([image.digest for image in images])
+        self.views = range(self.made_from["stored_views"])
+        per_chunk = max(1, min(_CHUNK_BYTES // record_bytes, max(32, len(images) // max(16, 2 * CORES))))
+        order = np.random.default_rng(0).permutation(len(images))
+        self.chunks = np.array_split(order, math.ceil(len(images) / per_chunk))
+        self.folder = home / f"{len(images)}x{size_name}-{files.digest(self.made_from, per_chunk)[:12]}"
+        self.manifest = self.folder / "manifest.json"
         self.faults: list[str] = []
         self.entries: dict[int, dict[str, Any]] = {}
-        with suppress(FileNotFoundError, ValueError, KeyError):  # a lost manifest costs only a new sharding
-            self.entries = {int(chunk): entry for chunk, entry in files.read_json(self.manifest)["chunks"].items()}
 
-    def complete(self) -> dict[int, dict[str, Any]]:
-        chunks = range(len(self.records.chunks))
+    def complete(self) -> list[str]:
+        """Write what is missing. Returns a digest of each image's pixels."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write records to {self.folder.parent}: {error.strerror}. Choose another --records."
+            ) from None
+        with filelock.FileLock(self.folder / ".lock"):
+            with suppress(FileNotFoundError, ValueError, KeyError):  # a lost manifest costs only a new sharding
+                self.entries = {int(chunk): entry for chunk, entry in files.read_json(self.manifest)["chunks"].items()}
+            files.remove_partials(self.folder)
+            self._write_stale()
+        digests = np.empty(len(self.images), object)
+        for chunk, rows in enumerate(self.chunks):
+            digests[rows] = self.entries[chunk]["pixels"]
+        return digests.tolist()
+
+    def _write_stale(self) -> None:
+        chunks = range(len(self.chunks))
         with ThreadPoolExecutor(CORES) as pool:
             stale = [c for c, intact in zip(chunks, pool.map(self._is_intact, chunks), strict=True) if not intact]
             if not stale:
-                log.info("Reusing the records in %s", self.records.folder)
-                return self.entries
+                log.info("Reusing the records in %s", self.folder)
+                return
             if damaged := [chunk for chunk in stale if self.entries.pop(chunk, None)]:
                 log.info("%d chunk(s) of the records are damaged or missing, and are written again.", len(damaged))
-            count = sum(len(self.records.chunks[chunk]) for chunk in stale)
+            count = sum(len(self.chunks[chunk]) for chunk in stale)
             self._check_space(count)
             saved = time.monotonic()
             with progress("Sharding", count) as bar:
                 for chunk, entry in zip(stale, pool.map(self._write_chunk, stale), strict=True):
                     if entry:
                         self.entries[chunk] = entry
-                    bar.update(len(self.records.chunks[chunk]))
+                    bar.update(len(self.chunks[chunk]))
                     if time.monotonic() - saved > 20:
                         self._save()
                         saved = time.monotonic()
         if self.faults:
-            files.remove(self.records.folder)  # mended images will have another name
+            files.remove(self.folder)  # mended images will have another name
         decode.refuse(self.faults)
         self._save()
-        return self.entries
 
     def _save(self) -> None:
         files.write_json(self.manifest, self.made_from | {"chunks": self.entries})
 
     def _is_intact(self, chunk: int) -> bool:
         return chunk in self.entries and self.entries[chunk]["crc32c"] == [
-            tfrecord.checksum(self.records.shard(chunk, view)) for view in self.views
+            tfrecord.checksum(shard_path(self.folder, chunk, view)) for view in self.views
         ]
 
     def _check_space(self, count: int) -> None:
-        needed = count * len(self.views) * (self.records.record_bytes + 200)
-        free = files.free_bytes(self.records.folder)
+        needed = count * len(self.views) * (self.record_bytes + 200)
+        free = files.free_bytes(self.folder)
         if needed > free:
             cure = f"--nostore_views needs {len(self.views)} times less; or " if len(self.views) > 1 else ""
             raise InputError(
-                f"The records need {needed / 1e9:.2f} GB and {self.records.folder.parent} has {free / 1e9:.2f} GB "
-                f"free. {cure}choose another --records or a smaller --image_size."
+                f"The records need {needed / 1e9:.2f} GB and {self.folder.parent} has {free / 1e9:.2f} GB "
+                f"free. {cure}choose another --records or smaller images."
             )
 
     def _write_chunk(self, chunk: int) -> dict[str, Any] | None:
-        rows = self.records.chunks[chunk].tolist()
-        shape = self.made_from["shape"]
-        pixels, digests = np.empty((len(rows), *shape), np.uint8), []
-        for position, row in enumerate(rows):
-            if image := decode.attempt(decode.decode, self.images[row].path, self.faults):
-                pixels[position] = decode.resize(image, *shape)
+        rows, digests = self.chunks[chunk].tolist(), []
+
+        def decoded() -> Iterator[Image.Image]:
+            for row in rows:
+                # A blank stands in for a damaged image, so that the search for others goes on.
+                image = decode.attempt(decode.decode, self.images[row].path, self.faults) or Image.new("L", (1, 1))
                 digests.append(decode.pixel_digest(image))
-        if self.faults:
-            return None
-        # Moving whole pixels is several times faster than moving their bytes one by one.
-        whole = pixels.view(f"V{shape[2]}")
-        checksums = []
-        for view in self.views:
-            turned = np.ascontiguousarray(turn(whole, view))
-            examples = (
-                {"image": image.tobytes(), "row": [row], "view": [view], **self.annotations[row]}
-                for row, image in zip(rows, turned, strict=True)
-            )
-            checksums.append(tfrecord.write(self.records.shard(chunk, view), examples))
-        return {"crc32c": checksums, "pixels": digests}
+                yield image
+
+        checksums = [
+            tfrecord.write(shard_path(self.folder, chunk, view), examples)
+            for view, examples in enumerate(self.examples(rows, decoded()))
+            if not self.faults
+        ]
+        return None if self.faults else {"crc32c": checksums, "pixels": digests}

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-ORIENTATIONS = (1, 2, 4, 8)
-
 
 def turn(images: Any, view: int, xp: Any = np) -> Any:
     """One view of `(images, height, width, channels)`. `xp` is NumPy or `keras.ops`."""

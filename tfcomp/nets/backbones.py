@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import keras
 import numpy as np
+from safetensors import SafetensorError
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.nets import catalogue, graph, vgg_like
+from tfcomp.nets import catalogue, graph, se_resnext, vgg_like
 from tfcomp.nets.layers import InputScaling
 
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
@@ -40,6 +42,8 @@ def build(
             model, scaling = _application(choice, shape, with_top)
         elif choice.family == "hub":
             model, scaling = _hub(choice, shape, with_top)
+        elif choice.family == catalogue.SE_RESNEXT:
+            model, scaling = _se_resnext(choice, shape)
         else:
             model = vgg_like.build(shape, options or vgg_like.Options())
             scaling = InputScaling([1 / 127.5] * 3, [-1.0] * 3)
@@ -91,6 +95,16 @@ def _application(
     preprocess = sys.modules[construct.__module__].preprocess_input
     black, red, white = preprocess(np.array([[[[0, 0, 0], [255, 0, 0], [255, 255, 255]]]], float))[0, 0]
     return model, InputScaling(((white - black) / 255).tolist(), black.tolist(), bgr=bool(red[0] == black[0]))
+
+
+def _se_resnext(choice: catalogue.Choice, shape: tuple[int, int, int]) -> tuple[keras.Model, InputScaling]:
+    weights = catalogue.se_resnext_weights(choice)
+    try:
+        model = se_resnext.build(shape, weights)
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise catalogue.unavailable(choice, error) from None
+    spread = np.array(_IMAGENET_STD)
+    return model, InputScaling((1 / (255 * spread)).tolist(), (-np.array(_IMAGENET_MEAN) / spread).tolist())
 
 
 def _hub(choice: catalogue.Choice, shape: tuple[int, int, int], with_top: bool) -> tuple[keras.Model, InputScaling]:

@@ -12,6 +12,7 @@ from itertools import islice, product, takewhile
 from pathlib import Path
 from typing import Any
 
+import filelock
 import keras
 import numpy as np
 import tensorflow as tf
@@ -43,6 +44,12 @@ def overlapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator
 
 def cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float) -> Records | None:
     """Records of the trunk's outputs, or None if they would pass `limit` bytes or crowd the disk."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".lock"):  # jobs on other folds wait for the first
+        return _cache_outputs(trunk, images, folder, dtype, limit)
+
+
+def _cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float) -> Records | None:
     fields = {name: (tuple(tensor.shape[1:]), dtype) for name, tensor in trunk.output.items()}
     cache = Records(folder, images.chunks, fields, images.views)
     shards = list(product(range(len(cache.chunks)), range(cache.views)))

@@ -12,6 +12,7 @@ from tfcomp.core.errors import InputError
 
 DEFAULT = "hf://timm/resnet18.tv_in1k"
 VGG_LIKE = "vgg_like"
+SE_RESNEXT, _SE_RESNEXT_WEIGHTS = "SEResNeXt50", "hf://timm/seresnext50_32x4d.racm_in1k"
 APPLICATIONS = (
     *(f"ConvNeXt{size}" for size in ("Tiny", "Small", "Base", "Large", "XLarge")),
     *(f"DenseNet{depth}" for depth in (121, 169, 201)),
@@ -33,7 +34,9 @@ class Choice:
 
     @property
     def family(self) -> str:
-        return "applications" if self.name in APPLICATIONS else VGG_LIKE if self.name == VGG_LIKE else "hub"
+        return (
+            "applications" if self.name in APPLICATIONS else self.name if self.name in (VGG_LIKE, SE_RESNEXT) else "hub"
+        )
 
     @property
     def pretrained(self) -> bool:
@@ -51,7 +54,7 @@ class Choice:
 
 def choose(backbone: str, weights: str) -> Choice:
     """From the flags `--backbone` and `--weights`."""
-    known = {name.casefold(): name for name in (*APPLICATIONS, VGG_LIKE)}
+    known = {name.casefold(): name for name in (*APPLICATIONS, VGG_LIKE, SE_RESNEXT)}
     if backbone.casefold() in known:
         name = known[backbone.casefold()]
     elif Path(backbone, "config.json").is_file():
@@ -62,7 +65,7 @@ def choose(backbone: str, weights: str) -> Choice:
         close = [known[name] for name in difflib.get_close_matches(backbone.casefold(), known)]
         raise InputError(
             f"--backbone={backbone} is unknown. Name a Keras Application ({', '.join(close or APPLICATIONS)}), "
-            f"a hub model such as {DEFAULT}, a folder that holds one, or {VGG_LIKE}."
+            f"a hub model such as {DEFAULT}, a folder that holds one, {SE_RESNEXT} or {VGG_LIKE}."
         )
 
     word = {"none": "random", "auto": "random" if name == VGG_LIKE else "imagenet"}.get(
@@ -75,6 +78,20 @@ def choose(backbone: str, weights: str) -> Choice:
         wanted = "a folder with the model's config.json and weights" if choice.family == "hub" else "a weights file"
         raise InputError(f"--weights={weights}: expected imagenet, random or {wanted}.")
     return choice
+
+
+def fetch(choice: Choice) -> None:
+    """Download what can be without TensorFlow, so that a wrong name shows before the long work."""
+    if choice.family == "hub":
+        fetch_preset(choice)
+    elif choice.family == SE_RESNEXT:
+        se_resnext_weights(choice)
+
+
+def se_resnext_weights(choice: Choice) -> Path | None:
+    if choice.weights != "imagenet":
+        return choice.local
+    return fetch_preset(Choice(_SE_RESNEXT_WEIGHTS, "imagenet")) / "model.safetensors"
 
 
 @cache

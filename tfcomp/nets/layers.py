@@ -12,7 +12,7 @@ register = keras.saving.register_keras_serializable("tfcomp")
 
 @register
 class InputScaling(keras.Layer):
-    """From uint8 grey or RGB pixels to what a backbone was trained on."""
+    """From grey or RGB pixels, 0 to 255, to what a backbone was trained on."""
 
     def __init__(self, scale: Sequence[float], offset: Sequence[float], bgr: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -22,7 +22,7 @@ class InputScaling(keras.Layer):
         pixels = pixels[..., ::-1] if self.bgr else pixels
         # Tiled along a line of the image: broadcasting over three channels alone is slow on a CPU.
         scale, offset = (
-            np.tile(np.array(values, np.float32), (pixels.shape[2], 1)) for values in (self.scale, self.offset)
+            np.tile(np.array(values, np.float32), (pixels.shape[2] or 1, 1)) for values in (self.scale, self.offset)
         )
         return ops.cast(ops.cast(pixels, "float32") * scale + offset, self.compute_dtype)
 
@@ -122,8 +122,8 @@ class Standardise(keras.Layer):
 
 
 @register
-class Detectors(Standardise):
-    """`units` learnt detectors run over every place of `(images, places, features)`: their means and maxima."""
+class Projection(Standardise):
+    """`units` learnt detectors run over every place of a map: a dense layer with ReLU on standardised features."""
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -140,9 +140,20 @@ class Detectors(Standardise):
         # Standardising the small kernel instead of the large input saves two passes over the input.
         kernel = self.kernel * self.scale[:, None]
         bias = self.bias - ops.matmul(self.mean[None], kernel)[0]
-        found = ops.matmul(ops.reshape(x, (-1, x.shape[2])), ops.cast(kernel, x.dtype))
+        found = ops.matmul(ops.reshape(x, (-1, x.shape[-1])), ops.cast(kernel, x.dtype))
         found = ops.relu(ops.add(found, ops.cast(bias, x.dtype)))
-        found = ops.reshape(found, (-1, x.shape[1], 1, self.units))
+        return ops.reshape(found, (*ops.shape(x)[:-1], self.units))
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[:-1], self.units)
+
+
+@register
+class Detectors(Projection):
+    """The means and maxima of a projection of `(images, places, features)`."""
+
+    def call(self, x: Any) -> Any:
+        found = ops.expand_dims(super().call(x), 2)
         pooled = [pool(found, (x.shape[1], 1))[:, 0, 0] for pool in (ops.average_pool, ops.max_pool)]
         return ops.concatenate([pooled[0] * 2, pooled[1] / 2], axis=-1)
 

@@ -1,9 +1,11 @@
 """The one training loop. A task brings a model, a loss for each row, and batches."""
 
 import logging
+import math
 import time
 import zipfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,6 @@ import tensorflow as tf
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.core.progress import progress
-from tfcomp.images.pipeline import plain
 from tfcomp.nets.hardware import Hardware
 
 Batch = dict[str, tf.Tensor]
@@ -22,10 +23,29 @@ _REPORT_EVERY = 20  # steps; reading the loss waits for the device
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Course:
+    """What one fit goes through. If time runs short, the schedule is hurried so that it still ends."""
+
+    title: str
+    steps: int
+    rate: Callable[[float], float]  # the learning rate at a point of the training, from 0 to 1
+    checkpoint: Path
+    checkpoint_seconds: float
+    seconds: float = math.inf
+
+
 def make_optimizer(
-    name: str, weight_decay: float, slow: Sequence[keras.Variable] = (), slow_share: float = 1.0
+    name: str,
+    weight_decay: float,
+    slow: Sequence[keras.Variable] = (),
+    slow_share: float = 1.0,
+    clip: float | None = None,
 ) -> keras.Optimizer:
-    """The `slow` variables, such as pretrained ones beside new ones, get `slow_share` of the rate."""
+    """The `slow` variables, such as pretrained ones beside new ones, get `slow_share` of the rate.
+
+    `clip` bounds the norm of the whole gradient.
+    """
     kind: Any = keras.optimizers.SGD if name == "sgd" else keras.optimizers.Adam
 
     class TwoRates(kind):
@@ -34,7 +54,7 @@ def make_optimizer(
             super().update_step(gradient, variable, learning_rate * share)
 
     momentum = {"momentum": 0.9, "nesterov": True} if name == "sgd" else {}
-    optimizer = TwoRates(weight_decay=weight_decay or None, **momentum)
+    optimizer = TwoRates(weight_decay=weight_decay or None, global_clipnorm=clip, **momentum)
     slow_keys = set(map(optimizer._var_key, slow))
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     return optimizer
@@ -92,57 +112,58 @@ class Trainer:
         return self.strategy.reduce("SUM", self.strategy.run(replica_step, (batch,)), axis=None)
 
     def fit(
-        self,
-        batches: tf.data.Dataset,
-        batch_size: int,
-        rates: Sequence[float],
-        checkpoint: Path,
-        checkpoint_seconds: float,
-        title: str,
-        report: Callable[[int, dict[str, float]], None],
+        self, batches: Callable[[int], tf.data.Dataset], course: Course, report: Callable[[int, dict[str, float]], None]
     ) -> None:
-        """Take one step for each of `rates`, going on from `checkpoint` if there is one.
+        """Train, going on from the course's checkpoint if there is one.
 
-        The batches must come in the same order each time. Then a resumed fit ends exactly where an
-        unbroken one would.
+        `batches(first)` gives the batches from that step on, each with its rows' `share` in the loss.
+        They must be the same each time. Then a resumed fit ends exactly where an unbroken one would.
         """
-        first = self._restore(checkpoint)
-        replicas = self.strategy.num_replicas_in_sync
-        size = -(-batch_size // replicas) * replicas
-        batches = batches.skip(first).map(plain(lambda batch: _fill(batch, size)))
-        saved, losses = time.monotonic(), []
-        with progress(title, len(rates), "step", first) as bar:
-            parts = self.strategy.experimental_distribute_dataset(batches)
-            for step, batch in zip(range(first + 1, len(rates) + 1), parts, strict=True):
-                losses.append(self._step(batch, tf.constant(rates[step - 1], tf.float32)))
+        step, done = self._restore(course.checkpoint)
+        parts = iter(self.strategy.experimental_distribute_dataset(batches(step)))
+        now = saved = time.monotonic()
+        deadline, timed, losses = now + course.seconds, done, []
+        with progress(course.title, course.steps, "step", step) as bar:
+            while done < 1:
+                rate = course.rate(max((step + 0.5) / course.steps, timed))
+                losses.append(self._step(next(parts), tf.constant(rate, tf.float32)))
+                step, before, now = step + 1, now, time.monotonic()
+                # A step's share of the time that is left. The cap keeps tracing from eating the warm-up.
+                timed += (1 - timed) * min((now - before) / (deadline - before), 0.02) if now < deadline else 1
+                done = max(step / course.steps, timed)
                 bar.update()
-                save = time.monotonic() - saved >= checkpoint_seconds
-                if save or len(losses) == _REPORT_EVERY or step == len(rates):
+                save = now - saved >= course.checkpoint_seconds
+                if save or len(losses) == _REPORT_EVERY or done >= 1:
                     loss, losses = float(np.mean(losses)), []
                     if not np.isfinite(loss):
                         raise InputError(
                             f"The loss is {loss} at step {step}. Lower --learning_rate, or pass --precision=float32."
                         )
                     bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
-                    report(step, {"loss": loss, "learning_rate": rates[step - 1]})
+                    report(step, {"loss": loss, "learning_rate": rate})
                 if save:
-                    files.write_arrays(
-                        checkpoint, {"step": step} | {str(i): v.numpy() for i, v in enumerate(self._state)}
-                    )
+                    state = {str(i): v.numpy() for i, v in enumerate(self._state)}
+                    files.write_arrays(course.checkpoint, {"step": step, "done": done} | state)
                     saved = time.monotonic()
 
-    def _restore(self, checkpoint: Path) -> int:
+    def filled(self, batches: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+        """Batches of one shape that the replicas can share, for `fit`."""
+        replicas = self.strategy.num_replicas_in_sync
+        size = -(-batch_size // replicas) * replicas
+        return batches.map(tf.autograph.experimental.do_not_convert(lambda batch: _fill(batch, size)))
+
+    def _restore(self, checkpoint: Path) -> tuple[int, float]:
         if not checkpoint.exists():
-            return 0
+            return 0, 0.0
         try:
             stored = files.read_arrays(checkpoint)
         except (zipfile.BadZipFile, ValueError, EOFError):
             log.warning("%s is damaged, so this fold starts again.", checkpoint)
-            return 0
-        step = int(stored.pop("step"))
+            return 0, 0.0
+        step, done = int(stored.pop("step")), float(stored.pop("done"))
         self._assign(list(stored.values()))
         log.info("Resuming at step %d.", step)
-        return step
+        return step, done
 
 
 def _fill(batch: Batch, size: int) -> Batch:

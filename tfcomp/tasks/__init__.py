@@ -3,11 +3,13 @@
 import importlib
 from typing import Any, Protocol, cast
 
+from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
+from tfcomp.core.exhibits import Exhibit
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings, ExportSettings, PredictSettings, TrainSettings
 
-TASKS = ("classify",)
+TASKS = ("tables", "direction", "segment", "classify")  # the first that accepts an input gets it
 
 
 class Task(Protocol):
@@ -18,13 +20,16 @@ class Task(Protocol):
     def accepts(self, flags: dict[str, Any]) -> bool:
         """Whether the flags given to `train` describe this task's input."""
 
-    def train(self, settings: Any) -> Run: ...
+    def train(self, settings: Any, budget: Budget) -> Run: ...
 
     def predict(self, run: Run, settings: PredictSettings) -> Any: ...
 
     def export(self, run: Run, settings: ExportSettings) -> None: ...
 
     def ensemble(self, settings: EnsembleSettings) -> Run: ...
+
+    def explain(self, run: Run) -> list[Exhibit]:
+        """What a report shows of one run."""
 
 
 def load(name: str) -> Task:
@@ -37,4 +42,4 @@ def for_input(flags: dict[str, Any]) -> Task:
     for task in map(load, TASKS):
         if task.accepts(flags):
             return task
-    raise InputError("There is nothing to train on. Pass --images=DIR, with --labels=CSV unless it has class folders.")
+    raise InputError("There is nothing to train on. Pass --images=DIR, --events=DIR or --tables=DIR.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.ids import IdIndex, without_suffix
+from tfcomp.core.ids import IdIndex, ids_for, without_suffix
 from tfcomp.core.labels import Schema, encode, read_labels
 from tfcomp.core.table import read_table
 from tfcomp.images import decode
@@ -74,10 +74,3 @@ def _class_folders(folder: Path, names: list[str]) -> list[list[str]]:
             f"{folder} holds {', '.join(classes)}, and not one folder a class. Point --images at the folder that does."
         )
     return tags
-
-
-def ids_for(names: list[str], suffixed: bool) -> list[str]:
-    """The shortest spelling that tells all the files apart."""
-    bases = [name.rpartition("/")[2] for name in names]
-    spellings = [bases] if suffixed else [[without_suffix(name) for name in spelling] for spelling in (bases, names)]
-    return next((ids for ids in spellings if len(set(ids)) == len(ids)), names)

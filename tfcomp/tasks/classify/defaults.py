@@ -8,10 +8,11 @@ import numpy as np
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.metrics import Metric
+from tfcomp.images.settings import spell_size
 from tfcomp.nets import catalogue
 from tfcomp.nets.hardware import Hardware
 from tfcomp.tasks.classify.data import LabelledImages
-from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings, spell_size
+from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings
 
 NEW_LAYER_RATE = 3e-3
 _MANY_ROWS = 16_000  # frozen features lead fine-tuning at 4,000 rows, and trail it at 26,000
@@ -52,9 +53,9 @@ def resolve(settings: ClassifySettings, data: LabelledImages, hardware: Hardware
         raise InputError(f"--crop_size={settings.crop_size} does not fit in --image_size={settings.image_size}.")
     if settings.trained_stages and recipe != "fast":
         raise InputError("--trained_stages needs --recipe=fast: probe trains none, and full trains all.")
-    if settings.head == "imagenet" and (settings.pool_size > 1 or choice.family == catalogue.VGG_LIKE):
+    if settings.head == "imagenet" and (settings.pool_size > 1 or choice.family not in ("applications", "hub")):
         raise InputError(
-            "--head=imagenet keeps a backbone's own top, so it goes with neither --pool_size nor vgg_like."
+            "--head=imagenet keeps a backbone's own top, so it goes with none of --pool_size, vgg_like and SEResNeXt50."
         )
 
     rows = len(data.ids) * (settings.folds - 1) / settings.folds

@@ -1,7 +1,6 @@
 """The ensemble job: compare methods cross-fitted, keep one, and write it as a run."""
 
 import logging
-import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,8 +15,9 @@ from tfcomp.blend.base import Combiner, Estimator
 from tfcomp.blend.code_vectors import CodeClassifier
 from tfcomp.core import files
 from tfcomp.core.board import Board
+from tfcomp.core.comparison import compare, pick
 from tfcomp.core.errors import InputError
-from tfcomp.core.metrics import Metric, standard_error
+from tfcomp.core.metrics import Metric
 from tfcomp.core.progress import progress
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
@@ -43,16 +43,6 @@ METHODS: dict[str, Callable[[EnsembleSettings], Estimator]] = {
     "ridge": lambda s: blend.RidgeSoftmax(),
     "randomized_ridge": lambda s: blend.RandomizedRidge(s.classifiers, random_state=s.seed),
 }
-_NOT_FOR_PREDICTING = (
-    "*.parquet",
-    "*.csv",
-    "*codes.npz",
-    "*_views.npz",
-    "predictions.npz",
-    "rows.npz",
-    "tensorboard",
-    ".*",
-)
 log = logging.getLogger(__name__)
 
 
@@ -86,30 +76,33 @@ def ensemble(settings: EnsembleSettings) -> Run:
         if run.finished:
             log.info("%s is already finished.", run.path)
             return run
-        judge = Judge(members.everything[members.scored], members.schema, settings)
-        alone = [float(judge.cross_fit(blend.Average(), one[None]).scores.mean()) for one in members.probabilities]
-        best = int(np.argmax(metric.sign * np.array(alone)))
-        if "best" in methods:
-            methods["best"].set_params(weights=np.eye(len(alone))[best].tolist())
-        trials = {}
-        with progress("Comparing", len(methods), "method") as bar:
-            for name, estimator in methods.items():
-                trials[name] = _try(estimator, members, judge)
-                bar.update()
-        comparison = compare(
-            {name: trial.result.scores for name, trial in trials.items()}, metric.sign, judge.rows.groups
-        )
-        method = pick(comparison, metric.sign) if settings.method == "auto" else settings.method
-
-        metrics = _keep(run, trials[method], members, judge, layout)
-        board = Board(run.path / "tensorboard" / "summary")
-        board.settings(settings.as_flags(shaping_only=True))
-        board.scalars(
-            0, {f"oof/{metric.name}": metrics["oof"]} | {f"methods/{k}": v["score"] for k, v in comparison.items()}
-        )
-        metrics |= {"method": method, "comparison": comparison, "members": dict(zip(members.names, alone, strict=True))}
+        metrics = combine(run, settings, members, methods, layout)
+        Board.summary(run, settings.as_flags(shaping_only=True), metrics)
         run.finish(metrics, time.perf_counter() - started)
     return run
+
+
+def combine(
+    run: Run, settings: EnsembleSettings, members: Members, methods: dict[str, Estimator], layout: submission.Layout
+) -> dict[str, Any]:
+    """Compare the methods, and write the one that is kept into a claimed run. Returns its metrics."""
+    metric = Metric(settings.metric, members.schema.multilabel)
+    judge = Judge(members.everything[members.scored], members.schema, settings)
+    alone = [float(judge.cross_fit(blend.Average(), one[None]).scores.mean()) for one in members.probabilities]
+    best = int(np.argmax(metric.sign * np.array(alone)))
+    if "best" in methods:
+        methods["best"].set_params(weights=np.eye(len(alone))[best].tolist())
+    trials = {}
+    with progress("Comparing", len(methods), "method") as bar:
+        for name, estimator in methods.items():
+            trials[name] = _try(estimator, members, judge)
+            bar.update()
+    comparison = compare({name: trial.result.scores for name, trial in trials.items()}, metric.sign, judge.rows.groups)
+    method = pick(comparison, metric.sign) if settings.method == "auto" else settings.method
+
+    metrics = _keep(run, trials[method], members, judge, layout)
+    metrics |= {"method": method, "comparison": comparison, "members": dict(zip(members.names, alone, strict=True))}
+    return metrics
 
 
 def _methods(settings: EnsembleSettings, members: Members) -> dict[str, Estimator]:
@@ -159,27 +152,6 @@ def side_by_side(parts: list[np.ndarray], train: np.ndarray) -> tuple[np.ndarray
     return codes, scale
 
 
-def compare(scores: dict[str, np.ndarray], sign: int, groups: np.ndarray | None) -> dict[str, dict[str, float]]:
-    """Each method's score, how far it is behind the best, and two standard errors of that paired difference."""
-    top = max(scores.values(), key=lambda rows: sign * rows.mean())
-    return {
-        name: {
-            "score": float(rows.mean()),
-            "behind": abs(float((top - rows).mean())),
-            "noise": 2 * standard_error(top - rows, groups),
-        }
-        for name, rows in scores.items()
-    }
-
-
-def pick(comparison: dict[str, dict[str, float]], sign: int) -> str:
-    """The first method that is within noise of the best one, and no worse than the best member."""
-    floor = sign * comparison["best"]["score"]
-    return next(
-        name for name, row in comparison.items() if row["behind"] <= row["noise"] and sign * row["score"] >= floor
-    )
-
-
 def _keep(run: Run, trial: Trial, members: Members, judge: Judge, layout: submission.Layout) -> dict[str, Any]:
     """Write the method as a model that stands on its own, with its test predictions."""
     combiner, decision = judge.fit(trial.combiner, trial.inputs)
@@ -196,12 +168,9 @@ def _keep(run: Run, trial: Trial, members: Members, judge: Judge, layout: submis
         combiner.save(run.path / "combiner.npz")
 
     entries = []
-    for number in used:
-        member, folder = members.models[number], f"members/{number}"
-        entries.append({"name": members.names[number], "folder": folder if member else None})
-        if member and not (run.path / folder).exists():
-            with files.atomic(run.path / folder) as partial:
-                shutil.copytree(member.run.path, partial, ignore=shutil.ignore_patterns(*_NOT_FOR_PREDICTING))
+    for number in used.tolist():
+        member = members.models[number]
+        entries.append({"name": members.names[number], "folder": run.adopt(member.run, number) if member else None})
     describe(run, members.schema, judge.metric.name, folds, members=entries, on_codes=bool(trial.by_fold))
 
     if members.test_ids:

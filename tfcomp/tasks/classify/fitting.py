@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfcomp.blend import RidgeSoftmax
 from tfcomp.core import files
 from tfcomp.core.board import Board
+from tfcomp.core.budget import FoldClock
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.images import pipeline
@@ -21,8 +22,7 @@ from tfcomp.nets import cache, storage
 from tfcomp.nets.catalogue import Choice
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Logits, Standardise
-from tfcomp.nets.loop import Batch, Trainer, make_optimizer
-from tfcomp.nets.schedules import SCHEDULES
+from tfcomp.nets.loop import Batch, Course, Trainer, make_optimizer
 from tfcomp.tasks.classify import network
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.defaults import NEW_LAYER_RATE
@@ -54,10 +54,12 @@ class FoldFitter:
             self.trainer = Trainer(self.tail, self._row_losses, optimizer, hardware, self.strategy)
 
     @contextmanager
-    def working_on(self, run: Run, records: Records, folds: np.ndarray, test_rows: int) -> Iterator[None]:
+    def working_on(
+        self, run: Run, records: Records, folds: np.ndarray, test_rows: int, clock: FoldClock
+    ) -> Iterator[None]:
         """Store what the folds share, and cache the trunk's outputs where that pays."""
-        self.run, self.records, self.folds = run, records, folds
-        trained = len(self.settings.only_folds) or self.settings.folds
+        self.run, self.records, self.folds, self.clock = run, records, folds, clock
+        trained = (self.settings.finish and len(self.settings.only_folds)) or self.settings.folds
         code_bytes = 2 * self.tail.output["code"].shape[1] * (len(folds) + test_rows) * trained
         self.keep_codes = code_bytes <= self.settings.code_limit * 1e9
         scratch = run.scratch_path
@@ -92,14 +94,16 @@ class FoldFitter:
             outputs["code"], tf.float32
         )
 
-    def __call__(self, fold: int) -> dict[str, Any]:
+    def __call__(self, fold: int) -> dict[str, Any] | None:
         """Branch probabilities `(views, branches, held-out rows, classes)`, and code vectors."""
-        train = self.folds != fold
+        train, seconds = self.folds != fold, self.clock.training_seconds(fold, len(self.run.done_folds()))
+        if seconds is None:
+            return None
         views = range(self.records.views)
         if self.settings.recipe == "probe":
             self._fit_ridge(train)
         else:
-            self._fit_steps(fold, train)
+            self._fit_steps(fold, train, seconds)
         storage.save(self.tail, self.run.fold_path(fold) / "tail.npz")
 
         branches, held_out_codes = self._predict(~train, views)
@@ -149,9 +153,9 @@ class FoldFitter:
         for layer, fit in zip(self._output_layers(), fits, strict=True):
             layer.set_weights([fit.coef_[0], fit.intercept_[0] - fit.mean_ @ fit.coef_[0]])
 
-    def _fit_steps(self, fold: int, train: np.ndarray) -> None:
+    def _fit_steps(self, fold: int, train: np.ndarray, seconds: float) -> None:
         settings = self.settings
-        assert settings.passes and settings.batch_size and settings.learning_rate is not None
+        assert settings.passes and settings.batch_size
         self.trainer.reset()
         self._standardise(train)
         prior = (self.data.truth[train].sum(0) + 0.5) / (train.sum() + 1)
@@ -160,12 +164,10 @@ class FoldFitter:
 
         rounds = max(1, round(settings.passes * self.records.views))
         steps = -(-rounds * int(train.sum()) // settings.batch_size)
-        schedule = SCHEDULES[settings.schedule]
-        rates = [settings.learning_rate * schedule((step + 0.5) / steps, settings.passes) for step in range(steps)]
         batches = pipeline.training_batches(self.records, train, rounds, settings.batch_size, self.seed * 1000 + fold)
-        checkpoint = self.run.checkpoint_path(fold)
-        board = Board(self.run.path / "tensorboard" / f"fold_{fold}")
+        batches = self.trainer.filled(batches, settings.batch_size)
         title = f"Fold {fold} (of 0 to {settings.folds - 1})"
-        self.trainer.fit(
-            batches, settings.batch_size, rates, checkpoint, settings.checkpoint_seconds, title, board.scalars
+        course = Course(
+            title, steps, settings.rate_at, self.run.checkpoint_path(fold), settings.checkpoint_seconds, seconds
         )
+        self.trainer.fit(batches.skip, course, Board(self.run.path / "tensorboard" / f"fold_{fold}").scalars)

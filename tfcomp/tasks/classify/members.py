@@ -12,7 +12,7 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.core.folds import link, make_folds, read_groups
 from tfcomp.core.ids import IdIndex
 from tfcomp.core.labels import Schema, read_labels
-from tfcomp.core.run import Run
+from tfcomp.core.run import Run, member_names
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.core.table import Table, read_table
 from tfcomp.tasks.classify.model import Model, Rows
@@ -44,9 +44,7 @@ class Members:
 
 
 def read_members(settings: EnsembleSettings) -> Members:
-    paths = settings.members
-    if len(set(paths)) < max(2, len(paths)):
-        raise InputError("--members needs two or more different runs or CSVs, with commas between.")
+    paths, names = settings.members, member_names(settings.members)
     models = [Model(Run.open(path)) if path.is_dir() else None for path in paths]
     if runs := [model for model in models if model]:
         leader, schema, everything = runs[0].run.path, runs[0].schema, Rows.load(runs[0].run)
@@ -76,8 +74,6 @@ def read_members(settings: EnsembleSettings) -> Members:
                 )
     if not runs and folds is not None:
         everything = replace(everything, folds=folds)
-    names = [path.name for path in paths]
-    names = names if len(set(names)) == len(names) else list(map(str, paths))
     return Members(names, models, schema, everything, scored, probabilities, *_read_tests(paths, models, schema))
 
 

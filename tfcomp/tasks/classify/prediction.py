@@ -9,7 +9,7 @@ import numpy as np
 
 from tfcomp import nets
 from tfcomp.core import files
-from tfcomp.core.errors import InputError
+from tfcomp.core.ids import ids_for
 from tfcomp.core.labels import Schema
 from tfcomp.core.progress import progress
 from tfcomp.core.run import Run
@@ -17,7 +17,6 @@ from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.images import decode
 from tfcomp.nets import hardware
 from tfcomp.tasks.classify import submission
-from tfcomp.tasks.classify.data import ids_for
 from tfcomp.tasks.classify.model import Model, Outputs
 
 _PIXELS_AT_ONCE = 2**23
@@ -59,11 +58,8 @@ def run_networks(model: Model, paths: Sequence[Path], precision: str) -> Iterato
 def predict(run: Run, settings: PredictSettings) -> Prediction:
     model = Model(run)
     list(model.trained_models())  # refuses an ensemble of bare predictions
-    outputs = [path for path in (settings.output, settings.probabilities) if path]
-    for path in outputs:
-        files.check_writable(path)
-        if path == settings.sample_submission or outputs.count(path) > 1:
-            raise InputError(f"{path} is named twice, and would be overwritten. Choose another name.")
+    settings.allow("images", "probabilities", "sample_submission")
+    outputs = settings.checked_outputs()
     layout, paths = plan_folder(
         settings.required("images"), model.schema, model.description["metric"], settings.sample_submission
     )
@@ -86,10 +82,8 @@ def write_test_results(model: Model, layout: submission.Layout, probabilities: n
 
 
 def export(run: Run, settings: ExportSettings) -> None:
-    model, output = Model(run), settings.required("output")
+    model, output = Model(run), settings.empty_output()
     list(model.trained_models())
-    if output.is_file() or any(output.glob("*")):
-        raise InputError(f"{output} is not empty. Choose a new folder, such as the next version number.")
     precision = hardware.detect(settings.precision).precision
     nets.start()
     from tfcomp.tasks.classify import serving

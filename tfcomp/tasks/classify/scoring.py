@@ -12,7 +12,7 @@ from tfcomp.blend.base import Combiner, Decision
 from tfcomp.blend.thresholds import Thresholds
 from tfcomp.core.folds import make_folds
 from tfcomp.core.labels import Schema
-from tfcomp.core.metrics import Metric, bootstrap_interval, fbeta_from_counts, fbeta_rows, log_loss_rows
+from tfcomp.core.metrics import Metric, fbeta_from_counts, fbeta_rows, log_loss_rows, summarise
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ScoreSettings
 from tfcomp.tasks.classify.model import Rows
@@ -113,15 +113,10 @@ class Judge:
         )
         folds = [self.rows.folds == fold for fold in np.unique(self.rows.folds)]
         losses = log_loss_rows(self.rows.truth, result.probabilities, self.schema.multilabel)
-        metrics = {
-            "metric": self.metric.name,
-            "oof": float(result.scores.mean()),
-            "interval": bootstrap_interval(result.scores, self.rows.groups),
+        rows = self.rows
+        metrics = summarise(run, self.metric.name, rows.ids, result.scores, rows.folds, rows.groups) | {
             "baseline": self.baseline(everything),
-            "folds": [float(result.scores[fold].mean()) for fold in folds],
-            "fold_numbers": np.unique(self.rows.folds).tolist(),
             "fold_losses": [float(losses[fold].mean()) for fold in folds],
-            "rows": len(self.rows.ids),
             "scores": self._plain_scores(result.probabilities),
         }
         if result.views is not None:

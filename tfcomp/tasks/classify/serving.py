@@ -30,17 +30,5 @@ def save(model: Model, precision: str, folder: Path) -> None:
         labels = tf.strings.reduce_join(tf.ragged.boolean_mask(names, chosen), 1, separator=model.schema.separator)
         return {"probabilities": probabilities, "chosen": chosen, "labels": labels, "classes": names}
 
-    def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(image_bytes, in_graph.decode)
-
-    def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(pixels, tf.identity)
-
-    module = tf.Module()
-    module.weights = [variable.value for predictor in predictors.values() for variable in predictor.variables]
-    module.serve = tf.function(from_files, [tf.TensorSpec((None,), tf.string, "image_bytes")], autograph=False)
-    module.pixels = tf.function(
-        from_pixels, [tf.TensorSpec((None, None, None, 3), tf.uint8, "pixels")], autograph=False
-    )
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), {"serving_default": module.serve, "pixels": module.pixels}, options)
+    variables = [variable for predictor in predictors.values() for variable in predictor.variables]
+    in_graph.save_for_serving(answer, variables, folder)

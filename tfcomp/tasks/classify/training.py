@@ -1,8 +1,6 @@
 """The training job, from a folder of images to a finished run."""
 
 import logging
-import time
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -10,12 +8,13 @@ import numpy as np
 
 from tfcomp import nets
 from tfcomp.core import files
+from tfcomp.core.budget import Budget, FoldClock
 from tfcomp.core.folds import link, make_folds, read_groups
 from tfcomp.core.run import Run
 from tfcomp.images import decode
 from tfcomp.images.records import Records, shard_images
 from tfcomp.nets import catalogue, hardware
-from tfcomp.tasks.classify import defaults, prediction
+from tfcomp.tasks.classify import defaults, pacing, prediction
 from tfcomp.tasks.classify.data import LabelledImages, read_training_images
 from tfcomp.tasks.classify.model import Model, Rows, compact, describe
 from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings
@@ -24,11 +23,11 @@ from tfcomp.tasks.classify.submission import Layout
 log = logging.getLogger(__name__)
 
 
-def shard(settings: ShardSettings) -> Records:
+def shard(settings: ShardSettings) -> Path:
     data = read_training_images(settings)
     records, _ = _shard(defaults.resolve_records(settings, data, hardware.detect()), data)
     log.info("%d images in %d orientations are in %s", records.rows, records.views, records.folder)
-    return records
+    return records.folder
 
 
 def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, list[str]]:
@@ -42,14 +41,13 @@ def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, list
     )
 
 
-def train(settings: ClassifySettings) -> Run:
-    started = time.perf_counter()
+def train(settings: ClassifySettings, budget: Budget) -> Run:
     run = Run(settings.required("run"))
     choice = catalogue.choose(settings.backbone, settings.weights)
     data = read_training_images(settings)
     groups = read_groups(settings.groups, data.names) if settings.groups else []
     machine = hardware.detect(settings.precision, settings.xla)
-    settings = defaults.resolve(settings, data, machine)
+    given, settings = settings, defaults.resolve(settings, data, machine)
     layout, test_paths = _plan_test(settings, data)
     fingerprints = data.fingerprints() | {
         "local weights": files.digest_files(choice.local),
@@ -58,15 +56,16 @@ def train(settings: ClassifySettings) -> Run:
             layout and (layout.header, layout.ids), [image.digest for image in decode.survey(test_paths)]
         ),
     }
-    run.check_free_for(settings, fingerprints)
-    done = run.done_folds()
-    wanted = sorted({*done, *(settings.only_folds or range(settings.folds))})
-    if run.finished and wanted == done:
-        log.info("%s is already finished.", run.path)
+    if pacing.wants_trials(given):
+        from tfcomp.tasks.classify.trials import train_trials
+
+        return train_trials(run, given, settings, fingerprints, budget, train)
+    settings, pace = pacing.fit_to_limit(run, given, settings, data, len(test_paths), machine, budget)
+    settings, missing = run.resume(settings, fingerprints)
+    if run.finished and not missing:
         return run
-    settings = replace(settings, only_folds=tuple(wanted) if len(wanted) < settings.folds else ())
-    if choice.family == "hub" and wanted != done:
-        catalogue.fetch_preset(choice)
+    if missing:
+        catalogue.fetch(choice)
 
     records, pixel_digests = _shard(settings, data)
     linked = link(len(data.ids), groups, pixel_digests)
@@ -81,19 +80,21 @@ def train(settings: ClassifySettings) -> Run:
     nets.start()
     from tfcomp.tasks.classify.fitting import FoldFitter
 
-    fitter = FoldFitter(settings, data, machine) if wanted != done else None  # its faults must not claim the folder
-    earlier_seconds = sum(float(run.fold_result(fold, "seconds")["seconds"]) for fold in done)
+    fitter = FoldFitter(settings, data, machine) if missing else None  # its faults must not claim the folder
+    earlier_seconds = run.fold_seconds()
     with run.claim("classify", settings, fingerprints):
         if fitter:
-            with fitter.working_on(run, records, rows.folds, len(test_paths)):
-                run.cross_validate(wanted, fitter)
+            with fitter.working_on(run, records, rows.folds, len(test_paths), FoldClock(budget, missing, **pace)):
+                run.cross_validate(missing, fitter)
+        if not settings.finish:
+            return run
         files.remove(run.scratch_path)
         describe(run, data.schema, settings.metric, run.done_folds(), size=settings.size, views=records.views)
         metrics = _score(run, settings, data, rows)
         _show_in_tensorboard(run, settings, data, rows, metrics)
         if layout:
             _predict_test(Model(run), layout, test_paths, settings.precision)
-        run.finish(metrics, earlier_seconds + time.perf_counter() - started)
+        run.finish(metrics, earlier_seconds + budget.spent)
     return run
 
 
@@ -130,15 +131,8 @@ def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledIma
     from tfcomp.core.board import Board
 
     folds = metrics["fold_numbers"]
-    files.remove(run.path / "tensorboard" / "summary")  # from when the run had fewer folds
     classes = np.array(data.schema.classes)
-    board = Board(run.path / "tensorboard" / "summary")
-    board.settings(settings.as_flags(shaping_only=True))
-    board.scalars(
-        0, {f"oof/{name}": value for name, value in (metrics["scores"] | {settings.metric: metrics["oof"]}).items()}
-    )
-    for fold, score in zip(folds, metrics["folds"], strict=True):
-        board.scalars(fold, {f"by_fold/{settings.metric}": score})
+    board = Board.summary(run, settings.as_flags(shaping_only=True), metrics)
     for row in np.unique(np.linspace(0, len(data.ids) - 1, 8).astype(int)):
         pixels = decode.resize(decode.decode(data.images[row].path), *settings.size)
         board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)

@@ -1,0 +1,104 @@
+"""Files as people save them, and the schema that is inferred from them."""
+
+import json
+
+import pandas as pd
+import polars as pl
+import pytest
+
+from tfcomp.core.errors import InputError
+from tfcomp.tasks.tables import columns, reading
+from tfcomp.tasks.tables.data import read_inputs
+from tfcomp.tasks.tables.settings import TableSettings
+
+MOMENTS = [pd.Timestamp(text).value // 1000 for text in ("2024-02-01", "2024-03-25")]
+
+
+def typed(tmp_path, text, dates="auto"):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    raw = reading.read(tmp_path / "t.csv")
+    return {
+        name.lower(): columns.convert(raw, name, columns.infer(raw, name), dates).to_list()
+        for name in raw.frame.columns
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "code,day,size\n007,2024-02-01,1.5\n7,2024-03-25,\n",
+        "\ufeffExport;;\r\n\r\nCODE;Day;Size\r\n007;01.02.2024;1,5\r\n;;\r\n7;25.03.2024;NA\r\n",
+        "size\tday\tcode\n1.5\t2/1/2024\t007\nNaN\t3/25/2024\t7\n\n",
+        ',code,day,size\n0,007,"Feb 1, 2024","1,5"\n1,7,"March 25, 2024",?\n',
+        "code, day, size,\n007, 2024-02-01T01:00:00+01:00, 1.5,\n7, 2024-03-25T00:00:00Z, ,\n",
+        "code,day,size\n007,2024/02/01 00:00,1.5\n7,25 Mar 2024\n",
+    ],
+)
+def test_every_spelling_gives_the_same_table(tmp_path, text):
+    assert typed(tmp_path, text) == {"code": ["007", "7"], "day": MOMENTS, "size": [1.5, None]}
+
+
+@pytest.mark.parametrize(
+    "cells", [("20240201", "20240325"), *([str(m * 1000 // unit) for m in MOMENTS] for unit in (10**9, 10**6, 1))]
+)
+def test_times_as_numbers(tmp_path, cells):
+    raw = reading.Raw(tmp_path, pl.DataFrame({"t": cells}))
+    assert columns.convert(raw, "t", "time", "auto").to_list() == MOMENTS
+
+
+def test_doubtful_dates_are_asked_about(tmp_path):
+    text = "a,day\n1,01/02/2024\n2,03/04/2024\n"
+    with pytest.raises(InputError, match="'01/02/2024' under 'day' can be read two ways"):
+        typed(tmp_path, text)
+    assert typed(tmp_path, text, "day_first")["day"][0] == MOMENTS[0]
+    for cell in ("2024-02-31", "01/02/24"):
+        with pytest.raises(InputError, match=f"data row 2: '{cell}'"):
+            typed(tmp_path, f"a,day\n1,2024-02-01\n2,{cell}\n")
+
+
+def test_written_text_stays_text(tmp_path):
+    reading.write(tmp_path / "out.csv", pl.DataFrame({"=name": ["=1+1", "-x7", "@SUM(A1)"], "n": [-1, 2, 3]}))
+    assert (tmp_path / "out.csv").read_text() == "'=name,n\n'=1+1,-1\n-x7,2\n'@SUM(A1),3\n"
+
+
+def test_the_shop_is_understood(shop):
+    inputs = read_inputs(TableSettings(**shop.flags))
+    schema = inputs.schema
+    assert {(r.left, *r.left_key, r.right, *r.right_key, r.type) for r in schema.relations} == {
+        ("main", "user_id", "users", "user_id", "many_to_one"),
+        ("orders", "user_id", "users", "user_id", "many_to_one"),
+        ("users", "region_id", "regions", "id", "many_to_one"),
+        ("items", "order_id", "orders", "order_id", "many_to_one"),
+        ("items", "sku", "products", "sku", "many_to_one"),
+    }
+    assert {name: table.time for name, table in schema.tables.items() if table.time} == {
+        "main": "when",
+        "orders": "placed",
+    }
+    assert schema.tables["users"].columns["likes"] == "multi_category"
+    assert inputs.sides["users"]["user_id"].to_list() == shop.tables["users"].user_id.tolist()
+
+
+def test_shared_keys_whole_days_and_stray_labels(shop, tmp_path):
+    orders = shop.tables["orders"].assign(placed=lambda t: t.placed.dt.date)
+    answers = shop.rows.assign(churn=shop.churn)
+    folder = shop.write(tmp_path / "tables", {"orders": orders, "test_labels": answers, "test": shop.rows})
+    schema = read_inputs(TableSettings(**shop.flags | {"tables": folder})).schema
+    assert list(schema.tables) == ["main", "orders"]
+    assert [r.type for r in schema.relations] == ["many_to_many"]
+    assert 86_399 < schema.tables["orders"].known_after < 86_400
+
+
+def test_an_edited_schema_is_followed_and_checked(shop, tmp_path):
+    stored = read_inputs(TableSettings(**shop.flags)).schema.as_json()
+
+    def with_kind(column, kind):
+        stored["tables"]["orders"]["columns"][column] = kind
+        (tmp_path / "schema.json").write_text(json.dumps(stored))
+        return read_inputs(TableSettings(**shop.flags, schema=tmp_path / "schema.json"))
+
+    with pytest.raises(InputError, match=r"data row 1: '\w+' under 'state' is not a number"):
+        with_kind("state", "number")
+    assert "state" not in with_kind("state", "ignore").sides["orders"].columns
+    with pytest.raises(InputError, match=r"orders.amount is 'money'"):
+        with_kind("amount", "money")

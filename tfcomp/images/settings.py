@@ -1,0 +1,47 @@
+"""The flags that say where images are, and how sizes are spelt."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcomp.core.errors import InputError
+from tfcomp.core.settings import Settings, option, place
+
+MAX_SIDE = 4096
+
+
+def parse_size(flag: str, text: str) -> tuple[int, int]:
+    """Height and width from "128" or "64x256"."""
+    match = re.fullmatch(r"(\d+)(?:x(\d+))?", text.lower())
+    size = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not 8 <= min(size) <= max(size) <= MAX_SIDE:
+        raise InputError(
+            f"--{flag}={text}: expected a side such as 128, or height x width such as 64x256, from 8 to {MAX_SIDE}."
+        )
+    return size
+
+
+def spell_size(size: tuple[int, int]) -> str:
+    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(Settings):
+    images: Path | None = place("The folder of training images; without --labels or --masks, one folder a class.")
+    records: Path = option("tfrecords", "Where to keep the TFRecords.", shapes_result=False)
+    orientations: int | None = option(
+        None, "Views of each image: 8 (flips and turns), 4 (flips), 2 (mirrored; for upright images) or 1."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.orientations not in (None, 1, 2, 4, 8):
+            raise InputError(f"--orientations={self.orientations}: expected 1, 2, 4 or 8.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingImageSettings(ImageSettings):
+    test_images: Path | None = place("A folder of images to predict and write a submission for.")
+    crop_size: str | None = option(
+        None, "Train on random crops of this size: 128, or height x width. Classes: with --recipe=full only."
+    )

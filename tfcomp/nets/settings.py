@@ -1,0 +1,47 @@
+"""The flags of every task that trains a network. Those left at None follow from the data and the machine."""
+
+from dataclasses import dataclass
+
+from tfcomp.core.settings import PRECISIONS, TrainSettings, option
+from tfcomp.nets.catalogue import DEFAULT
+from tfcomp.nets.schedules import SCHEDULES
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings(TrainSettings):
+    passes: float | None = option(
+        None, "Passes over the training data (for classes, over every view); may be a fraction.", least=0.001
+    )
+    batch_size: int | None = option(None, "Images or events a step, over all devices.", least=1)
+    learning_rate: float | None = option(None, "The peak rate.", least=0)
+    schedule: str = option("cosine", "two_pass divides the rate by 50 for the last pass.", choices=tuple(SCHEDULES))
+    optimizer: str = option("adam", "Adam, or SGD with Nesterov momentum 0.9.", choices=("adam", "sgd"))
+    weight_decay: float = option(0.01, "Decoupled weight decay, as a multiple of the rate.", least=0)
+    model_seed: int | None = option(
+        None, "Seed of the training alone, for several models on the same folds.", least=0, below=2**31
+    )
+    precision: str = option("auto", "Arithmetic of the networks.", choices=PRECISIONS, shapes_result=False)
+    xla: str = option(
+        "auto", "Compile the training step; auto does on GPUs.", choices=("auto", "on", "off"), shapes_result=False
+    )
+    checkpoint_seconds: float = option(60.0, "Time between checkpoints within a fold.", least=0, shapes_result=False)
+
+    def rate_at(self, done: float) -> float:
+        """The learning rate at a point of the training, from 0 to 1."""
+        assert self.learning_rate is not None and self.passes
+        return self.learning_rate * SCHEDULES[self.schedule](done, self.passes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneSettings(NetworkSettings):
+    backbone: str = option(
+        DEFAULT, "A Keras Application's name, SEResNeXt50, hf://OWNER/MODEL, a hub model's folder, or vgg_like."
+    )
+    weights: str = option("auto", "imagenet (the published weights), random, or a local file or folder.")
+    recipe: str = option(
+        "auto",
+        "probe (classes only): ridge on a frozen backbone. fast: the backbone is mostly frozen. full: every layer "
+        "is trained. auto is fast on a CPU, and full on a GPU or with random weights.",
+        choices=("auto", "probe", "fast", "full"),
+    )
+    trained_stages: int | None = option(None, "fast: fine-tune this many of the backbone's last stages.", least=0)

@@ -1,0 +1,48 @@
+"""The report as one HTML file, with no scripts and nothing to fetch."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tfcomp import __version__
+from tfcomp.core import files
+from tfcomp.core.exhibits import Bars, Exhibit, Grid, Lines, Listing, Pictures, Points
+from tfcomp.core.run import Run
+from tfcomp.core.settings import ReportSettings
+from tfcomp.core.table import write_table
+from tfcomp.reporting import charts, overview
+from tfcomp.reporting.leaderboard import Board
+
+_ROWS_SHOWN = 12  # of a listing that also goes to a file
+
+
+def _card(exhibit: Exhibit, csv_stem: Path) -> dict[str, Any]:
+    card: dict[str, Any] = {"title": exhibit.title, "note": exhibit.note}
+    if isinstance(exhibit, Listing):
+        rows = exhibit.rows
+        if exhibit.file:
+            path = csv_stem.with_name(f"{csv_stem.name}_{exhibit.file}")
+            write_table(path, exhibit.header, rows)
+            rows, card["note"] = rows[:_ROWS_SHOWN], f"{exhibit.note} All {len(rows):,} are in {path.name}."
+        cells = [["" if c is None else f"{c:.4f}" if isinstance(c, float) else str(c) for c in row] for row in rows]
+        card |= {"header": exhibit.header, "rows": cells, "wide": len(exhibit.header) > 6}
+    elif isinstance(exhibit, Pictures):
+        card |= {"pictures": [(caption, charts.picture(image)) for caption, image in exhibit.captioned], "wide": True}
+    elif isinstance(exhibit, Lines | Points | Bars | Grid):
+        card["chart"] = charts.chart(exhibit)
+    return card
+
+
+def write(path: Path, boards: list[Board], settings: ReportSettings, explain: Callable[[Run], list[Exhibit]]) -> None:
+    sections = []
+    for board in boards:
+        parts = [("", [_card(exhibit, path) for exhibit in overview.exhibits(board, settings)])]
+        for entry in board.entries[: settings.details]:
+            stem = path.with_name(path.stem + "_" + re.sub(r"[^\w.-]+", "_", entry.name))
+            parts.append((entry.name, [_card(exhibit, stem) for exhibit in explain(entry.run)]))
+        sections.append({"board": board, "best": board.entries[0], "parts": parts})
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    files.write_text(path, environment.get_template("page.html").render(sections=sections, version=__version__))

@@ -1,0 +1,106 @@
+"""Spending a time limit on ever stronger recipes and other backbones, and ensembling what finished."""
+
+import gc
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfcomp.core.board import Board
+from tfcomp.core.budget import Budget
+from tfcomp.core.errors import InputError
+from tfcomp.core.run import Run
+from tfcomp.core.settings import EnsembleSettings
+from tfcomp.images.settings import MAX_SIDE, spell_size
+from tfcomp.nets import catalogue, hardware
+from tfcomp.tasks.classify import ensembling, submission
+from tfcomp.tasks.classify.members import read_members
+from tfcomp.tasks.classify.model import Rows
+from tfcomp.tasks.classify.settings import ClassifySettings
+
+# Recipe, backbone if the flags leave it open, and image size as a multiple of the usual one.
+_LADDER = (
+    ("probe", "", 1),
+    ("fast", "", 1),
+    ("fast", "", 1.5),
+    ("fast", "hf://timm/resnet50.tv_in1k", 1),
+    ("fast", "hf://timm/densenet121.ra_in1k", 1),
+    ("full", "", 1),
+    ("fast", "hf://timm/resnet34.a1_in1k", 1.5),
+    ("full", "", 1.5),
+    ("full", "hf://timm/resnet34.a1_in1k", 1),
+    ("full", "hf://timm/resnet50.tv_in1k", 1.5),
+)
+_WORTH = {"probe": 0, "fast": 1, "full": 4}  # time that must be left, in multiples of the average trial so far
+log = logging.getLogger(__name__)
+
+
+def _trials(given: ClassifySettings, usual: ClassifySettings) -> Iterator[dict[str, Any]]:
+    own_backbone = given.backbone != catalogue.DEFAULT or given.weights != "auto"
+    gpus, seen = hardware.detect(given.precision, given.xla).gpus, []
+    for number, (recipe, backbone, zoom) in enumerate(_LADDER):
+        size = spell_size(tuple(np.minimum(np.multiply(usual.size, zoom) // 8 * 8, MAX_SIDE).astype(int).tolist()))
+        flags = {
+            "recipe": "full" if gpus and number > 1 else recipe,
+            "backbone": given.backbone if own_backbone or not backbone else backbone,
+            "image_size": given.image_size or (size if zoom != 1 else None),
+        }
+        if flags not in seen:
+            seen.append(flags)
+            yield flags
+
+
+def train_trials(
+    run: Run,
+    given: ClassifySettings,
+    usual: ClassifySettings,
+    fingerprints: Mapping[str, str],
+    budget: Budget,
+    train: Callable[[ClassifySettings, Budget], Run],
+) -> Run:
+    """Each trial is a run of its own under `trials/`, so a killed job leaves those that finished."""
+    run.check_free_for(given, fingerprints)
+    if run.finished:
+        log.info("%s is already finished.", run.path)
+        return run
+    with run.claim("classify", given, fingerprints):
+        done: list[Run] = []
+        for number, flags in enumerate(_trials(given, usual)):
+            trial = Run(run.path / "trials" / f"{number}_{flags['recipe']}_{flags['backbone'].rpartition('/')[2]}")
+            cells = Rows.load(done[0]).truth.size if done else 0
+            seconds = budget.left - 1 - (len(done) + 1) * (0.4 + 1e-5 * cells)  # the rest is for the ensemble
+            took = [one.metrics["seconds"] for one in done]
+            larger = 2 if flags["image_size"] != given.image_size else 1  # a given size cannot shrink to fit
+            if done and not trial.finished and seconds < max(15, _WORTH[flags["recipe"]] * larger**2 * np.mean(took)):
+                continue
+            # The probe is the safety net, and must leave time for better things.
+            part = budget.part(seconds if done else 0.35 * seconds if seconds > 45 else seconds)
+            folds = tuple(done[0].done_folds()) if done else given.only_folds
+            log.info("\nTrial %s, with %.0f s left.", trial.path.name, budget.left)
+            try:
+                train(replace(given, **flags, run=trial.path, only_folds=folds), part)
+            except InputError as error:
+                if not done:
+                    raise
+                log.warning("The trial is left out: %s", error)
+                continue
+            if not done or tuple(trial.done_folds()) == folds:
+                done.append(trial)
+                log.info("Out-of-fold %s %.4f", trial.metrics["metric"], trial.metrics["oof"])
+            gc.collect()
+
+        scoring = {name: getattr(usual, name) for name in ("metric", "decision", "restarts", "seed", "folds")}
+        settings = EnsembleSettings(members=tuple(one.path for one in done), **scoring)
+        members = read_members(settings)
+        layout = submission.plan(
+            members.schema, usual.metric, members.test_ids, members.test_ids, given.sample_submission
+        )
+        methods = {
+            name: ensembling.METHODS[name](settings) for name in ("average", "best", "logistic_stack")[: 1 + len(done)]
+        }
+        metrics = ensembling.combine(run, settings, members, methods, layout)
+        Board.summary(run, given.as_flags(shaping_only=True), metrics)
+        run.finish(metrics, budget.spent)
+    return run

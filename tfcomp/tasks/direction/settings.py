@@ -1,0 +1,80 @@
+"""The flags of the direction task. Those left at None follow from the data, the machine and the time limit."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfcomp.core.errors import InputError
+from tfcomp.core.settings import option, place
+from tfcomp.nets.hardware import Hardware
+from tfcomp.nets.settings import NetworkSettings
+
+HEAD_WIDTH = 32
+MAX_PULSES = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectionSettings(NetworkSettings):
+    title = "directions"
+    events: Path | None = place("A folder with train_meta.parquet, train/batch_N.parquet and sensor_geometry.csv.")
+    ice: Path | None = place("A table of depth, scattering and absorption length; by default the folder's own.")
+    width: int | None = option(None, f"Width of the transformer, a multiple of {HEAD_WIDTH}.", least=HEAD_WIDTH)
+    depth: int | None = option(None, "Layers of the transformer.", least=1)
+    max_pulses: int = option(256, "Pulses of an event that the transformer sees.", least=8, below=MAX_PULSES + 1)
+    long_pulses: int | None = option(
+        None, "The same for the last fine-tune, on long events; 0 leaves it out.", least=0, below=MAX_PULSES + 1
+    )
+    smoothing: float = option(2.0, "Deviation of the kernel that smooths the targets, in bins.", least=0.1, below=16)
+    vector_weight: float = option(4.0, "Weight of a direct loss on the angle, beside the two heads'.", least=0)
+    align: bool = option(
+        True,
+        "Turn each event about the vertical to face its line fit, add features of that fit, and average mirror views.",
+    )
+    pulse_dropout: float = option(0.1, "The share of pulses hidden in training.", least=0, below=0.9)
+    held_out: int | None = option(
+        None,
+        "Hold out whole files with at least this many events, in place of folds; done past a million events.",
+        least=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width and self.width % HEAD_WIDTH:
+            raise InputError(f"--width={self.width}: expected a multiple of {HEAD_WIDTH}.")
+
+    @property
+    def encoding(self) -> dict[str, Any]:
+        """What prediction must know of the training."""
+        return {"align": self.align, "smoothing": self.smoothing, "direct": self.vector_weight > 0}
+
+
+def resolve(settings: DirectionSettings, events: int, hardware: Hardware) -> DirectionSettings:
+    """The settings with nothing left open. The model grows with the data only where there is time to train it."""
+    seconds = settings.time_limit or np.inf
+    work = seconds * (50 * hardware.gpus or 1)  # about the seconds that two cores would need
+    width, depth = (64, 2) if work < 400 else (64, 4) if work < 10_000 or events < 200_000 else (128, 6)
+    if hardware.gpus and events >= 5_000_000 and work >= 1_000_000:
+        width, depth = 256, 8
+    # With a time limit, the clock ends the schedule sooner if need be.
+    passes = float(np.clip(round((50 if settings.time_limit else 20) * (40_000 / events) ** 0.4), 2, 50))
+    usual: dict[str, Any] = {
+        "width": width,
+        "depth": depth,
+        "long_pulses": 3072 if hardware.gpus else 512,
+        "passes": passes,
+        "batch_size": 256 * hardware.gpus or 64,
+        "learning_rate": 2e-3 * 64 / (settings.width or width) * (10 if settings.optimizer == "sgd" else 1),
+        "model_seed": settings.seed,
+        "held_out": 100_000 if events > 1_000_000 else None,
+    }
+    settings = replace(
+        settings,
+        precision=hardware.precision,
+        xla="on" if hardware.xla else "off",
+        **{name: value for name, value in usual.items() if getattr(settings, name) is None},
+    )
+    if settings.held_out and (settings.groups or any(settings.only_folds)):
+        raise InputError("With --held_out, which a million events imply, there is one fold and no --groups.")
+    return replace(settings, only_folds=(0,)) if settings.held_out else settings

@@ -1,0 +1,155 @@
+"""Using a finished run: masks for a folder, and export."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+import numpy as np
+from PIL import Image
+
+from tfcomp import nets
+from tfcomp.core import files
+from tfcomp.core.ids import ids_for
+from tfcomp.core.progress import counted
+from tfcomp.core.run import Run
+from tfcomp.core.settings import ExportSettings, PredictSettings
+from tfcomp.core.table import write_table
+from tfcomp.images import decode
+from tfcomp.nets import hardware
+from tfcomp.tasks.segment import maps, pictures, rle
+from tfcomp.tasks.segment.data import sizes_of
+from tfcomp.tasks.segment.mask_table import Form, Layout, Masks
+from tfcomp.tasks.segment.model import Model
+from tfcomp.tasks.segment.preparation import working_size
+from tfcomp.tasks.segment.settings import LOOKS
+
+if TYPE_CHECKING:
+    from tfcomp.tasks.segment.predictor import Predictor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    ids: list[str]
+    classes: list[str]
+    sizes: np.ndarray  # (images, 2)
+    gates: np.ndarray  # (images, classes): the gate's probabilities
+    runs: list[Masks]
+
+    def masks(self, image: int) -> np.ndarray:
+        """Booleans `(height, width, classes)`."""
+        runs = (self.runs[image].get(kind, rle.EMPTY) for kind in range(len(self.classes)))
+        return np.stack([rle.decode(one, *self.sizes[image]) for one in runs], axis=-1)
+
+
+@dataclass(frozen=True)
+class Folder:
+    layout: Layout
+    names: list[str]  # in the order of the layout's ids
+    images: list[decode.ImageFile]
+
+
+def plan_folder(folder: Path, classes: list[str], form: Form, sample: Path | None) -> Folder:
+    """The submission's layout and its files, every one of which has been decoded once to be sure."""
+    names = decode.list_images(folder)
+    layout = Layout.plan(form, classes, names, ids_for(names, form.suffixed_ids), sample)
+    names = [names[row] for row in layout.images]
+    decode.check_all([folder / name for name in names])
+    return Folder(layout, names, decode.survey([folder / name for name in names]))
+
+
+def load_predictor(model: Model, precision: str) -> "Predictor":
+    nets.start()
+    from tfcomp.nets import storage
+    from tfcomp.tasks.segment.predictor import Predictor
+
+    def load(paths: list[Path]) -> list:
+        return [storage.load(path, precision) for path in paths if path.exists()]
+
+    gates, unets = (load([model.run.fold_path(k) / f"{name}.npz" for k in model.folds]) for name in ("gate", "unet"))
+    looks = {name: model.description[name] for name in LOOKS}
+    return Predictor(next(iter(load([model.run.path / "trunk.npz"])), None), gates, unets, **looks)
+
+
+def _look(model: Model, images: Sequence[decode.ImageFile], precision: str, skip: bool) -> Iterator[maps.Maps]:
+    def pixels(file: decode.ImageFile) -> np.ndarray:
+        size = working_size(np.array([file.height, file.width]), model.description["scale"])
+        return decode.resize(decode.decode(file.path), int(size[0]), int(size[1]), 1 if file.grey else 3)
+
+    thresholds = [rule.gate for rule in model.rules()] if skip else None
+    return load_predictor(model, precision).runner(thresholds)(map(pixels, images))
+
+
+def predict(run: Run, settings: PredictSettings) -> Prediction:
+    model = Model(run)
+    settings.allow("images", "probabilities", "sample_submission", "masks", "overlays")
+    outputs = settings.checked_outputs()
+    folder = plan_folder(settings.required("images"), model.classes, model.form, settings.sample_submission)
+    precision = hardware.detect(settings.precision).precision
+    # Where the gates vote first, a member's U-Net may be asked although its own gate said no.
+    skip = len(model.voters) == 1 or not model.gates_first
+    answers = zip(*(_look(voter, folder.images, precision, skip) for voter in model.voters), strict=True)
+    gates, masks, sizes = [], [], sizes_of(folder.images)
+    for answer, size in zip(counted("Predicting", answers, len(sizes)), sizes, strict=True):
+        gates.append(np.mean([one.gate for one in answer], axis=0))
+        masks.append(model.masks(answer, size))
+    result = Prediction(folder.layout.ids, model.classes, sizes, np.array(gates), masks)
+    if settings.output:
+        folder.layout.write(settings.output, model.classes, masks)
+    if settings.probabilities:
+        lines = ([name, *(f"{p:.7g}" for p in row)] for name, row in zip(result.ids, gates, strict=True))
+        write_table(settings.probabilities, ["id", *model.classes], lines)
+    _write_pictures(result, folder, settings)
+    log.info("Predicted %d images. %s", len(masks), " ".join(f"Wrote {path}." for path in outputs))
+    return result
+
+
+def _write_pictures(result: Prediction, folder: Folder, settings: PredictSettings) -> None:
+    def save(image: Image.Image, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image.save(path, compress_level=1)
+
+    with ExitStack() as stack:
+        masks, overlays = (
+            path and stack.enter_context(files.atomic(path)) for path in (settings.masks, settings.overlays)
+        )
+        for home in filter(None, (masks, overlays)):
+            home.mkdir()
+        for row, name in enumerate(ids_for(folder.names, suffixed=False)):
+            if overlays:
+                save(
+                    pictures.overlay(decode.decode(folder.images[row].path), result.runs[row]), overlays / f"{name}.png"
+                )
+            for kind, runs in result.runs[row].items() if masks else ():
+                assert masks
+                label = quote(result.classes[kind], safe=" #").replace(".", "%2E")  # a class's name is not a path
+                save(
+                    Image.fromarray(rle.decode(runs, *result.sizes[row]) * np.uint8(255)), masks / label / f"{name}.png"
+                )
+
+
+def write_test_results(model: Model, folder: Folder, precision: str) -> None:
+    """No image skips the U-Net here: an ensemble's gates may outvote this run's."""
+    path = model.run.path / "test_maps.npz"
+    answers = counted("Predicting", _look(model, folder.images, precision, skip=False), len(folder.images))
+    maps.write(path, enumerate(answers))
+    sizes, store = sizes_of(folder.images), maps.MapStore([path])
+    files.write_arrays(model.run.path / "test_rows.npz", {"ids": folder.layout.ids, "sizes": sizes})
+    masks = [model.masks([store[row]], size) for row, size in enumerate(sizes)]
+    folder.layout.write(model.run.path / "submission.csv", model.classes, masks)
+
+
+def export(run: Run, settings: ExportSettings) -> None:
+    model, output = Model(run), settings.empty_output()
+    precision = hardware.detect(settings.precision).precision
+    predictors = [load_predictor(voter, precision) for voter in model.voters]
+    from tfcomp.tasks.segment import serving
+
+    with files.atomic(output) as partial:
+        serving.save(model, predictors, partial)
+    log.info("Wrote the SavedModel %s, which computes in %s.", output, precision)

@@ -1,0 +1,62 @@
+"""Run-length masks. Runs are `(runs, 2)` arrays of start and length, counted from 0 and down the columns."""
+
+import numpy as np
+
+EMPTY = np.zeros((0, 2), np.int32)
+_NOTHING = ("", "-1", "nan", "na", "none", "null")
+
+
+def encode(mask: np.ndarray) -> np.ndarray:
+    """The runs of a boolean `(height, width)` mask."""
+    edges = np.flatnonzero(np.diff(mask.ravel("F"), prepend=False, append=False)).astype(np.int32).reshape(-1, 2)
+    edges[:, 1] -= edges[:, 0]
+    return edges
+
+
+def decode(runs: np.ndarray, height: int, width: int) -> np.ndarray:
+    """A boolean mask from sorted runs that do not overlap."""
+    edges = np.cumsum(runs, axis=1).ravel()
+    lengths = np.diff(edges, prepend=0, append=height * width)
+    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
+
+
+def parse(text: str, pixels: int) -> np.ndarray:
+    """Runs from a cell, whose starts count from 1. They come back sorted and joined. Raises `ValueError`."""
+    if text.lower() in _NOTHING:
+        return EMPTY
+    try:
+        runs = np.array(text.strip("[]").replace(",", " ").split(), np.int64).reshape(-1, 2) - (1, 0)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text[:30]!r} is not pairs of whole numbers, start and length") from None
+    for start, length in runs[(runs < 0).any(1) | (runs > pixels).any(1) | (runs.sum(1) > pixels)][:1]:
+        where = "before pixel 1" if start < 0 or length < 0 else f"past the end of the image's {pixels} pixels"
+        raise ValueError(f"the run '{start + 1} {length}' goes {where}")
+    return union(runs)
+
+
+def union(runs: np.ndarray) -> np.ndarray:
+    """Runs in any order, which may touch or overlap, as `encode` would give them."""
+    runs = runs[runs[:, 1] > 0]
+    if not len(runs):
+        return EMPTY
+    runs = runs[np.argsort(runs[:, 0], kind="stable")]
+    reach = np.maximum.accumulate(runs.sum(1))
+    first = np.append(True, runs[1:, 0] > reach[:-1])
+    return np.column_stack([runs[first, 0], reach[np.roll(first, -1)] - runs[first, 0]]).astype(np.int32)
+
+
+def spell(runs: np.ndarray) -> str:
+    return " ".join(map(str, np.add(runs, (1, 0)).ravel().tolist()))
+
+
+def area(runs: np.ndarray) -> int:
+    return int(runs[:, 1].sum())
+
+
+def overlap(first: np.ndarray, second: np.ndarray) -> int:
+    return area(first) + area(second) - area(union(np.concatenate([first, second])))
+
+
+def dice(hits: np.ndarray, chosen: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """From counts of pixels. Empty against empty is 1."""
+    return np.where(chosen + true > 0, 2 * hits / np.maximum(chosen + true, 1), 1.0)

@@ -1,0 +1,77 @@
+"""Honest Dice: each image is scored with rules that were tuned on other images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfcomp.core import files
+from tfcomp.core.folds import make_folds
+from tfcomp.core.metrics import summarise
+from tfcomp.core.run import Run
+from tfcomp.tasks.segment import rle, search
+from tfcomp.tasks.segment.data import areas_of
+from tfcomp.tasks.segment.maps import MapStore, native
+from tfcomp.tasks.segment.mask_table import Masks
+from tfcomp.tasks.segment.model import Rows
+
+
+def scored_rows(rows: Rows, folds: Sequence[int]) -> np.ndarray:
+    return np.flatnonzero(np.isin(rows.folds, folds))
+
+
+def tuning_parts(rows: Rows, folds: Sequence[int], classes: int) -> np.ndarray:
+    """For each scored row, the part that its rules are tuned without: its fold, unless only one was trained."""
+    scored = scored_rows(rows, folds)
+    groups = len(set(rows.groups[scored]))
+    if len(folds) > 1 or groups < 2:
+        return rows.folds[scored]
+    present = areas_of(rows.masks, classes)[scored] > 0
+    return make_folds(rows.ids[scored].tolist(), present, min(5, groups), 0, rows.groups[scored])
+
+
+def make_search(store: MapStore, rows: Rows, scored: np.ndarray, gate: float | None, total_area: bool) -> search.Search:
+    def planes(place: int) -> search.Planes:
+        row = int(scored[place])
+        size, masks = rows.sizes[row].tolist(), rows.masks[row]
+        for kind, plane in store[row].planes.items():
+            truth = np.ascontiguousarray(rle.decode(masks[kind], *size)) if kind in masks else None
+            yield kind, native(plane, *size), truth
+
+    gates = np.array([store.gates[row] for row in scored.tolist()])
+    grid = (search.GATES if gate is None else np.array([gate])).astype(np.float32)
+    return search.Search(planes, gates, areas_of(rows.masks, gates.shape[1])[scored], grid, total_area)
+
+
+def dice_table(found: Sequence[Masks], true: Sequence[Masks], classes: int) -> np.ndarray:
+    """`(images, classes)`."""
+    hits = np.zeros((len(found), classes), int)
+    for row, (ours, theirs) in enumerate(zip(found, true, strict=True)):
+        for kind in ours.keys() & theirs.keys():
+            hits[row, kind] = rle.overlap(ours[kind], theirs[kind])
+    return rle.dice(hits, areas_of(list(found), classes), areas_of(list(true), classes))
+
+
+def record(run: Run, rows: Rows, scored: np.ndarray, found: Sequence[Masks], classes: list[str]) -> dict[str, Any]:
+    """Write the rows and their out-of-fold masks. Returns what `metrics.json` says of them."""
+    rows.save(run)
+    cells = np.array(
+        [[rle.spell(masks.get(kind, rle.EMPTY)) for kind in range(len(classes))] for masks in found], object
+    )
+    run.write_frame("oof.parquet", {"id": rows.ids[scored], "fold": rows.folds[scored]}, classes, cells)
+    true = [rows.masks[row] for row in scored]
+    dice, defect = dice_table(found, true, len(classes)), areas_of(true, len(classes)) > 0
+    files.write_arrays(run.path / "dice.npz", {"dice": dice, "defect": defect})
+
+    def scores(which: Any) -> dict[str, float]:
+        on_defects, on_clean = dice[which][defect[which]], dice[which][~defect[which]]
+        values = {"dice_on_defects": on_defects, "false_alarm_rate": 1 - on_clean}
+        return {name: float(value.mean()) for name, value in values.items() if value.size}
+
+    return summarise(run, "dice", rows.ids[scored], dice.mean(1), rows.folds[scored], rows.groups[scored]) | {
+        "baseline": float(1 - defect.mean()),
+        "scores": scores(...),
+        "by_class": {
+            name: {"dice": dice[:, kind].mean()} | scores(np.s_[:, kind]) for kind, name in enumerate(classes)
+        },
+    }

@@ -1,0 +1,38 @@
+"""The flags of the tables task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcomp.core.errors import InputError
+from tfcomp.core.settings import DateSettings, LabelFileSettings, Seconds, TrainSettings, option, place
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings(DateSettings, LabelFileSettings, TrainSettings):
+    title = "tables"
+    fold_jobs = False
+    tables: Path | None = place("A folder of CSV or Parquet tables, or one in the KDD Cup layout.")
+    target: str | None = option(None, "The column of --labels to predict.")
+    time_column: str | None = option(None, "The column of --labels that says when each prediction is made.")
+    test_rows: Path | None = place("Rows like those of --labels, to score and write a submission for.")
+    schema: Path | None = place("A run's schema.json, perhaps edited, in place of inferring one.")
+    problem: str = option(
+        "auto", "What the target is.", choices=("auto", "binary", "multiclass", "regression"), shapes_result=True
+    )
+    label_delay: Seconds = option(0, "How long after its row a label becomes known, such as 30d.", least=0)
+    look_ahead: bool = option(
+        False, "Add features from later rows, test rows included. For competitions: they fail in production."
+    )
+    memory_limit: float | None = option(
+        None, "GB for the whole job; by default what is free.", least=0.5, shapes_result=False
+    )
+    max_features: int = option(200, "Features that survive pruning, at most.", least=1)
+    max_models: int = option(50, "Models in the bag, at most.", least=1)
+    model_seed: int | None = option(None, "Seed of the training alone; by default --seed.", least=0, below=2**31)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.finish:
+            raise InputError("--nofinish does not apply to tables: their folds share their features, in one job.")
+        if self.groups:
+            raise InputError("--groups does not apply to tables: their folds run forward in time.")
