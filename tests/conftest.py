@@ -8,6 +8,7 @@ from hypothesis import settings
 from PIL import Image
 
 from tfcomp import api
+from tfcomp.core import files
 
 pytest_plugins = ["direction_data", "segment_data", "tables_data"]
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -49,6 +50,26 @@ def data(tmp_path_factory):
         tagged=common | {"images": home / "train", "labels": home / "train.csv"},
         classed=common | {"images": home / "folders"},
     )
+
+
+@pytest.fixture
+def interrupted(monkeypatch):
+    """Train, with Ctrl-C at the first checkpoint of a stage, and then train again."""
+
+    def train(stage, **flags):
+        write = files.write_arrays
+
+        def write_and_stop(path, arrays):
+            write(path, arrays)
+            if path.name == f"checkpoint_{stage}.npz":
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(files, "write_arrays", write_and_stop)
+            api.train(**flags, checkpoint_seconds=0.1)
+        return api.train(**flags)
+
+    return train
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,15 @@
-"""The `demo` command: the whole job, on pictures that it draws."""
+"""The `demo` command: the whole job, on data that it makes."""
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tfcomp import cli, ensemble, export, predict, train
+from tfcomp import cli, ensemble, export, predict, report, train
 from tfcomp.core import files
 from tfcomp.core.settings import Settings, option
 from tfcomp.core.table import write_table
@@ -19,6 +20,7 @@ TAGS = ("lake", "road", "village")
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings(Settings):
     folder: Path = option("runs/demo", "Where to put the data, the runs and the model.")
+    task: str = option("tags", "Drawn pictures to tag, or simulated events.", choices=("tags", "directions"))
 
 
 def draw_chip(random: np.random.Generator, tags: Sequence[str], side: int = 64) -> Image.Image:
@@ -53,9 +55,7 @@ def make_data(folder: Path, count: int = 400, side: int = 64) -> None:
         write_table(folder / f"{part}.csv", ("image_name", "tags"), rows)
 
 
-def _demo(**flags: Path) -> None:
-    """Draw a small tagged data set, then train, ensemble, predict and export."""
-    home = DemoSettings(**flags).folder
+def _tag_steps(home: Path) -> list[tuple[Any, list[str]]]:
     if not (home / "data").exists():
         with files.atomic(home / "data") as partial:
             make_data(partial)
@@ -65,14 +65,34 @@ def _demo(**flags: Path) -> None:
         f"--test_images={home}/data/test",
         f"--records={home}/records",
     ]
-    steps = [
+    return [
         (train, [*data, f"--run={home}/fast", "--recipe=fast"]),
         (train, [*data, f"--run={home}/probe", "--recipe=probe"]),
-        (ensemble, [f"--members={home}/fast,{home}/probe", f"--run={home}/ensemble"]),
-        (predict, [f"--run={home}/ensemble", f"--images={home}/data/test", f"--output={home}/submission.csv"]),
+        (ensemble, [f"--members={home}/fast,{home}/probe", f"--run={home}/final"]),
+        (predict, [f"--run={home}/final", f"--images={home}/data/test", f"--output={home}/submission.csv"]),
     ]
+
+
+def _direction_steps(home: Path) -> list[tuple[Any, list[str]]]:
+    from tfcomp.tasks.direction.simulate import simulate
+
+    if not (home / "data").exists():
+        with files.atomic(home / "data") as partial:
+            simulate(partial, train=8000, test=500)
+    return [
+        (train, [f"--events={home}/data", f"--run={home}/final", "--time_limit=60"]),
+        (predict, [f"--run={home}/final", f"--events={home}/data", f"--output={home}/submission.csv"]),
+    ]
+
+
+def _demo(**flags: Any) -> None:
+    """Make a small data set, then train, predict, report and export."""
+    settings = DemoSettings(**flags)
+    home = settings.folder / settings.task
+    steps = _tag_steps(home) if settings.task == "tags" else _direction_steps(home)
+    steps.append((report, [f"--runs={home}", f"--output={home}/report.html"]))
     if not (home / "model").exists():
-        steps.append((export, [f"--run={home}/ensemble", f"--output={home}/model/1"]))
+        steps.append((export, [f"--run={home}/final", f"--output={home}/model/1"]))
     for command, arguments in steps:
         print(f"\n$ {command.__name__.replace('.', ' ')} {shlex.join(arguments)}", flush=True)
         command.main(arguments)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfcomp.core.errors import InputError
+from tfcomp.core.files import digest
 from tfcomp.core.run import Run
 
 SMALLEST_PROBABILITY = 1e-7
@@ -97,7 +98,7 @@ def standard_error(scores: np.ndarray, groups: np.ndarray | None = None) -> floa
 
 
 def summarise(
-    run: Run, metric: str, ids: np.ndarray, scores: np.ndarray, folds: np.ndarray, groups: np.ndarray
+    run: Run, metric: str, ids: np.ndarray, scores: np.ndarray, folds: np.ndarray, groups: np.ndarray, truth: np.ndarray
 ) -> dict[str, Any]:
     """Store each out-of-fold row's score, by which runs are compared. Returns what `metrics.json` says of them."""
     run.write_frame("scores.parquet", {"id": ids, "fold": folds, "group": groups}, ["score"], scores[:, None])
@@ -109,4 +110,6 @@ def summarise(
         "folds": [float(scores[folds == fold].mean()) for fold in numbers],
         "fold_numbers": numbers,
         "rows": len(scores),
+        # Tells data sets with the same ids apart, whatever the order of their rows and classes.
+        "truth": digest(np.sort(truth[truth != 0]), np.sort(np.count_nonzero(truth, axis=0), axis=None)),
     }

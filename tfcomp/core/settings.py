@@ -54,8 +54,8 @@ def _convert(kind: Any, value: Any) -> Any:
         return tuple(_convert(typing.get_args(kind)[0], item) for item in items)
     if kind is Path:
         return Path(value).expanduser().resolve()
-    if kind is bool and not isinstance(value, bool):
-        raise ValueError(value)
+    if kind is bool:
+        return {"true": True, "false": False}[str(value).lower()]
     converted = kind(str(value) if kind is int else value)
     if isinstance(converted, float) and not math.isfinite(converted):
         raise ValueError(value)
@@ -78,7 +78,7 @@ class Settings:
             flag = f"--{field.name}={given}"
             try:
                 value = _convert(kinds[field.name], given)
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, KeyError):
                 wanted = {int: "a whole number", float: "a number", bool: "true or false", Path: "a path"}
                 wanted[Seconds] = "seconds, or a time such as 30m or 2h"
                 raise InputError(f"{flag}: expected {wanted.get(kinds[field.name], 'a list such as 0,1')}.") from None

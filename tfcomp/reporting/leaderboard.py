@@ -131,9 +131,7 @@ def rank(runs: Mapping[str, Run]) -> list[Board]:
             order = np.argsort(plain, kind="stable")
             orders[spelt] = order, files.digest(plain[order].tolist())
         order, rows = orders[spelt]
-        # Ids such as 0, 1, 2 recur in other data sets; the same baseline does not, unless it is an AUC's.
-        labels = run.identity["data"].get("labels", "") if metrics["task"] == "tables" else ""
-        key = (metrics["task"], metrics["metric"], rows, labels or f"{metrics['baseline']:.2g}")
+        key = (metrics["task"], metrics["metric"], rows, metrics["truth"])
         board = boards.setdefault(key, Board([], table["group"].to_numpy()[order]))
         board.entries.append(Entry(name, run, metrics, order, table["score"].to_numpy()[order]))
     for board in boards.values():

@@ -16,7 +16,7 @@ def test_no_time_still_leaves_a_usable_run(data, tmp_path):
 
 
 def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(data, tmp_path, monkeypatch):
-    keras_hub.models.ResNetBackbone([8], [3], [64, 16], [1, 1], [1, 2], "basic_block").save_to_preset(
+    keras_hub.models.ResNetBackbone([64], [3], [64, 16], [1, 1], [1, 2], "basic_block").save_to_preset(
         str(tmp_path / "net")
     )
     (tmp_path / "net/image_converter.json").write_text(json.dumps({"config": {"scale": 0.01, "offset": -1}}))

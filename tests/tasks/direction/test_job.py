@@ -99,3 +99,10 @@ def test_an_ensemble_predicts_and_serves_odd_events_alike(direction_runs, odd_ev
     assert angles.between(vectors(served)[[2, 0, 3, 1]], vectors(vars(result))).max() < 5e-3
     with pytest.raises(tf.errors.InvalidArgumentError, match="9999"):
         serve([1], [9999], [0.0], [1.0], [False])
+
+
+def test_an_interrupted_fold_ends_with_the_same_directions(direction_runs, interrupted, tmp_path):
+    flags = direction_runs[0].flags | {"run": tmp_path / "run", "only_folds": "1"}
+    del flags["checkpoint_seconds"]
+    run = interrupted("transformer", **flags)
+    np.testing.assert_array_equal(*(one.fold_result(1)["directions"] for one in (run, direction_runs[0])))

@@ -116,3 +116,10 @@ def test_an_exported_vote_returns_the_masks_of_its_submission(plates, mask_runs,
     for row, (height, width) in enumerate(served["sizes"].numpy()):
         assert (served["masks"][row, :height, :width].numpy() != result.masks(row)).sum() <= 1
     np.testing.assert_allclose(served["gates"], result.gates, atol=1e-4)
+
+
+def test_an_interrupted_fold_ends_with_the_same_maps(plates, mask_runs, interrupted, tmp_path):
+    flags = plates.flags | {"recipe": "fast", "trained_stages": 1, "only_folds": [1], "test_images": None}
+    run = interrupted("unet", **flags, run=tmp_path / "run")
+    ours, theirs = (dict(np.load(one.fold_path(1) / "maps.npz")) for one in (run, mask_runs[0]))
+    np.testing.assert_equal(ours, theirs)

@@ -64,6 +64,7 @@ def fit_to_limit(
     tests: int,
     hardware: Hardware,
     budget: Budget,
+    aim: float,
 ) -> tuple[ClassifySettings, dict[str, float]]:
     """The settings, with smaller images and fewer views if need be; and the times that a `FoldClock` takes."""
     if not settings.time_limit:
@@ -97,7 +98,7 @@ def fit_to_limit(
         }
         shared = 3 + (not full) * view * rows * orientations + sum(data.sizes.prod(1)) * 1e-8
         needed = shared + pace["closing"] + folds * (pace["each"] + pace["later"] + 2 * pace["least"])
-        if needed < budget.left:
+        if needed < aim * budget.left:
             break
     if shared + sum(pace.values()) > budget.left:
         log.warning("Even one fold at the smallest size may pass the time limit. It is trained all the same.")

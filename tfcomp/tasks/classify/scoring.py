@@ -114,7 +114,7 @@ class Judge:
         folds = [self.rows.folds == fold for fold in np.unique(self.rows.folds)]
         losses = log_loss_rows(self.rows.truth, result.probabilities, self.schema.multilabel)
         rows = self.rows
-        metrics = summarise(run, self.metric.name, rows.ids, result.scores, rows.folds, rows.groups) | {
+        metrics = summarise(run, self.metric.name, rows.ids, result.scores, rows.folds, rows.groups, rows.truth) | {
             "baseline": self.baseline(everything),
             "fold_losses": [float(losses[fold].mean()) for fold in folds],
             "scores": self._plain_scores(result.probabilities),

@@ -41,7 +41,8 @@ def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, list
     )
 
 
-def train(settings: ClassifySettings, budget: Budget) -> Run:
+def train(settings: ClassifySettings, budget: Budget, aim: float = 1.0) -> Run:
+    """`aim` is the share of the budget to plan the images' size for."""
     run = Run(settings.required("run"))
     choice = catalogue.choose(settings.backbone, settings.weights)
     data = read_training_images(settings)
@@ -60,7 +61,7 @@ def train(settings: ClassifySettings, budget: Budget) -> Run:
         from tfcomp.tasks.classify.trials import train_trials
 
         return train_trials(run, given, settings, fingerprints, budget, train)
-    settings, pace = pacing.fit_to_limit(run, given, settings, data, len(test_paths), machine, budget)
+    settings, pace = pacing.fit_to_limit(run, given, settings, data, len(test_paths), machine, budget, aim)
     settings, missing = run.resume(settings, fingerprints)
     if run.finished and not missing:
         return run

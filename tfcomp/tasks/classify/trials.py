@@ -58,7 +58,7 @@ def train_trials(
     usual: ClassifySettings,
     fingerprints: Mapping[str, str],
     budget: Budget,
-    train: Callable[[ClassifySettings, Budget], Run],
+    train: Callable[[ClassifySettings, Budget, float], Run],
 ) -> Run:
     """Each trial is a run of its own under `trials/`, so a killed job leaves those that finished."""
     run.check_free_for(given, fingerprints)
@@ -76,11 +76,11 @@ def train_trials(
             if done and not trial.finished and seconds < max(15, _WORTH[flags["recipe"]] * larger**2 * np.mean(took)):
                 continue
             # The probe is the safety net, and must leave time for better things.
-            part = budget.part(seconds if done else 0.35 * seconds if seconds > 45 else seconds)
+            aim = 1 if done or seconds < 45 else 0.35
             folds = tuple(done[0].done_folds()) if done else given.only_folds
             log.info("\nTrial %s, with %.0f s left.", trial.path.name, budget.left)
             try:
-                train(replace(given, **flags, run=trial.path, only_folds=folds), part)
+                train(replace(given, **flags, run=trial.path, only_folds=folds), budget.part(seconds), aim)
             except InputError as error:
                 if not done:
                     raise

@@ -77,7 +77,7 @@ def record(run: Run, rows: dict[str, np.ndarray]) -> dict[str, Any]:
     run.write_frame("oof.parquet", {"id": rows["id"], "fold": rows["fold"]}, ["azimuth", "zenith"], answers)
     errors = angles.between(rows["directions"].astype(float), rows["truth"])
     by_stage = dict(zip(rows["stages"].tolist(), rows["errors"].mean(1, dtype=float).tolist(), strict=True))
-    return summarise(run, "angular_error", rows["id"], errors, rows["fold"], rows["group"]) | {
+    return summarise(run, "angular_error", rows["id"], errors, rows["fold"], rows["group"], rows["truth"]) | {
         "baseline": by_stage["line_fit"],
         "scores": {"median_error": float(np.median(errors))},
         "stages": by_stage,

@@ -75,6 +75,6 @@ def resolve(settings: DirectionSettings, events: int, hardware: Hardware) -> Dir
         xla="on" if hardware.xla else "off",
         **{name: value for name, value in usual.items() if getattr(settings, name) is None},
     )
-    if settings.held_out and (settings.groups or any(settings.only_folds)):
+    if settings.held_out and (settings.groups or (settings.finish and any(settings.only_folds))):
         raise InputError("With --held_out, which a million events imply, there is one fold and no --groups.")
-    return replace(settings, only_folds=(0,)) if settings.held_out else settings
+    return replace(settings, only_folds=(0,)) if settings.held_out and not settings.only_folds else settings

@@ -37,7 +37,8 @@ def train(settings: DirectionSettings, budget: Budget) -> Run:
     data = TrainingEvents(settings, meta, sensors)
     fingerprints = data.fingerprints() | {"test events": files.digest(test and test.digest, order)}
     settings, missing = run.resume(settings, fingerprints)
-    if run.finished and not missing:
+    missing = [fold for fold in missing if fold < data.fold_count]  # a cluster offers every fold
+    if not missing and (run.finished or not settings.finish):
         return run
     # A set too large to read through shows the faults of its other files when training reaches them.
     for window in data.held_out_windows:

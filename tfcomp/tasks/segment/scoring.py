@@ -68,7 +68,7 @@ def record(run: Run, rows: Rows, scored: np.ndarray, found: Sequence[Masks], cla
         values = {"dice_on_defects": on_defects, "false_alarm_rate": 1 - on_clean}
         return {name: float(value.mean()) for name, value in values.items() if value.size}
 
-    return summarise(run, "dice", rows.ids[scored], dice.mean(1), rows.folds[scored], rows.groups[scored]) | {
+    return summarise(run, "dice", rows.ids[scored], dice.mean(1), rows.folds[scored], rows.groups[scored], defect) | {
         "baseline": float(1 - defect.mean()),
         "scores": scores(...),
         "by_class": {

@@ -53,7 +53,7 @@ def record(run: Run, target: Target, rows: dict[str, np.ndarray]) -> dict[str, A
     files.write_arrays(run.path / "rows.npz", rows)
     y, predictions, folds = rows["y"], rows["predictions"], rows["fold"]
     run.write_frame("oof.parquet", {"id": rows["id"], "fold": folds}, target.outputs, predictions)
-    return summarise(run, target.metric, rows["id"], target.row_scores(y, predictions, folds), folds, rows["id"]) | {
+    return summarise(run, target.metric, rows["id"], target.row_scores(y, predictions, folds), folds, rows["id"], y) | {
         "baseline": float(target.row_scores(y, rows["prior"], folds).mean()),
         "scores": target.other_scores(y, predictions),
     }

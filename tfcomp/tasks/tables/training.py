@@ -66,6 +66,7 @@ def train(settings: TableSettings, budget: Budget) -> Run:
     )
     earlier_seconds = run.fold_seconds()
     with run.claim("tables", settings, fingerprints):
+        files.remove(run.path / "metrics.json")  # from when it had fewer folds
         files.write_json(run.path / "schema.json", inputs.schema.as_json())
         metrics = job.work(missing)
         Board.summary(run, settings.as_flags(shaping_only=True), metrics)
