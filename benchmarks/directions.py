@@ -54,28 +54,35 @@ def batching(folder, real_meta=None):
     import tensorflow as tf
 
     from tfcomp.nets.cache import overlapped
-    from tfcomp.tasks.direction.fitting import FoldFitter
+    from tfcomp.tasks.direction.fitting import _BATCHES, FoldFitter
 
     machine, meta, events = hardware.detect(), read_meta(folder, "train", True), read(folder, "train")
     settings = resolve(DirectionSettings(events=folder), len(meta), machine)
     data = TrainingEvents(settings, meta, read_geometry(folder, read_ice(folder, None)))
-    fitter, rows = FoldFitter(Run(folder / "unused"), data, machine, Budget(), 0), np.arange(4096)
+    fitter, rows = FoldFitter(Run(folder / "unused"), data, machine, Budget(), 0), np.arange(8192)
+    size = settings.batch_size
     if real_meta:  # for each real event, a simulated one that is at least as long, cut to its length
         real = pd.read_parquet(real_meta)[: len(rows)]
         wanted, order = (real.last_pulse_index - real.first_pulse_index + 1).values, np.argsort(events.meta["count"])
         rows = order[np.minimum(np.searchsorted(events.meta["count"][order], wanted), len(order) - 1)]
     plans = {
-        "by length": [(some, length) for some, length, _ in by_length(events.meta["count"], rows, 256, 64)],
-        "padded": [(some, 256) for some in rows.reshape(-1, 64)],
+        "by length": [(some, length) for some, length, _ in by_length(events.meta["count"], rows, 256, size)],
+        "padded": [(some, 256) for some in rows.reshape(-1, size)],
     }
     batches = {
         name: [tf.constant(events.padded(some, 256, length)) for some, length in plan] for name, plan in plans.items()
     }
 
+    step = fitter.trainer._step.get_concrete_function(_BATCHES, tf.TensorSpec(()))
+
     def train(name):
         for pulses, (some, _) in zip(batches[name], plans[name], strict=True):
-            batch = {"pulses": pulses, "truth": tf.constant(events.truth[some]), "share": tf.fill([len(some)], 1 / 64)}
-            fitter.trainer._step(batch, tf.constant(1e-3))
+            batch = {
+                "pulses": pulses,
+                "truth": tf.constant(events.truth[some]),
+                "share": tf.fill([len(some)], 1 / size),
+            }
+            step(batch, tf.constant(1e-3))
 
     def predict(name):
         found = np.concatenate([part.base for part in overlapped(fitter._encode, batches[name])])

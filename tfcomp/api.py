@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tfcomp import tasks
 from tfcomp.core.budget import Budget
-from tfcomp.core.errors import InputError
+from tfcomp.core.errors import InputError, naming_extras
 from tfcomp.core.run import Run
 from tfcomp.core.settings import (
     EnsembleSettings,
@@ -32,6 +32,7 @@ def _settings(kind: type[S], flags: dict[str, Any]) -> S:
     return kind(**flags)
 
 
+@naming_extras()
 def train(**flags: Any) -> Run:
     """Cross-validate a model, and predict the test set if there is one. The task follows from the input."""
     if flags.get("sweep") or flags.get("vary"):
@@ -43,6 +44,7 @@ def train(**flags: Any) -> Run:
     return task.train(settings, Budget(settings.time_limit))
 
 
+@naming_extras()
 def sweep(**flags: Any) -> list[Run]:
     """One run for each flagfile in `sweep` and each combination in `vary`, here or on a `cluster`."""
     from tfcomp import sweeps
@@ -52,6 +54,7 @@ def sweep(**flags: Any) -> list[Run]:
     return sweeps.train_all([_settings(tasks.for_input(one).Settings, one) for one in variants], jobs.cluster)
 
 
+@naming_extras()
 def report(**flags: Any) -> str:
     """A leaderboard of runs as text, and a page that explains them."""
     from tfcomp import reporting
@@ -59,6 +62,7 @@ def report(**flags: Any) -> str:
     return reporting.report(_settings(ReportSettings, flags), lambda run: tasks.load(run.identity["task"]).explain(run))
 
 
+@naming_extras()
 def predict(**flags: Any) -> Any:
     """Predict new data with a run, and write a submission."""
     settings = _settings(PredictSettings, flags)
@@ -66,6 +70,7 @@ def predict(**flags: Any) -> Any:
     return tasks.load(run.identity["task"]).predict(run, settings)
 
 
+@naming_extras()
 def export(**flags: Any) -> None:
     """Write a run as one SavedModel."""
     settings = _settings(ExportSettings, flags)
@@ -73,6 +78,7 @@ def export(**flags: Any) -> None:
     tasks.load(run.identity["task"]).export(run, settings)
 
 
+@naming_extras()
 def ensemble(**flags: Any) -> Run:
     """Combine runs, or other tools' out-of-fold predictions, into a new run."""
     settings = _settings(EnsembleSettings, flags)
@@ -84,6 +90,7 @@ def ensemble(**flags: Any) -> Run:
     return tasks.load(kinds.pop()).ensemble(settings)
 
 
+@naming_extras()
 def shard(**flags: Any) -> Path:
     """Write images and labels to TFRecords, ahead of training."""
     task: Any = segment if segment.accepts(flags) else classify

@@ -72,11 +72,10 @@ def train_all(runs: Sequence[TrainSettings], cluster: str) -> list[Run]:
         waves = math.ceil(len(runs) / workers.count)
         whole = [one for one in runs if one.time_limit or workers.count == 1 or not one.fold_jobs]
         split = [one for one in runs if one not in whole]
+        # The runs' first folds go first, so that their caches are made side by side.
         folds = [
             (one, _arguments(replace(one, only_folds=(fold,), finish=False)))
-            for fold in range(
-                runs[0].folds
-            )  # the runs' first folds go first, so that their caches are made side by side
+            for fold in range(runs[0].folds)
             for one in split
             if fold in (one.only_folds or range(one.folds)) and fold not in Run(one.required("run")).done_folds()
         ]

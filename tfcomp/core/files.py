@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,8 +53,19 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
+@contextmanager
+def _intact(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, ValueError, EOFError):
+        raise InputError(
+            f"{path} is damaged. Restore it from a copy or, if it is a fold's, delete its folder and train again."
+        ) from None
+
+
 def read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_text(encoding="utf-8"))
+    with _intact(path):
+        return json.loads(path.read_text(encoding="utf-8"))
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -63,7 +75,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def read_arrays(path: Path, *names: str) -> dict[str, np.ndarray]:
     """Read the named arrays, or all of them."""
-    with np.load(path, allow_pickle=False) as stored:
+    with _intact(path), np.load(path, allow_pickle=False) as stored:
         return {name: stored[name] for name in names or stored.files}
 
 

@@ -98,10 +98,8 @@ def workers(cluster: str = "") -> Iterator[Workers]:
 
 
 def _connect(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("--cluster needs Dask. Install it with: pip install 'tfcomp[cluster]'") from None
+    from distributed import Client
+
     try:
         return Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -5,9 +5,12 @@ Pillow decodes them, since TensorFlow turns some four-channel JPEGs black.
 
 import io
 import os
+import struct
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,10 +21,14 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.core.files import digest
 from tfcomp.core.ids import without_suffix
 from tfcomp.core.machine import CORES
+from tfcomp.images import tiff
+from tfcomp.images.tiff import Bands
+from tfcomp.images.views import VIEW_OF_EXIF
 
 MAX_PIXELS = 80_000_000
+PLAIN = Bands()
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
-_DAMAGE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+_DAMAGE = (OSError, ValueError, SyntaxError, KeyError, struct.error, zlib.error, Image.DecompressionBombError)
 T = TypeVar("T")
 
 
@@ -34,6 +41,11 @@ class ImageFile:
     height: int
     width: int
     grey: bool
+    bands: Bands = PLAIN
+    view: int = 0  # what its EXIF orientation does to the stored pixels
+
+    def decode(self) -> Image.Image:
+        return decode(self.path, self.bands)
 
 
 def list_images(folder: Path) -> list[str]:
@@ -50,26 +62,37 @@ def list_images(folder: Path) -> list[str]:
     return sorted(names)
 
 
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"it has {width} x {height} pixels and the limit is {MAX_PIXELS:,}")
+
+
 def open_image(source: Path | io.BytesIO) -> Image.Image:
     image = Image.open(source, formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"it has {image.width} x {image.height} pixels and the limit is {MAX_PIXELS:,}")
+    _check_size(image.height, image.width)
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no known range; save it with 8 or 16 bits")
     return image
 
 
-def inspect(path: Path) -> ImageFile:
+def inspect(path: Path, bands: Bands = PLAIN) -> ImageFile:
     data = path.read_bytes()
+    if shape := tiff.layout(path, bands):
+        _check_size(*shape[:2])
+        return ImageFile(path, digest(data, bands.numbers, bands.white), *shape[:2], shape[2] == 1, bands)
     with open_image(io.BytesIO(data)) as image:
-        width, height = image.size
-        if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-            width, height = height, width
-        return ImageFile(path, digest(data), height, width, Image.getmodebase(image.mode) == "L")
+        orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 0
+        view = VIEW_OF_EXIF[int(orientation or 0)] if orientation in range(9) else 0
+        height, width = image.size if view & 4 else image.size[::-1]
+        return ImageFile(path, digest(data), height, width, Image.getmodebase(image.mode) == "L", bands, view)
 
 
-def decode(path: Path) -> Image.Image:
+def decode(path: Path, bands: Bands = PLAIN) -> Image.Image:
     """An upright 8-bit image, grey or RGB, with anything transparent laid over white."""
+    if shape := tiff.layout(path, bands):
+        _check_size(*shape[:2])
+        pixels = tiff.read(path, bands, shape[2])
+        return Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels)
     with open_image(path) as opened:
         ImageOps.exif_transpose(opened, in_place=True)
         opened.load()
@@ -125,23 +148,23 @@ def read_all(read: Callable[[Path], T], paths: Sequence[Path]) -> list[T]:
     return results  # type: ignore[return-value]
 
 
-def survey(paths: Sequence[Path]) -> list[ImageFile]:
+def survey(paths: Sequence[Path], bands: Bands = PLAIN) -> list[ImageFile]:
     try:
-        return read_all(inspect, paths)
+        return read_all(partial(inspect, bands=bands), paths)
     except InputError:
-        check_all(paths)  # names the truncated ones too, whose headers are whole
+        check_all(paths, bands)  # names the truncated ones too, whose headers are whole
         raise
 
 
-def check_all(paths: Sequence[Path]) -> None:
-    read_all(lambda path: decode(path).size, paths)
+def check_all(paths: Sequence[Path], bands: Bands = PLAIN) -> None:
+    read_all(lambda path: decode(path, bands).size, paths)
 
 
-def load(paths: Sequence[Path], height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def load(paths: Sequence[Path], height: int, width: int, bands: Bands = PLAIN) -> tuple[np.ndarray, np.ndarray]:
     """Pixels `(images, height, width, 3)`, and the original heights and widths `(images, 2)`."""
 
     def one(path: Path) -> tuple[np.ndarray, tuple[int, int]]:
-        image = decode(path)
+        image = decode(path, bands)
         return resize(image, height, width), (image.height, image.width)
 
     pixels, sizes = zip(*read_all(one, paths), strict=True)

@@ -6,11 +6,10 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from tfcomp.images.views import turn
+from tfcomp.images.views import VIEW_OF_EXIF, turn
 
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _EXIF_ENTRIES = (b"\x01\x12\x00\x03\x00\x00\x00\x01\x00", b"\x12\x01\x03\x00\x01\x00\x00\x00")  # both byte orders
-_VIEW_OF_EXIF = (0, 0, 1, 3, 2, 4, 5, 7, 6)
 _FRACTION = 2.0**22  # Pillow's fixed point
 
 
@@ -20,7 +19,7 @@ def decode(data: tf.Tensor) -> tf.Tensor:
     is_png = tf.strings.substr(data, 0, 4) == b"\x89PNG"
     with tf.control_dependencies([tf.Assert(is_jpeg | is_png, ["Send JPEG or PNG bytes, or decoded pixels."])]):
         pixels = tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _png(data))[None]
-    branches = [lambda view=view: turn(pixels, view, keras.ops)[0] for view in _VIEW_OF_EXIF]
+    branches = [lambda view=view: turn(pixels, view, keras.ops)[0] for view in VIEW_OF_EXIF]
     return tf.switch_case(_exif_orientation(data), branches, default=branches[0])
 
 

@@ -1,6 +1,7 @@
-"""Finding a run's training images again, to show them."""
+"""How a run read its training images, and where to find them again."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
@@ -8,8 +9,14 @@ from PIL import Image
 from tfcomp.core.ids import IdIndex
 from tfcomp.core.run import Run
 from tfcomp.images import decode
+from tfcomp.images.tiff import Bands
 
 GONE = "The training images are no longer where run.flags says."
+
+
+def bands_of(run: Run) -> Bands:
+    """How a trained run reads TIFF files."""
+    return Bands.of(run.identity["settings"])
 
 
 def finder(run: Run) -> Callable[[str], Image.Image | None]:
@@ -19,10 +26,10 @@ def finder(run: Run) -> Callable[[str], Image.Image | None]:
         names = decode.list_images(folder)
     except ValueError:
         names = []
-    index = IdIndex(names)
+    index, read = IdIndex(names), partial(decode.decode, bands=bands_of(run))
 
     def find(name: str) -> Image.Image | None:
         row = index.position(name)
-        return None if row is None else decode.attempt(decode.decode, folder / names[row], [])
+        return None if row is None else decode.attempt(read, folder / names[row], [])
 
     return find

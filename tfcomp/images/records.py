@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -179,7 +180,8 @@ class Sharder:
         def decoded() -> Iterator[Image.Image]:
             for row in rows:
                 # A blank stands in for a damaged image, so that the search for others goes on.
-                image = decode.attempt(decode.decode, self.images[row].path, self.faults) or Image.new("L", (1, 1))
+                read = partial(decode.decode, bands=self.images[row].bands)
+                image = decode.attempt(read, self.images[row].path, self.faults) or Image.new("L", (1, 1))
                 digests.append(decode.pixel_digest(image))
                 yield image
 

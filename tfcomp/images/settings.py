@@ -32,9 +32,13 @@ class ImageSettings(Settings):
     orientations: int | None = option(
         None, "Views of each image: 8 (flips and turns), 4 (flips), 2 (mirrored; for upright images) or 1."
     )
+    bands: tuple[int, ...] = option((), "TIFF: the one band, or the three, to show as grey or RGB; counted from 1.")
+    white_level: float | None = option(None, "TIFF: the value that is white, such as 4095 for 12 bits.", least=1e-9)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if len(self.bands) not in (0, 1, 3) or min(self.bands, default=1) < 1:
+            raise InputError("--bands: expected one number or three, counted from 1.")
         if self.orientations not in (None, 1, 2, 4, 8):
             raise InputError(f"--orientations={self.orientations}: expected 1, 2, 4 or 8.")
 

@@ -3,8 +3,7 @@
 import logging
 import math
 import time
-import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,6 +57,29 @@ def make_optimizer(
     slow_keys = set(map(optimizer._var_key, slow))
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     return optimizer
+
+
+def from_steps(
+    make: Callable[[int], dict[str, np.ndarray]], specs: dict[str, tf.TensorSpec], first: int
+) -> tf.data.Dataset:
+    """Endless batches from NumPy, made in order and a few steps ahead.
+
+    `Dataset.from_generator` would do, but it retunes the whole process's allocator, which slows every step.
+    """
+
+    def arrays(step: np.int64) -> list[np.ndarray]:
+        batch = make(int(step))
+        return [batch[name] for name in specs]
+
+    @tf.autograph.experimental.do_not_convert
+    def tensors(step: tf.Tensor) -> Batch:
+        made = tf.numpy_function(arrays, [step], [spec.dtype for spec in specs.values()])
+        return {name: tf.ensure_shape(x, spec.shape) for (name, spec), x in zip(specs.items(), made, strict=True)}
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return tf.data.Dataset.counter(first).map(tensors).prefetch(3).with_options(options)
 
 
 class Trainer:
@@ -121,12 +143,14 @@ class Trainer:
         """
         step, done = self._restore(course.checkpoint)
         parts = iter(self.strategy.experimental_distribute_dataset(batches(step)))
+        # One trace for all shapes. Traces for particular ones round differently, and a resumed fit would meet others.
+        take_step = self._step.get_concrete_function(parts.element_spec, tf.TensorSpec((), tf.float32))
         now = saved = time.monotonic()
         deadline, timed, losses = now + course.seconds, done, []
         with progress(course.title, course.steps, "step", step) as bar:
             while done < 1:
                 rate = course.rate(max((step + 0.5) / course.steps, timed))
-                losses.append(self._step(next(parts), tf.constant(rate, tf.float32)))
+                losses.append(take_step(_next(parts), tf.constant(rate, tf.float32)))
                 step, before, now = step + 1, now, time.monotonic()
                 # A step's share of the time that is left. The cap keeps tracing from eating the warm-up.
                 timed += (1 - timed) * min((now - before) / (deadline - before), 0.02) if now < deadline else 1
@@ -157,13 +181,22 @@ class Trainer:
             return 0, 0.0
         try:
             stored = files.read_arrays(checkpoint)
-        except (zipfile.BadZipFile, ValueError, EOFError):
+        except InputError:
             log.warning("%s is damaged, so this fold starts again.", checkpoint)
             return 0, 0.0
         step, done = int(stored.pop("step")), float(stored.pop("done"))
         self._assign(list(stored.values()))
         log.info("Resuming at step %d.", step)
         return step, done
+
+
+def _next(batches: Iterator[Batch]) -> Batch:
+    try:
+        return next(batches)
+    except tf.errors.OpError as error:  # tf.data wraps what a damaged file raised in `from_steps`
+        if "InputError: " not in error.message:
+            raise
+        raise InputError(error.message.split("InputError: ")[1].split("\nTraceback")[0]) from None
 
 
 def _fill(batch: Batch, size: int) -> Batch:

@@ -50,7 +50,7 @@ def test_batches_hold_every_event_once_in_few_shapes():
     batches = list(by_length(counts, np.arange(3000), 3072, 64))
     assert sorted(np.concatenate([rows for rows, _, _ in batches])) == list(range(3000))
     assert all((np.minimum(counts[rows], 3072) <= length).all() for rows, length, _ in batches)
-    assert len({length for _, length, _ in batches}) <= 30
+    assert len({length for _, length, _ in batches}) <= 35
 
 
 @pytest.mark.parametrize("flags", [{"folds": 2}, {"held_out": 90}])
@@ -75,6 +75,7 @@ def test_training_never_sees_held_out_events_and_resumes_in_step(detector, flags
         ),
         ("train/batch_1.parquet", lambda t: t.assign(time=t.time.mask(t.index == 7)), "'time' must hold a number"),
         ("train_meta.parquet", lambda t: t.assign(last_pulse_index=t.last_pulse_index + 1), "inclusive"),
+        ("train_meta.parquet", lambda t: t.assign(last_pulse_index=2**40), "more pulses than the limit"),
         ("train_meta.parquet", lambda t: t.assign(zenith=np.degrees(t.zenith)), "not radians"),
         ("train_meta.parquet", lambda t: t.assign(batch_id=t.batch_id + 10), "batch_11.parquet"),
         ("train_meta.parquet", lambda t: pd.concat([t, t[:1]]), "event 0 twice"),

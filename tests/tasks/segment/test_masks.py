@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.segment import accepts, rle
@@ -149,3 +149,22 @@ def test_doubtful_and_unfit_masks_are_named(home):
         from_files(home, {"b.png": INDICES.T.copy()})
     with pytest.raises(InputError, match=r"stray.png"):
         from_files(home, {"stray.png": INDICES})
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("fit", ["shown", "stored"])
+def test_masks_stay_on_their_defect_through_an_exif_turn(home, orientation, fit):
+    exif = Image.Exif()
+    exif[274] = orientation
+    stored = Image.fromarray(np.uint8(INDICES == 1) * 255)
+    stored.save(home / "images/b.png", exif=exif)
+    shown = ImageOps.exif_transpose(Image.open(home / "images/b.png"))
+    (home / "masks").mkdir()
+    Image.fromarray(np.asarray(shown if fit == "shown" else stored)).save(home / "masks/b.png")
+    settings = {"images": home / "images", "masks": home / "masks"}
+    if orientation < 5:  # the size does not tell
+        with pytest.raises(InputError, match="--masks_fit"):
+            read_training_images(ShardSettings(**settings))
+        settings["masks_fit"] = fit
+    data = read_training_images(ShardSettings(**settings))
+    assert (rle.decode(data.masks[1][0], *data.sizes[1]) == (np.asarray(shown) > 0)).all()

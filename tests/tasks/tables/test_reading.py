@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -102,3 +103,18 @@ def test_an_edited_schema_is_followed_and_checked(shop, tmp_path):
     assert "state" not in with_kind("state", "ignore").sides["orders"].columns
     with pytest.raises(InputError, match=r"orders.amount is 'money'"):
         with_kind("amount", "money")
+
+
+def test_answers_and_late_dates_in_a_table_of_users_neither_leak_nor_hide_it(shop, tmp_path):
+    users = shop.tables["users"].assign(Churn=np.arange(40) % 2, left=["2024-03-01", None] * 20)
+    logins = shop.rows.assign(when=shop.rows.when - pd.Timedelta(hours=1))
+    visits = pd.DataFrame({"user_id": shop.rows.user_id, "seenAt": shop.rows.when.dt.as_unit("s").astype(int)})
+    folder = shop.write(tmp_path / "tables", {"users": users, "logins": logins, "visits": visits})
+    tables = read_inputs(TableSettings(**shop.flags | {"tables": folder})).schema.tables
+    assert {name: table.time for name, table in tables.items()} == {
+        "main": "when",
+        "logins": "when",
+        "users": None,
+        "visits": "seenAt",
+    }
+    assert tables["users"].columns["Churn"] == "ignore"

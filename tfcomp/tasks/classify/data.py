@@ -12,6 +12,7 @@ from tfcomp.core.ids import IdIndex, ids_for, without_suffix
 from tfcomp.core.labels import Schema, encode, read_labels
 from tfcomp.core.table import read_table
 from tfcomp.images import decode
+from tfcomp.images.tiff import Bands
 from tfcomp.tasks.classify.settings import ShardSettings
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,9 @@ def read_training_images(settings: ShardSettings) -> LabelledImages:
         schema = Schema(
             classes, settings.problem == "multilabel", separator=";" if any(" " in c for c in classes) else " "
         )
-    return LabelledImages(ids, names, decode.survey([folder / name for name in names]), truth, schema)
+    return LabelledImages(
+        ids, names, decode.survey([folder / name for name in names], Bands.of(settings.as_flags())), truth, schema
+    )
 
 
 def _class_folders(folder: Path, names: list[str]) -> list[list[str]]:

@@ -5,11 +5,13 @@ import math
 import time
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from tfcomp import nets
 from tfcomp.core.budget import Budget
+from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.images.settings import spell_size
 from tfcomp.nets import catalogue
@@ -20,7 +22,14 @@ from tfcomp.tasks.classify.settings import ClassifySettings
 
 _TRAINING_COST = 6  # of a step on an image, in frozen passes over it
 _SIDE = 96
+# The share of the image's side, and how many times fewer views.
+_SHRINKING = ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2), (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
 log = logging.getLogger(__name__)
+
+
+class Aim(NamedTuple):
+    share: float = 1.0  # of the budget, to plan the images' size for
+    optional: bool = False  # if so, a recipe that would have to shrink far is refused
 
 
 def wants_trials(given: ClassifySettings) -> bool:
@@ -64,7 +73,7 @@ def fit_to_limit(
     tests: int,
     hardware: Hardware,
     budget: Budget,
-    aim: float,
+    aim: Aim,
 ) -> tuple[ClassifySettings, dict[str, float]]:
     """The settings, with smaller images and fewer views if need be; and the times that a `FoldClock` takes."""
     if not settings.time_limit:
@@ -78,7 +87,7 @@ def fit_to_limit(
     rows, folds = len(data.ids), len(settings.only_folds) or settings.folds
     size, views = np.array(settings.size), settings.orientations or 1
     full = settings.recipe == "full"
-    for scale, fewer in ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2), (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8)):
+    for scale, fewer in _SHRINKING[: 4 if aim.optional else None]:
         smaller = spell_size(tuple(np.maximum(size * scale // 16 * 16, np.minimum(size, 32)).astype(int).tolist()))
         orientations = given.orientations or max(1, views // fewer)
         trial = replace(
@@ -98,8 +107,11 @@ def fit_to_limit(
         }
         shared = 3 + (not full) * view * rows * orientations + sum(data.sizes.prod(1)) * 1e-8
         needed = shared + pace["closing"] + folds * (pace["each"] + pace["later"] + 2 * pace["least"])
-        if needed < aim * budget.left:
+        if needed < aim.share * budget.left:
             break
+    else:
+        if aim.optional:
+            raise InputError(f"It needs about {needed:.0f} s.")
     if shared + sum(pace.values()) > budget.left:
         log.warning("Even one fold at the smallest size may pass the time limit. It is trained all the same.")
     return settings, pace

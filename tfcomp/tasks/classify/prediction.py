@@ -15,6 +15,8 @@ from tfcomp.core.progress import progress
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.images import decode
+from tfcomp.images.originals import bands_of
+from tfcomp.images.tiff import Bands
 from tfcomp.nets import hardware
 from tfcomp.tasks.classify import submission
 from tfcomp.tasks.classify.model import Model, Outputs
@@ -31,12 +33,14 @@ class Prediction:
     chosen: np.ndarray  # booleans (images, classes)
 
 
-def plan_folder(folder: Path, schema: Schema, metric: str, sample: Path | None) -> tuple[submission.Layout, list[Path]]:
+def plan_folder(
+    folder: Path, schema: Schema, metric: str, sample: Path | None, bands: Bands
+) -> tuple[submission.Layout, list[Path]]:
     """The submission's layout and its rows' files, every one of which has been decoded once to be sure."""
     names = decode.list_images(folder)
     layout = submission.plan(schema, metric, names, ids_for(names, schema.suffixed_ids), sample)
     paths = [folder / names[row] for row in layout.rows]
-    decode.check_all(paths)
+    decode.check_all(paths, bands)
     return layout, paths
 
 
@@ -57,11 +61,15 @@ def run_networks(model: Model, paths: Sequence[Path], precision: str) -> Iterato
 
 def predict(run: Run, settings: PredictSettings) -> Prediction:
     model = Model(run)
-    list(model.trained_models())  # refuses an ensemble of bare predictions
+    first, *_ = model.trained_models()  # refuses an ensemble of bare predictions
     settings.allow("images", "probabilities", "sample_submission")
     outputs = settings.checked_outputs()
     layout, paths = plan_folder(
-        settings.required("images"), model.schema, model.description["metric"], settings.sample_submission
+        settings.required("images"),
+        model.schema,
+        model.description["metric"],
+        settings.sample_submission,
+        bands_of(first.run),
     )
 
     parts = run_networks(model, paths, hardware.detect(settings.precision).precision)

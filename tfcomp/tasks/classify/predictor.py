@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import ops
 
 from tfcomp.images import decode
+from tfcomp.images.originals import bands_of
 from tfcomp.images.views import turn
 from tfcomp.nets import cache, storage
 from tfcomp.tasks.classify import network
@@ -22,7 +23,7 @@ class Predictor:
         trunk = model.run.path / "trunk.npz"
         self.size: tuple[int, int] = tuple(model.description["size"])
         self.views: int = model.description["views"]
-        self.multilabel = model.schema.multilabel
+        self.multilabel, self.bands = model.schema.multilabel, bands_of(model.run)
         self.trunk = storage.load(trunk, precision) if trunk.exists() else None
         self.tails = [storage.load(model.run.fold_path(fold) / "tail.npz", precision) for fold in model.folds]
         signature = [tf.TensorSpec((None, *self.size, 3), tf.uint8), tf.TensorSpec((None, 2), tf.float32)]
@@ -49,7 +50,7 @@ class Predictor:
         return Outputs(ops.swapaxes(by_view(branches), 1, 2), codes)
 
     def __call__(self, paths: Sequence[Path]) -> Outputs:
-        pixels, sizes = decode.load(paths, *self.size)
+        pixels, sizes = decode.load(paths, *self.size, self.bands)
         step = max(1, cache.inference_batch(*self.size) // self.views)
         forward = self.forward.get_concrete_function()
         parts = list(

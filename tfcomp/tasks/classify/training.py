@@ -13,6 +13,7 @@ from tfcomp.core.folds import link, make_folds, read_groups
 from tfcomp.core.run import Run
 from tfcomp.images import decode
 from tfcomp.images.records import Records, shard_images
+from tfcomp.images.tiff import Bands
 from tfcomp.nets import catalogue, hardware
 from tfcomp.tasks.classify import defaults, pacing, prediction
 from tfcomp.tasks.classify.data import LabelledImages, read_training_images
@@ -41,8 +42,7 @@ def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, list
     )
 
 
-def train(settings: ClassifySettings, budget: Budget, aim: float = 1.0) -> Run:
-    """`aim` is the share of the budget to plan the images' size for."""
+def train(settings: ClassifySettings, budget: Budget, aim: pacing.Aim | None = None) -> Run:
     run = Run(settings.required("run"))
     choice = catalogue.choose(settings.backbone, settings.weights)
     data = read_training_images(settings)
@@ -54,14 +54,17 @@ def train(settings: ClassifySettings, budget: Budget, aim: float = 1.0) -> Run:
         "local weights": files.digest_files(choice.local),
         "groups": files.digest(link(len(data.ids), groups)),
         "test images": files.digest(
-            layout and (layout.header, layout.ids), [image.digest for image in decode.survey(test_paths)]
+            layout and (layout.header, layout.ids),
+            [image.digest for image in decode.survey(test_paths, Bands.of(settings.as_flags()))],
         ),
     }
     if pacing.wants_trials(given):
         from tfcomp.tasks.classify.trials import train_trials
 
         return train_trials(run, given, settings, fingerprints, budget, train)
-    settings, pace = pacing.fit_to_limit(run, given, settings, data, len(test_paths), machine, budget, aim)
+    settings, pace = pacing.fit_to_limit(
+        run, given, settings, data, len(test_paths), machine, budget, aim or pacing.Aim()
+    )
     settings, missing = run.resume(settings, fingerprints)
     if run.finished and not missing:
         return run
@@ -103,7 +106,11 @@ def _plan_test(settings: ClassifySettings, data: LabelledImages) -> tuple[Layout
     if not (settings.test_images or settings.sample_submission):
         return None, []
     return prediction.plan_folder(
-        settings.required("test_images"), data.schema, settings.metric, settings.sample_submission
+        settings.required("test_images"),
+        data.schema,
+        settings.metric,
+        settings.sample_submission,
+        Bands.of(settings.as_flags()),
     )
 
 
@@ -135,7 +142,7 @@ def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledIma
     classes = np.array(data.schema.classes)
     board = Board.summary(run, settings.as_flags(shaping_only=True), metrics)
     for row in np.unique(np.linspace(0, len(data.ids) - 1, 8).astype(int)):
-        pixels = decode.resize(decode.decode(data.images[row].path), *settings.size)
+        pixels = decode.resize(data.images[row].decode(), *settings.size)
         board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)
     # One fold only: the code vectors of different fold models lie in different spaces.
     codes = run.fold_result(folds[0], "sample_codes")["sample_codes"]

@@ -18,6 +18,7 @@ from tfcomp.nets import catalogue, hardware
 from tfcomp.tasks.classify import ensembling, submission
 from tfcomp.tasks.classify.members import read_members
 from tfcomp.tasks.classify.model import Rows
+from tfcomp.tasks.classify.pacing import Aim
 from tfcomp.tasks.classify.settings import ClassifySettings
 
 # Recipe, backbone if the flags leave it open, and image size as a multiple of the usual one.
@@ -58,7 +59,7 @@ def train_trials(
     usual: ClassifySettings,
     fingerprints: Mapping[str, str],
     budget: Budget,
-    train: Callable[[ClassifySettings, Budget, float], Run],
+    train: Callable[[ClassifySettings, Budget, Aim], Run],
 ) -> Run:
     """Each trial is a run of its own under `trials/`, so a killed job leaves those that finished."""
     run.check_free_for(given, fingerprints)
@@ -72,11 +73,10 @@ def train_trials(
             cells = Rows.load(done[0]).truth.size if done else 0
             seconds = budget.left - 1 - (len(done) + 1) * (0.4 + 1e-5 * cells)  # the rest is for the ensemble
             took = [one.metrics["seconds"] for one in done]
-            larger = 2 if flags["image_size"] != given.image_size else 1  # a given size cannot shrink to fit
-            if done and not trial.finished and seconds < max(15, _WORTH[flags["recipe"]] * larger**2 * np.mean(took)):
+            if done and not trial.finished and seconds < max(15, _WORTH[flags["recipe"]] * np.mean(took)):
                 continue
             # The probe is the safety net, and must leave time for better things.
-            aim = 1 if done or seconds < 45 else 0.35
+            aim = Aim(optional=True) if done else Aim(0.35 if seconds > 45 else 1)
             folds = tuple(done[0].done_folds()) if done else given.only_folds
             log.info("\nTrial %s, with %.0f s left.", trial.path.name, budget.left)
             try:
@@ -84,22 +84,22 @@ def train_trials(
             except InputError as error:
                 if not done:
                     raise
-                log.warning("The trial is left out: %s", error)
+                log.warning("The trial is left out. %s", error)
                 continue
             if not done or tuple(trial.done_folds()) == folds:
                 done.append(trial)
                 log.info("Out-of-fold %s %.4f", trial.metrics["metric"], trial.metrics["oof"])
             gc.collect()
 
+        done = done[1:] if len(done) > 2 else done  # beside two better models, the probe only dilutes
         scoring = {name: getattr(usual, name) for name in ("metric", "decision", "restarts", "seed", "folds")}
         settings = EnsembleSettings(members=tuple(one.path for one in done), **scoring)
         members = read_members(settings)
         layout = submission.plan(
             members.schema, usual.metric, members.test_ids, members.test_ids, given.sample_submission
         )
-        methods = {
-            name: ensembling.METHODS[name](settings) for name in ("average", "best", "logistic_stack")[: 1 + len(done)]
-        }
+        names = ("average", "logistic_stack", "best") if done[1:] else ("best",)
+        methods = {name: ensembling.METHODS[name](settings) for name in names}
         metrics = ensembling.combine(run, settings, members, methods, layout)
         Board.summary(run, given.as_flags(shaping_only=True), metrics)
         run.finish(metrics, budget.spent)

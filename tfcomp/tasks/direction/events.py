@@ -13,7 +13,7 @@ from tfcomp.tasks.direction.sensors import Sensors
 # What the network gets of a pulse. `first` marks a sensor's earliest pulse, and `total` is the event's count.
 COLUMNS = ("x", "y", "z", "scattering", "absorption", "time", "charge", "auxiliary", "first", "total")
 SCATTER = 40503  # times 0, 1, 2, ... modulo 2**16: an order whose every prefix is spread evenly
-_LADDER = np.array([16, 24, *(step << power for power in range(3, 11) for step in (4, 5, 6, 7))])
+_LADDER = np.array([*range(16, 128, 8), *(step << power for power in range(5, 11) for step in (4, 5, 6, 7))])
 _PULSES_AT_ONCE = 2**17  # so that the work stays in the processor's cache
 
 

@@ -10,11 +10,10 @@ import tensorflow as tf
 
 from tfcomp.core.board import Board
 from tfcomp.core.budget import Budget
-from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.nets import storage
 from tfcomp.nets.hardware import Hardware
-from tfcomp.nets.loop import Batch, Course, Trainer, make_optimizer
+from tfcomp.nets.loop import Batch, Course, Trainer, from_steps, make_optimizer
 from tfcomp.nets.schedules import cosine
 from tfcomp.tasks.direction import angles, features, network, predictor, stages
 from tfcomp.tasks.direction.data import TrainingEvents
@@ -130,11 +129,8 @@ class FoldFitter:
             return
 
         def batches(first: int) -> tf.data.Dataset:
-            make = partial(self.data.batches, fold, name == "long", self.trainer.strategy.num_replicas_in_sync, first)
-            options = tf.data.Options()
-            options.autotune.enabled = False
-            options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-            return tf.data.Dataset.from_generator(make, output_signature=_BATCHES).prefetch(4).with_options(options)
+            stream = self.data.batches(fold, name == "long", self.trainer.strategy.num_replicas_in_sync, first)
+            return from_steps(lambda _: next(stream), _BATCHES, first)
 
         checkpoint = self.run.checkpoint_path(fold, name)
         course = Course(
@@ -145,12 +141,7 @@ class FoldFitter:
             settings.checkpoint_seconds,
             seconds,
         )
-        try:
-            self.trainer.fit(batches, course, Board(self.run.path / "tensorboard" / f"fold_{fold}_{name}").scalars)
-        except tf.errors.OpError as error:  # tf.data wraps what a file of pulses raised
-            if "InputError: " not in error.message:
-                raise
-            raise InputError(error.message.split("InputError: ")[1].split("\nTraceback")[0]) from None
+        self.trainer.fit(batches, course, Board(self.run.path / "tensorboard" / f"fold_{fold}_{name}").scalars)
         storage.save(self.transformer, finished)
 
     def _encode_held_out(self, fold: int, limit: int) -> Encoded:

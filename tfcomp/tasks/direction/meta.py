@@ -17,6 +17,8 @@ from tfcomp.core.errors import InputError, listing
 # `row` is the place in the meta table; `first` and `count` locate the pulses in their file.
 EVENT = np.dtype([("row", "i8"), ("id", "i8"), ("first", "i8"), ("count", "i4"), ("azimuth", "f4"), ("zenith", "f4")])
 PULSE_COLUMNS = ("sensor_id", "time", "charge", "auxiliary")
+MAX_EVENT_PULSES = 2_000_000
+MAX_FILE_PULSES = 200_000_000  # a file is read whole
 _ROWS_AT_ONCE = 2**18
 _WINDOW = 50_000  # small files are read together, until they hold this many events
 
@@ -93,8 +95,9 @@ def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
             batches, ids, first, last, *truth = (numbers(chunk[spelling[name]], name, path) for name in wanted)
             events = np.zeros(len(ids), EVENT)
             events["row"], events["id"], events["first"] = counts.total() + np.arange(len(ids)), ids, first
-            events["count"] = last.astype(np.int64) - events["first"] + 1
+            events["count"] = np.clip(last.astype(np.int64) - events["first"] + 1, 0, MAX_EVENT_PULSES + 1)
             faults = {"has no pulses; the last index is inclusive": (events["count"] < 1) | (events["first"] < 0)}
+            faults[f"has more pulses than the limit of {MAX_EVENT_PULSES:,}"] = events["count"] > MAX_EVENT_PULSES
             if truth:
                 events["azimuth"], events["zenith"] = truth
                 outside = (np.abs(truth[0]) > 2 * np.pi + 1e-3) | (truth[1] < 0) | (truth[1] > np.pi + 1e-3)
@@ -119,6 +122,8 @@ def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
         )
     for batch, one in paths.items():
         with parquet(one, PULSE_COLUMNS) as (file, _):
+            if file.metadata.num_rows > MAX_FILE_PULSES:
+                raise InputError(f"{one} has more pulses than the limit of {MAX_FILE_PULSES:,}. Split it.")
             if ends[batch] >= file.metadata.num_rows:
                 raise InputError(
                     f"{path} points to pulse {ends[batch]} of {one}, which has {file.metadata.num_rows}. "

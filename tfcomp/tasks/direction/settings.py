@@ -64,7 +64,7 @@ def resolve(settings: DirectionSettings, events: int, hardware: Hardware) -> Dir
         "depth": depth,
         "long_pulses": 3072 if hardware.gpus else 512,
         "passes": passes,
-        "batch_size": 256 * hardware.gpus or 64,
+        "batch_size": 256 * hardware.gpus or (64 if work < 400 or events < 20_000 else 128),
         "learning_rate": 2e-3 * 64 / (settings.width or width) * (10 if settings.optimizer == "sgd" else 1),
         "model_seed": settings.seed,
         "held_out": 100_000 if events > 1_000_000 else None,

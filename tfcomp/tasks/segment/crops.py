@@ -3,14 +3,15 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
 import tensorflow as tf
 
 from tfcomp.core import tfrecord
-from tfcomp.images.pipeline import plain
 from tfcomp.images.records import Sharder, shard_path
+from tfcomp.nets.loop import from_steps
 from tfcomp.tasks.segment.data import MaskedImages
 from tfcomp.tasks.segment.preparation import GREY, standard_levels
 from tfcomp.tasks.segment.settings import SegmentSettings
@@ -74,8 +75,8 @@ class Crops:
         size, (height, width) = self.settings.batch_size or 1, self.settings.crop
         shapes = (size, height, width, self.channels), (size, height // stride, width // stride, present.shape[1])
 
-        def make(step: np.int64) -> list[np.ndarray]:
-            random = np.random.default_rng([*seed, int(step)])
+        def make(step: int) -> dict[str, np.ndarray]:
+            random = np.random.default_rng([*seed, step])
             images, masks = (np.zeros(shape, np.uint8) for shape in shapes)
             for slot, draw in enumerate((np.arange(size) + random.random()) / size):
                 if draw < clean_share:
@@ -85,16 +86,10 @@ class Crops:
                 images[slot], planes = self.cut(row, kind if self.settings.defect_crops else None, random)
                 for number, plane in planes.items():
                     masks[slot, ..., number] = cv2.resize(plane, shapes[1][2:0:-1], interpolation=cv2.INTER_AREA)
-            return [images, masks]
-
-        @plain
-        def batch(step: tf.Tensor) -> dict[str, tf.Tensor]:
-            images, masks = map(tf.ensure_shape, tf.numpy_function(make, [step], (tf.uint8, tf.uint8)), shapes)
             return {"image": images, "mask": masks}
 
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        return lambda first: tf.data.Dataset.counter(first).map(batch).prefetch(2).with_options(options)
+        specs = {name: tf.TensorSpec(shape, tf.uint8) for name, shape in zip(("image", "mask"), shapes, strict=True)}
+        return partial(from_steps, make, specs)
 
     def cut(self, row: int, kind: int | None, random: np.random.Generator) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """One crop of an image and of its masks. With a `kind`, it holds a piece of that defect's edge."""

@@ -15,6 +15,8 @@ from tfcomp.core.errors import InputError
 from tfcomp.core.ids import ids_for
 from tfcomp.images import decode
 from tfcomp.images.records import Sharder
+from tfcomp.images.tiff import Bands
+from tfcomp.images.views import turn
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.mask_files import MAX_CLASSES, read_masks
 from tfcomp.tasks.segment.mask_table import Form, Masks, read_mask_table, read_runs
@@ -71,8 +73,11 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
         if not names:
             raise InputError("--masks and --images need folders of their own.")
     table = read_mask_table(settings.labels, names, f"the images in {folder}") if settings.labels else None
-    images = decode.survey([folder / name for name in names])
-    classes, masks = read_runs(table, sizes_of(images)) if table else read_masks(settings, names, images)
+    images = decode.survey([folder / name for name in names], Bands.of(settings.as_flags()))
+    classes, masks, fit = (
+        (*read_runs(table, sizes_of(images)), settings.masks_fit) if table else read_masks(settings, names, images)
+    )
+    masks = [_upright(one, image, fit) for one, image in zip(masks, images, strict=True)]
     source = settings.labels or settings.masks
     if not any(masks):
         raise InputError(f"Every mask in {source} is empty, so there is nothing to learn.")
@@ -80,6 +85,18 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
         raise InputError(f"{source} has {len(classes)} classes of masks, and the limit is {MAX_CLASSES}.")
     form = table.form if table else Form()
     return MaskedImages(ids_for(names, form.suffixed_ids), names, images, masks, classes, form)
+
+
+def _upright(masks: Masks, image: decode.ImageFile, fit: str) -> Masks:
+    if not (masks and image.view) or fit == "shown":
+        return masks
+    if fit == "auto":
+        raise InputError(
+            f"{image.path} has an EXIF turn. Pass --masks_fit=shown if the masks were drawn on the images as viewers "
+            "show them, or --masks_fit=stored if on the unturned pixels."
+        )
+    size = (image.width, image.height) if image.view & 4 else (image.height, image.width)
+    return {kind: rle.encode(turn(rle.decode(runs, *size)[None], image.view)[0]) for kind, runs in masks.items()}
 
 
 def make_sharder(settings: ShardSettings, data: MaskedImages) -> Sharder:

@@ -83,8 +83,8 @@ def _in_class_folders(settings: ShardSettings, masks: list[str], names: Sequence
 
 def read_masks(
     settings: ShardSettings, names: Sequence[str], images: Sequence[decode.ImageFile]
-) -> tuple[list[str], list[Masks]]:
-    """The classes, and the masks of every image."""
+) -> tuple[list[str], list[Masks], str]:
+    """The classes, the masks of every image, and `--masks_fit` as far as the masks' sizes settle it."""
     folder, index = settings.required("masks"), IdIndex(names)
     found = decode.list_images(folder)
     by_folder = _in_class_folders(settings, found, names)
@@ -96,12 +96,22 @@ def read_masks(
     if strays := [name for name, row in zip(found, rows, strict=True) if row < 0]:
         raise InputError(f"These masks in {folder} fit no one image by name. Rename or remove them:{listing(strays)}")
     read = decode.read_all(_read, [folder / name for name in found])
+    fit = settings.masks_fit
+    # A quarter turn swaps the sides, which tells.
+    telling = [
+        (file, images[row])
+        for row, file in zip(rows, read, strict=True)
+        if images[row].view & 4 and file.size[0] != file.size[1]
+    ]
+    if fit == "auto" and telling:
+        fit = "shown" if telling[0][0].size[0] == telling[0][1].height else "stored"
     if misfits := [
         f"{name} is {file.size[0]} x {file.size[1]} and {names[row]} is {images[row].height} x {images[row].width}"
         for name, row, file in zip(found, rows, read, strict=True)
-        if file.size != (images[row].height, images[row].width)
+        if file.size[:: -1 if fit == "stored" and images[row].view & 4 else 1]
+        != (images[row].height, images[row].width)
     ]:
-        raise InputError(f"These masks in {folder} do not have their upright image's size:{listing(misfits)}")
+        raise InputError(f"These masks in {folder} do not have their image's size:{listing(misfits)}")
 
     plain = by_folder and all(file.values is not None and len(file.values) < 2 for file in read)
     indexed = plain or _holds_classes(read, folder, settings.mask_values)
@@ -125,4 +135,4 @@ def read_masks(
         for row, pieces in parts[kind].items():
             if len(runs := rle.union(np.concatenate(pieces))):
                 masks[row][number] = runs
-    return classes, list(masks)
+    return classes, list(masks), fit

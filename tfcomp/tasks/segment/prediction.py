@@ -19,6 +19,8 @@ from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.core.table import write_table
 from tfcomp.images import decode
+from tfcomp.images.originals import bands_of
+from tfcomp.images.tiff import Bands
 from tfcomp.nets import hardware
 from tfcomp.tasks.segment import maps, pictures, rle
 from tfcomp.tasks.segment.data import sizes_of
@@ -54,13 +56,13 @@ class Folder:
     images: list[decode.ImageFile]
 
 
-def plan_folder(folder: Path, classes: list[str], form: Form, sample: Path | None) -> Folder:
+def plan_folder(folder: Path, classes: list[str], form: Form, sample: Path | None, bands: Bands) -> Folder:
     """The submission's layout and its files, every one of which has been decoded once to be sure."""
     names = decode.list_images(folder)
     layout = Layout.plan(form, classes, names, ids_for(names, form.suffixed_ids), sample)
     names = [names[row] for row in layout.images]
-    decode.check_all([folder / name for name in names])
-    return Folder(layout, names, decode.survey([folder / name for name in names]))
+    decode.check_all([folder / name for name in names], bands)
+    return Folder(layout, names, decode.survey([folder / name for name in names], bands))
 
 
 def load_predictor(model: Model, precision: str) -> "Predictor":
@@ -79,8 +81,10 @@ def load_predictor(model: Model, precision: str) -> "Predictor":
 def _look(model: Model, images: Sequence[decode.ImageFile], precision: str, skip: bool) -> Iterator[maps.Maps]:
     def pixels(file: decode.ImageFile) -> np.ndarray:
         size = working_size(np.array([file.height, file.width]), model.description["scale"])
-        return decode.resize(decode.decode(file.path), int(size[0]), int(size[1]), 1 if file.grey else 3)
+        image = decode.decode(file.path, bands)
+        return decode.resize(image, int(size[0]), int(size[1]), len(image.getbands()))
 
+    bands = bands_of(model.run)
     thresholds = [rule.gate for rule in model.rules()] if skip else None
     return load_predictor(model, precision).runner(thresholds)(map(pixels, images))
 
@@ -89,7 +93,13 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
     model = Model(run)
     settings.allow("images", "probabilities", "sample_submission", "masks", "overlays")
     outputs = settings.checked_outputs()
-    folder = plan_folder(settings.required("images"), model.classes, model.form, settings.sample_submission)
+    folder = plan_folder(
+        settings.required("images"),
+        model.classes,
+        model.form,
+        settings.sample_submission,
+        bands_of(model.voters[0].run),
+    )
     precision = hardware.detect(settings.precision).precision
     # Where the gates vote first, a member's U-Net may be asked although its own gate said no.
     skip = len(model.voters) == 1 or not model.gates_first
@@ -122,9 +132,7 @@ def _write_pictures(result: Prediction, folder: Folder, settings: PredictSetting
             home.mkdir()
         for row, name in enumerate(ids_for(folder.names, suffixed=False)):
             if overlays:
-                save(
-                    pictures.overlay(decode.decode(folder.images[row].path), result.runs[row]), overlays / f"{name}.png"
-                )
+                save(pictures.overlay(folder.images[row].decode(), result.runs[row]), overlays / f"{name}.png")
             for kind, runs in result.runs[row].items() if masks else ():
                 assert masks
                 label = quote(result.classes[kind], safe=" #").replace(".", "%2E")  # a class's name is not a path

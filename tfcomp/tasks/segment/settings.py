@@ -28,6 +28,12 @@ class ShardSettings(LabelFileSettings, ImageSettings):
         choices=("auto", "classes", "nested"),
         shapes_result=False,
     )
+    masks_fit: str = option(
+        "auto",
+        "For images with an EXIF turn: whether masks fit them as they are shown, or as they are stored.",
+        choices=("auto", "shown", "stored"),
+        shapes_result=False,
+    )
     scale: float | None = option(None, "The networks see images at this share of their size.", least=0.01, below=4.01)
 
 

@@ -12,7 +12,7 @@ from tfcomp.core.board import Board
 from tfcomp.core.budget import Budget
 from tfcomp.core.folds import link, make_folds, read_groups
 from tfcomp.core.run import Run
-from tfcomp.images import decode
+from tfcomp.images.tiff import Bands
 from tfcomp.nets import catalogue, hardware
 from tfcomp.tasks.segment import defaults, pictures, prediction, scoring, search
 from tfcomp.tasks.segment.data import MaskedImages, make_sharder, read_training_images, sizes_of
@@ -41,7 +41,11 @@ def train(settings: SegmentSettings, budget: Budget) -> Run:
     test = None
     if settings.test_images or settings.sample_submission:
         test = prediction.plan_folder(
-            settings.required("test_images"), data.classes, data.form, settings.sample_submission
+            settings.required("test_images"),
+            data.classes,
+            data.form,
+            settings.sample_submission,
+            Bands.of(settings.as_flags()),
         )
     fingerprints = data.fingerprints | {
         "local weights": files.digest_files(choice.local),
@@ -117,7 +121,7 @@ def _score(run: Run, settings: SegmentSettings, data: MaskedImages, rows: Rows) 
 
     board = Board.summary(run, settings.as_flags(shaping_only=True), metrics)
     for place in np.flatnonzero(data.areas[scored].any(1))[:8]:
-        image = decode.decode(data.images[scored[place]].path)
+        image = data.images[scored[place]].decode()
         drawn = pictures.overlay(image, found[place], rows.masks[scored[place]], longest=512)
         board.image(f"samples/{data.ids[scored[place]]}", np.asarray(drawn))
     return metrics

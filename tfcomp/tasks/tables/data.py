@@ -1,6 +1,7 @@
 """Finding and loading a job's tables, in either layout."""
 
 import logging
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,7 +121,7 @@ def _infer(settings: TableSettings, folder: Path, main: Raw) -> tuple[Schema, di
         raw = reading.read(path)
         theirs = {column.casefold() for column in raw.frame.columns}
         # As a side table, a file of rows or their labels would give answers away.
-        if theirs == ours - {target.casefold()} or (theirs <= ours and target.casefold() in theirs):
+        if theirs <= ours and (target.casefold() in theirs or re.search("train|valid|test", name, re.IGNORECASE)):
             log.info("%s holds rows or labels like those of --labels, and is not used as a table.", path.name)
         elif name == MAIN:
             raise InputError(f"Rename {path}: in a schema, {MAIN!r} stands for the rows of --labels.")

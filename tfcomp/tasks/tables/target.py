@@ -47,6 +47,8 @@ class Target:
         """Scores whose mean over a fold is its metric."""
         if self.problem != "binary":
             return self.losses(y, predictions)
+        if any(np.ptp(y[folds == fold]) == 0 for fold in np.unique(folds)):
+            folds = np.zeros(len(y))  # a fold of one class has no AUC of its own, so all are pooled
         scores = np.empty(len(y))
         for fold in np.unique(folds):
             scores[folds == fold] = auc_rows(y[folds == fold] == 1, predictions[folds == fold, 0])

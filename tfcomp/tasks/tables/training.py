@@ -1,7 +1,7 @@
 """The training job, from a folder of tables to a finished run."""
 
 import logging
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -81,10 +81,8 @@ class Job:
         self.run, self.settings, self.inputs, self.budget = run, settings, inputs, budget
         times = inputs.rows[settings.time_column or ""].to_numpy()
         self.order = np.argsort(times, kind="stable")
-        self.timeline, self.y = (
-            Timeline.of(times[self.order], settings.folds, settings.label_delay),
-            inputs.y[self.order],
-        )
+        self.timeline = Timeline.of(times[self.order], settings.folds, settings.label_delay)
+        self.y = inputs.y[self.order]
         self.history = inputs.rows[self.order].with_columns(
             pl.Series(LABEL, self.y), pl.Series(KNOWN, self.timeline.known)
         )
@@ -95,7 +93,7 @@ class Job:
             raise InputError(
                 f"All rows before the first fold have one value of {inputs.target.name!r}. Is --time_column right?"
             )
-        self.spent: Counter[str] = Counter()
+        self.spent: defaultdict[str, float] = defaultdict(float)
 
     @property
     def left(self) -> float:
@@ -106,7 +104,7 @@ class Job:
     def _clocked(self, name: str) -> Iterator[None]:
         started = self.budget.spent
         yield
-        self.spent[name] += self.budget.spent - started  # type: ignore[assignment]
+        self.spent[name] += self.budget.spent - started
 
     def _limits(self) -> tuple[selection.Limits, np.ndarray]:
         """What fits in memory, and the rows to learn from."""
@@ -117,7 +115,9 @@ class Job:
         features = int(np.clip(cells / (count + len(self.test_places)), 5, self.settings.max_features))
         sample = int(np.clip(min(500 * self.left, cells / 1000), 5000, 200_000))
         candidates = int(np.clip(min(cells / 2, 2e6 * self.left) / min(sample, count), 50, 2000))
-        return selection.Limits(features, candidates, sample), np.arange(len(self.y) - count, len(self.y))
+        return selection.Limits(features, candidates, sample), np.linspace(
+            max(0, len(self.y) - _MOST_ROWS), len(self.y) - 1, count
+        ).round().astype(int)
 
     def _plan(self, name: str, rows: np.ndarray, limits: selection.Limits, share: float) -> Plan:
         path, settings = self.run.path / name, self.settings
@@ -146,9 +146,9 @@ class Job:
 
     def work(self, missing: list[int]) -> dict[str, Any]:
         run, timeline, most = self.run, self.timeline, self.settings.max_models
-        self.spent["reading"] = self.budget.spent  # type: ignore[assignment]
+        self.spent["reading"] = self.budget.spent
         limits, rows = self._limits()
-        plan = self._plan("validation_plan.json", timeline.training_rows(0)[-len(rows) :], limits, 0.25)
+        plan = self._plan("validation_plan.json", timeline.training_rows(0)[-_MOST_ROWS:], limits, 0.25)
         features, learner = self._learner(plan, rows, 0.35)
         folds, allowed = timeline.folds[rows], 0.3 * self.left
         deadline = self.budget.spent + allowed
@@ -177,25 +177,21 @@ class Job:
         self._save(replace(plan, features=features), boosters)
         if self.layout:
             prediction.save_test(run, self.layout, test)
-        results = [run.fold_result(fold) for fold in run.done_folds()]
-        scored, predictions = (np.concatenate([result[name] for result in results]) for name in ("rows", "predictions"))
-        prior = [
-            self.inputs.target.wide(self.y[timeline.training_rows(fold)]).mean(0) for fold in range(self.settings.folds)
-        ]
-        held_out = {
-            "id": self.order[scored],
-            "fold": timeline.folds[scored],
-            "time": timeline.times[scored],
-            "y": self.y[scored],
-        }
-        return record(
-            run, self.inputs.target, held_out | {"predictions": predictions, "prior": np.array(prior)[held_out["fold"]]}
-        ) | {
+        return self._score() | {
             "features": len(features),
             "models": len(boosters),
             "feature_stages": plan.stages,
             "seconds_by_step": {name: round(seconds, 2) for name, seconds in self.spent.items()},
         }
+
+    def _score(self) -> dict[str, Any]:
+        timeline, target = self.timeline, self.inputs.target
+        results = list(map(self.run.fold_result, self.run.done_folds()))
+        rows, predictions = (np.concatenate([result[name] for result in results]) for name in ("rows", "predictions"))
+        priors = np.array([target.wide(self.y[timeline.training_rows(k)]).mean(0) for k in range(self.settings.folds)])
+        folds = timeline.folds[rows]
+        held_out = {"id": self.order[rows], "fold": folds, "time": timeline.times[rows], "y": self.y[rows]}
+        return record(self.run, target, held_out | {"predictions": predictions, "prior": priors[folds]})
 
     def _save(self, plan: Plan, boosters: list) -> None:
         """`model/` is all that prediction needs, and what `export` copies."""
@@ -205,7 +201,7 @@ class Job:
             files.write_json(folder / "plan.json", plan.as_json())
             self.history.write_parquet(folder / "history.parquet", compression="lz4")
             for number, booster in enumerate(boosters):
-                booster.save_model(folder / f"lightgbm_{number:02d}.txt")
+                files.write_text(folder / f"lightgbm_{number:02d}.txt", booster.model_to_string())
         files.write_json(
             self.run.path / "model.json", {"target": asdict(self.inputs.target), "dates": self.settings.dates}
         )

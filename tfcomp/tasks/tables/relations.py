@@ -1,0 +1,104 @@
+"""Inferring how tables relate: columns are linked if their names fit and their values overlap."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import polars as pl
+
+from tfcomp.tasks.tables import columns
+from tfcomp.tasks.tables.reading import Raw
+from tfcomp.tasks.tables.schema import MAIN, Relation
+
+_SAMPLE = 50_000
+_BARE = ("id", "key")  # names that mean something else in every table
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+@dataclass(eq=False)
+class _Column:
+    table: str
+    name: str
+    kind: str
+    raw: Raw
+
+    @property
+    def named_as_key(self) -> bool:
+        return bool(columns.KEY_NAME.search(self.name))
+
+    @cached_property
+    def may_be_key(self) -> bool:
+        """A category, or whole numbers in the first column."""
+        if self.kind == "category" or self.name != self.raw.frame.columns[0]:
+            return self.kind == "category"
+        return bool((columns.convert(self.raw, self.name, "number", "auto") % 1 == 0).all())
+
+    @cached_property
+    def lists_a_key(self) -> bool:
+        cells = self.raw.frame[self.name]
+        once = not cells.null_count() and cells.head(_SAMPLE).is_unique().all() and cells.n_unique() == len(cells)
+        return bool(once and self.may_be_key)
+
+    @cached_property
+    def aliases(self) -> tuple[str, ...]:
+        """What other tables may call it: `regions.id` is their `region_id`."""
+        if plain(self.name) not in _BARE:
+            return (plain(self.name),)
+        table = plain(self.table)
+        stems = {table, table.removesuffix("s"), table.removesuffix("es"), re.sub("ies$", "y", table)}
+        return tuple(stem + end for stem in stems for end in (*_BARE, ""))
+
+    def _codes(self, every: int = 1) -> pl.Series:
+        some = Raw(self.raw.path, self.raw.frame.select(self.name).gather_every(every))
+        return columns.convert(some, self.name, "category", "auto").drop_nulls().unique()
+
+    def overlaps(self, other: "_Column") -> bool:
+        ours, theirs = self._codes(1 + len(self.raw.frame) // _SAMPLE), other._codes()
+        found = ours.to_physical().is_in(theirs.to_physical().implode()).sum()
+        return bool(found > (0 if self.named_as_key else len(ours) / 2))
+
+    def points_to(self, other: "_Column") -> bool:
+        name = plain(self.name)
+        fits = name in other.aliases or (self.named_as_key and name.endswith(other.aliases))
+        return other is not self and fits and other.lists_a_key and self.overlaps(other)
+
+    def relation(self, other: "_Column", kind: str) -> Relation:
+        return Relation(self.table, [self.name], other.table, [other.name], kind)
+
+
+def infer_relations(raws: Mapping[str, Raw], kinds: Mapping[str, Mapping[str, str]]) -> list[Relation]:
+    everything = [
+        _Column(table, name, kind, raw)
+        for table, raw in raws.items()
+        for name, kind in kinds[table].items()
+        if kind in ("category", "number")
+    ]
+    # The main rows list no key, even one that they have once: rows to score may repeat it.
+    sides = [column for column in everything if column.table != MAIN]
+    owner_of: dict[_Column, _Column] = {}
+    for column in everything:
+        # Of several tables with one row a key, the others hang on the one that is named after it, or the longest.
+        name = plain(column.name)
+        ranked = sorted(sides, key=lambda other: (not name.startswith(plain(other.table)[:-2]), -len(other.raw.frame)))
+        owner = next(filter(column.points_to, ranked), None)
+        if owner and owner_of.get(owner) is not column:
+            owner_of[column] = owner
+    relations = [
+        column.relation(owner, "one_to_one" if column.table != MAIN and column.lists_a_key else "many_to_one")
+        for column, owner in owner_of.items()
+    ]
+
+    # Tables can also share a key that none lists.
+    main_is_linked = any(column.table == MAIN for column in owner_of)
+    loose = [column for column in everything if column not in {*owner_of, *owner_of.values()}]
+    for ours, theirs in combinations(loose, 2):
+        alike = ours.table != theirs.table and plain(ours.name) == plain(theirs.name) not in _BARE
+        last_chance = ours.table == MAIN and not main_is_linked
+        if alike and (ours.named_as_key or (last_chance and theirs.may_be_key)) and ours.overlaps(theirs):
+            relations.append(ours.relation(theirs, "many_to_many"))
+    return relations
