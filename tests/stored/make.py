@@ -41,7 +41,8 @@ with tempfile.TemporaryDirectory() as scratch:
         "full": tags,
         "probe": tags | {"recipe": "probe"},
         "segment": pictures
-        | {"masks": work / "masks", "encoder_stages": 2, "decoder_width": 16, "recipe": "fast", "trained_stages": 0},
+        | {"masks": work / "masks", "encoder_stages": 2, "decoder_width": 16, "recipe": "fast"}
+        | {"backbone": "MobileNet", "weights": "random"},
         "direction": small | {"events": work / "events", "width": 32, "depth": 1, "passes": 2},
         "tables": {"tables": kept / "tables", "labels": work / "rows.csv", "folds": 2, "max_models": 1},
     }

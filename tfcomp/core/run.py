@@ -19,18 +19,8 @@ from tfcomp.core.settings import Settings, TrainSettings
 FORMAT_VERSION = 1
 _LOCK = ".lock"
 _NOT_FOR_PREDICTING = (
-    *(
-        "oof.parquet",
-        "test*.parquet",
-        "scores.parquet",
-        "*.csv",
-        "*codes.npz",
-        "*_views.npz",
-        "*maps.npz",
-        "*rows.npz",
-        "predictions.npz",
-    ),
-    *("tensorboard", "trials", ".*"),
+    *("oof.parquet", "test*.parquet", "scores.parquet", "*.csv", "tensorboard", "trials", ".*"),
+    *("*codes.npz", "*_views.npz", "*maps.npz", "*rows.npz", "predictions.npz"),
 )
 S = TypeVar("S", bound=TrainSettings)
 log = logging.getLogger(__name__)

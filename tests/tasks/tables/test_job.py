@@ -136,3 +136,13 @@ def test_scoring_the_training_rows_does_not_count_them_twice(shop, table_runs, t
         100:, 0
     ]
     np.testing.assert_allclose(scores, pd.read_csv(table_runs[0].path / "submission.csv").churn)
+
+
+@pytest.mark.parametrize("share", [0.04, 0.5])
+def test_rows_with_nothing_to_learn_from_get_the_base_rate(tmp_path, share):
+    (tmp_path / "tables").mkdir()
+    y = np.arange(600) % round(1 / share) == 0
+    pd.DataFrame({"time": np.arange(600) // 50, "same": 1, "y": y}).to_csv(tmp_path / "train.csv", index=False)
+    flags = {"labels": tmp_path / "train.csv", "test_rows": tmp_path / "train.csv", "time_column": "time"}
+    run = api.train(tables=tmp_path / "tables", **flags, max_models=2, run=tmp_path / "run")
+    np.testing.assert_allclose(pd.read_csv(run.path / "submission.csv").y, share, rtol=0.3)

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from tfcomp import api
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.tables import columns, reading
 from tfcomp.tasks.tables.data import read_inputs
@@ -32,6 +33,7 @@ def typed(tmp_path, text, dates="auto"):
         "size\tday\tcode\n1.5\t2/1/2024\t007\nNaN\t3/25/2024\t7\n\n",
         ',code,day,size\n0,007,"Feb 1, 2024","1,5"\n1,7,"March 25, 2024",?\n',
         "code, day, size,\n007, 2024-02-01T01:00:00+01:00, 1.5,\n7, 2024-03-25T00:00:00Z, ,\n",
+        "code,day,size\r007,2024-02-01,$1.50\r7,2024-03-25,#DIV/0!\r",
         "code,day,size\n007,2024/02/01 00:00,1.5\n7,25 Mar 2024\n",
     ],
 )
@@ -45,6 +47,19 @@ def test_every_spelling_gives_the_same_table(tmp_path, text):
 def test_times_as_numbers(tmp_path, cells):
     raw = reading.Raw(tmp_path, pl.DataFrame({"t": cells}))
     assert columns.convert(raw, "t", "time", "auto").to_list() == MOMENTS
+
+
+def test_numbers_as_spreadsheets_show_them_and_a_typo_among_them(tmp_path):
+    cells = ["1\u00a0234,5", "(7)", "\u22127", "7-", "12 %", "1.234,5 \u20ac"]
+    assert typed(tmp_path, "a;b\n" + "".join(f"x;{cell}\n" for cell in cells))["b"] == [1234.5, -7, -7, -7, 12, 1234.5]
+    with pytest.raises(InputError, match="data row 201: '1O' under 'b' is no number"):
+        typed(tmp_path, "a,b\n" + "x,10\n" * 200 + "x,1O\n")
+
+
+def test_day_numbers_beside_dates_are_refused(shop, tmp_path):
+    orders = shop.tables["orders"].assign(when=lambda t: t.pop("placed").dt.day_of_year + 45_291)
+    with pytest.raises(InputError, match="times of orders are small numbers"):
+        api.train(**shop.flags | {"tables": shop.write(tmp_path / "tables", {"orders": orders})}, run=tmp_path / "run")
 
 
 def test_doubtful_dates_are_asked_about(tmp_path):

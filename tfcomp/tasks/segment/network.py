@@ -17,7 +17,7 @@ from tfcomp.nets.layers import Projection
 from tfcomp.tasks.segment.settings import SegmentSettings
 
 GATE_STRIDE = 16
-_MISSED = 0.15
+_MISSED = 0.15  # the weight of a defect's own cross-entropy, beside its Dice loss
 _RARE = -4.0  # the first logit of every pixel
 
 
@@ -69,9 +69,8 @@ def gate_losses(logits: Any, masks: Any, weights: Any) -> Any:
     present = ops.max(marked, axis=(1, 2))
     if logits.shape[1:3] != masks.shape[1:3]:  # one answer, for any defect
         return _cross_entropy(logits[:, 0, 0, 0], ops.max(present, axis=1))
-    return unet_losses(logits, marked, weights, 0.5) + 0.25 * ops.sum(
-        _cross_entropy(image_logits(logits), present) * weights, axis=1
-    )
+    whole = ops.sum(_cross_entropy(image_logits(logits), present) * weights, axis=1)
+    return unet_losses(logits, marked, weights, 0.5) + 0.25 * whole
 
 
 def build(settings: SegmentSettings, classes: int) -> Network:

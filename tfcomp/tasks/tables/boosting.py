@@ -61,38 +61,39 @@ class Learner:
         drawn = rows[random.random(len(rows)) < each * min(1, most / each.sum())]
         return drawn, float(np.log(chances[0] / chances[1]))
 
-    def fit(
-        self, rows: np.ndarray, recipe: Recipe, number: int, seconds: float, check: np.ndarray | None = None
-    ) -> Fitted:
-        """One model. With rows to `check` on, it stops at its best round."""
-        deadline, random = time.perf_counter() + seconds, np.random.default_rng([self.seed, number])
-        affordable = (
-            0.6 * max(seconds, 0) / (recipe.work * self.x.shape[1]) if recipe.work else np.inf
-        )  # rows times rounds
-        drawn, shift = self._draw(rows, np.inf, random)
-        if check is None and affordable < len(drawn) * recipe.rounds:  # first fewer, larger steps, then fewer rows
-            rounds = max(affordable / len(drawn), recipe.rounds * min(1, recipe.rate / 0.2), 5)
-            recipe = replace(recipe, rate=recipe.rate * max(1, recipe.rounds / rounds), rounds=round(rounds))
-            drawn, shift = self._draw(rows, max(affordable / rounds, 2000), random)
-        parameters = _BINS | {
+    def _parameters(self, recipe: Recipe, rows: int, random: np.random.Generator) -> dict[str, Any]:
+        return _BINS | {
             "num_threads": _threads(self.x),
             "objective": self.target.problem,
             "num_class": len(self.target.outputs),
             "num_leaves": recipe.leaves,
             "learning_rate": recipe.rate,
             "extra_trees": recipe.random_splits,
-            "min_data_in_leaf": int(np.clip(len(drawn) / 100, 3, 100)),
+            "min_data_in_leaf": int(np.clip(rows / 100, 3, 100)),
             "feature_fraction": float(np.clip(3 / self.x.shape[1] ** 0.5, 0.15, 0.8)),
             "bagging_fraction": 0.7,
-            "bagging_freq": 1 if len(drawn) < 200_000 else 0,
+            "bagging_freq": 1 if rows < 200_000 else 0,
             **{"lambda_l2": 10, "cat_smooth": 30, "cat_l2": 30, "max_cat_threshold": 8},
             **{"seed": int(random.integers(2**31)), "deterministic": True, "force_col_wise": True},
         }
+
+    def fit(
+        self, rows: np.ndarray, recipe: Recipe, number: int, seconds: float, check: np.ndarray | None = None
+    ) -> Fitted:
+        """One model. With rows to `check` on, it stops at its best round."""
+        deadline, random = time.perf_counter() + seconds, np.random.default_rng([self.seed, number])
+        # In rows times rounds.
+        affordable = 0.6 * max(seconds, 0) / (recipe.work * self.x.shape[1]) if recipe.work else np.inf
+        drawn, shift = self._draw(rows, np.inf, random)
+        if check is None and affordable < len(drawn) * recipe.rounds:  # first fewer, larger steps, then fewer rows
+            rounds = max(affordable / len(drawn), recipe.rounds * min(1, recipe.rate / 0.2), 5)
+            recipe = replace(recipe, rate=recipe.rate * max(1, recipe.rounds / rounds), rounds=round(rounds))
+            drawn, shift = self._draw(rows, max(affordable / rounds, 2000), random)
         data = self.data.subset(drawn).construct()  # type: ignore[arg-type]
         if recipe.recency:
             weights = 2 ** (recipe.recency * (drawn - rows[0]) / (rows[-1] - rows[0] + 1))
             data.set_weight(weights / weights.mean())
-        booster, started = lightgbm.Booster(parameters, data), time.perf_counter()
+        booster, started = lightgbm.Booster(self._parameters(recipe, len(drawn), random), data), time.perf_counter()
         checked = None if check is None else np.ascontiguousarray(self.x[check])
         best, raw, step = (np.inf, 0), np.zeros(1), 10
         for done in range(0, recipe.rounds, step):
@@ -147,9 +148,8 @@ class Learner:
         share = len(rows) / (len(rows) + len(wanted))  # predicting takes its time too
         while len(boosters) < most:
             started = time.perf_counter()
-            booster = self.fit(
-                rows, recipes[len(boosters) % len(recipes)], len(boosters), share * (deadline - started)
-            ).booster
+            recipe = recipes[len(boosters) % len(recipes)]
+            booster = self.fit(rows, recipe, len(boosters), share * (deadline - started)).booster
             boosters.append(booster)
             total += predict([booster], self.x, wanted)
             probes.append(predict([booster], probe))

@@ -13,6 +13,8 @@ KEY_NAME = re.compile(
 )
 _MISSING = ["NaN", "nan", "null", "NULL", "\\N", "<NA>"]
 _NO_VALUE = [*_MISSING, "NA", "N/A", "n/a", "#N/A", "None", "NaT", "?", "-"]  # as categories, these may be real
+_NO_VALUE += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
+_TYPOS = 0.01  # with no more text than this, a column is taken to mean numbers
 _SAMPLE = 20_000
 _CLOCKS = ("", " %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S %p", " %I:%M %p")
 _ZONED = ("T%H:%M:%S%.f%#z", " %H:%M:%S%.f%#z", " %H:%M:%S%.f %#z", " %H:%M:%S%.f UTC")
@@ -30,6 +32,11 @@ def _given(values: pl.Series, blanks: list[str]) -> pl.Series:
 
 def _numbers(text: pl.Series, separator: str) -> pl.Series:
     """Null where it is no number. A comma is decimal unless it always parts thousands, in a file without semicolons."""
+    if (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
+        return plain
+    # As spreadsheets show them: with a currency or per cent sign, spaced thousands, or another minus.
+    text = text.str.normalize("NFKC").str.replace("\u2212", "-").str.replace_all(r" ?[\p{Sc}%] ?", "")
+    text = text.str.replace_all(r"[ '](\d{3})\b", "$1").str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
     with_comma = text.filter(text.str.contains(",", literal=True))
     if len(with_comma):
         thousands = separator != ";" and with_comma.str.contains(r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$").all()
@@ -57,10 +64,15 @@ def infer(raw: Raw, name: str) -> str:
     sample = text.gather_every(1 + len(text) // _SAMPLE)
     if not len(sample):
         return "ignore"
-    if sample.str.contains(_DATE_LIKE).mean() > 0.9:  # type: ignore[operator]
+    if sample.str.contains(_DATE_LIKE).mean() > 0.5:  # type: ignore[operator]
         return "time"
-    if not _numbers(sample, raw.separator).null_count() and not _numbers(text, raw.separator).null_count():
-        return "category" if sample.str.contains(r"^(0\d+|-?\d{16,})$").any() else "number"
+    if _numbers(sample, raw.separator).null_count() <= _TYPOS * len(sample):
+        if sample.str.contains(r"^(0\d+|-?\d{16,})$").any():
+            return "category"
+        cells = _given(raw.column(name), _NO_VALUE)
+        cure = "is no number, unlike the rest. Correct it, or add _id to the name of a column of codes."
+        raw.refuse(cells, _numbers(cells, raw.separator).is_null() & cells.is_not_null(), cure)
+        return "number"
     items = _items(sample)
     listed = (items.list.len() > 1).mean() > 0.1 and items.explode().n_unique() < sample.n_unique()  # type: ignore[operator]
     return "multi_category" if listed else "category"

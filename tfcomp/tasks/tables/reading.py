@@ -65,7 +65,7 @@ def cells_in(path: Path) -> float:
         if _is_parquet(path):
             scan = pl.scan_parquet(path, glob=False)
             return scan.select(pl.len()).collect().item() * len(scan.collect_schema())
-        head = _head(path)
+        head = "\n".join(_head(path).splitlines())
     except (pl.exceptions.PolarsError, OSError):
         return 0  # `read` will say why
     return path.stat().st_size * (head.count(table.layout(head)[0]) + head.count("\n")) / max(len(head), 1)
@@ -86,6 +86,8 @@ def read(path: Path) -> Raw:
 
 def _read_text(path: Path) -> Raw:
     head = _head(path)
+    eol = "\n" if "\n" in head else "\r"
+    head = head.replace(eol, "\n")
     separator, width = table.layout(head)
     reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(row)]
@@ -96,7 +98,14 @@ def _read_text(path: Path) -> Raw:
         raise InputError(f"{path} has these column names twice:{listing(twice)}")
     schema = {name or f"Unnamed: {number}": pl.String for number, name in enumerate(names)}
     frame = pl.read_csv(
-        path, has_header=False, skip_lines=line, separator=separator, schema=schema, glob=False, raise_if_empty=False
+        path,
+        has_header=False,
+        skip_lines=line,
+        separator=separator,
+        eol_char=eol,
+        schema=schema,
+        glob=False,
+        raise_if_empty=False,
     )
     return Raw(path, frame.with_columns(pl.all().str.strip_chars().replace("", None)), separator)
 

@@ -78,15 +78,13 @@ def choose(
         if kept and allowed < 0.1:
             break
         trial = dict(kept)
-        seen = {files.digest(values[::17], values[-500:]) for values in kept.values()}
+        seen = {files.digest(values) for values in kept.values()}
         for feature in in_cheap_order(propose(list(kept))[: limits.candidates]):
             if len(trial) > max(len(kept), 8) and time.perf_counter() > started + 0.7 * allowed:
                 break
             values = builder.build(feature)
-            mark = files.digest(values[::17], values[-500:])
-            if (
-                mark not in seen and (values.view(np.int32) != values.view(np.int32)[0]).any()
-            ):  # no copy, and not constant
+            mark, bits = files.digest(values), values.view(np.int32)
+            if mark not in seen and (bits != bits[0]).any():  # no copy, and not constant
                 trial[feature] = values
                 seen.add(mark)
         builder.forget()

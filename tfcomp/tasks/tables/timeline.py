@@ -15,6 +15,7 @@ LABEL, KNOWN = "tfcomp:label", "tfcomp:known"  # the columns that a run's histor
 _VALIDATED = 0.3  # the last share of the rows
 _EARLY_BLOCKS = 10
 _LEAST_ROWS = 30
+_COUNTED = 10**13  # microseconds: times this near 1970 are no dates
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,30 @@ class Timeline:
         return np.maximum(edges[np.minimum(np.searchsorted(edges, settled, "right"), len(edges) - 1)] - 1, settled)
 
 
+def _check_clocks(time_of: dict[str, pl.Series]) -> None:
+    """Day numbers beside dates would all lie in 1970, and so show the future to every row."""
+    counted = {
+        name: (times.abs() < _COUNTED).all() for name, times in time_of.items() if times.null_count() < len(times)
+    }
+    if len(set(counted.values())) > 1:
+        small, dated = (next(name for name in counted if counted[name] == side) for side in (True, False))
+        raise InputError(
+            f"The times of {small} are small numbers, such as a spreadsheet's day numbers, and those of {dated} are "
+            "dates. Write them all one way."
+        )
+
+
 def assemble(
     schema: Schema, sides: dict[str, pl.DataFrame], history: pl.DataFrame, rows: pl.DataFrame | None
 ) -> tuple[Database, Labels, np.ndarray]:
     """The labelled rows followed by the rows to score, and where each of those is. A row among both counts once."""
+    time_of = {name: frame[column] for name, frame in sides.items() if (column := schema.tables[name].time)}
+    time_of |= {
+        name: frame[schema.tables[MAIN].time or ""]
+        for name, frame in (("the training rows", history), ("the rows to score", rows))
+        if frame is not None
+    }
+    _check_clocks(time_of)
     main, places = history, np.arange(0)
     if rows is not None:
         # The nth copy of a row to score is the nth copy in the history, if there is one.
