@@ -45,7 +45,7 @@ def test_gaps_are_paired_and_runs_on_other_rows_stand_apart(full_run, fast_run, 
 
 
 def test_changed_labels_are_doubted_most():
-    probabilities = np.array([[0.5, 0.4, 0.1], [0.001, 0.009, 0.99], [0.99, 0.005, 0.005], [0.01, 0.98, 0.01]])
+    probabilities = np.array([[0.5, 0.4, 0.1], [0.001, 0.009, 0.99], [0.99, 0.005, 0.005], [0.005, 0.985, 0.01]])
     assert likely_wrong(np.eye(3, dtype=bool)[[1, 0, 0, 2]], probabilities, False)[0].tolist() == [1, 3]
     assert likely_wrong(np.array([[1, 1, 0], [0, 0, 1], [1, 0, 0], [0, 0, 0]]), probabilities, True)[0].tolist() == [3]
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import textwrap
 import warnings
 
 import matplotlib
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
-from tfcomp.core.exhibits import Bars, Grid, Lines, Points
+from tfcomp.core.exhibits import Grid, Lines, Points
 
 _COLOURS = (
     "#2563eb",
@@ -54,28 +53,17 @@ def _label(name: object, most: int = 28) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}\u2026{text[-most // 2 :]}"
 
 
-def chart(exhibit: Lines | Points | Bars | Grid) -> str:
+def chart(exhibit: Lines | Points | Grid) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure((5.6, 3.4))
         axes = figure.subplots()
-        if isinstance(exhibit, Bars):
-            _bars(axes, exhibit)
-            figure.set_figheight(0.8 + 0.28 * len(exhibit.values))
-        else:
-            _grid(axes, exhibit) if isinstance(exhibit, Grid) else _series(axes, exhibit)
-            axes.set(xlabel=exhibit.axes[0], ylabel=exhibit.axes[1])
+        _grid(axes, exhibit) if isinstance(exhibit, Grid) else _series(axes, exhibit)
+        axes.set(xlabel=exhibit.axes[0], ylabel=exhibit.axes[1])
         figure.savefig(
             data := io.BytesIO(), format="svg", bbox_inches="tight", dpi=150, metadata={"Date": None, "Creator": None}
         )
     return _address("svg+xml", data.getvalue())
-
-
-def _bars(axes: Axes, bars: Bars) -> None:
-    drawn = axes.barh(range(len(bars.values)), list(bars.values.values()), height=0.65)
-    axes.bar_label(drawn, fmt="%.3g", padding=3)
-    axes.set_yticks(range(len(bars.values)), [textwrap.fill(_label(name, 96), 52) for name in bars.values], size=8)
-    axes.set(xlabel=bars.axis, ylim=(len(bars.values) - 0.4, -0.6))
 
 
 def _series(axes: Axes, exhibit: Lines | Points) -> None:

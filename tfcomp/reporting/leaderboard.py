@@ -70,7 +70,7 @@ class Board:
         return "best" if not place else "behind" if self.gaps[place, 0] > 0 else "within noise"
 
     def __str__(self) -> str:
-        width = max(len(entry.name) for entry in self.entries) + 2
+        width = max(8, *(len(entry.name) for entry in self.entries)) + 2
         lines = [self.title, f"{'run':<{width}}{'score':>9}{'+- folds':>10}{'behind the best':>22}{'seconds':>10}"]
         for place, entry in enumerate(self.entries):
             gap = "{:.4f} to {:.4f}".format(*self.gaps[place]) if place else ""
@@ -137,4 +137,4 @@ def rank(runs: Mapping[str, Run]) -> list[Board]:
     for board in boards.values():
         sign = board.sign
         board.entries.sort(key=lambda entry: -sign * entry.metrics["oof"])
-    return list(boards.values())
+    return sorted(boards.values(), key=lambda board: -len(board.entries))

@@ -75,6 +75,7 @@ def exhibits(board: Board, settings: ReportSettings) -> Iterator[Exhibit]:
         settings.private_rows or max(1, round(0.7 * len(board.groups))),
     )
     shaken = resampling.shake_up(board.scores, board.groups, board.sign, public, private)
+    shaken = {name: values for name, values in shaken.items() if len(entries) > 1 or "noise" in name}
     cells = [
         [f"{value:.0%}" if "tops" in name else f"{value:.1f}" if "moved" in name else value for value in values]
         for name, values in shaken.items()

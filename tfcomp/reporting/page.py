@@ -17,6 +17,7 @@ from tfcomp.reporting import charts, overview
 from tfcomp.reporting.leaderboard import Board
 
 _ROWS_SHOWN = 12  # of a listing that also goes to a file
+_NARROW = 70  # letters that a table can have across half the page
 
 
 def _card(exhibit: Exhibit, csv_stem: Path) -> dict[str, Any]:
@@ -28,10 +29,17 @@ def _card(exhibit: Exhibit, csv_stem: Path) -> dict[str, Any]:
             write_table(path, exhibit.header, rows)
             rows, card["note"] = rows[:_ROWS_SHOWN], f"{exhibit.note} All {len(rows):,} are in {path.name}."
         cells = [["" if c is None else f"{c:.4f}" if isinstance(c, float) else str(c) for c in row] for row in rows]
-        card |= {"header": exhibit.header, "rows": cells, "wide": len(exhibit.header) > 6}
+        width = sum(3 + max(map(len, column)) for column in zip(exhibit.header, *cells, strict=True))
+        card |= {"header": exhibit.header, "rows": cells, "wide": width > _NARROW}
     elif isinstance(exhibit, Pictures):
         card |= {"pictures": [(caption, charts.picture(image)) for caption, image in exhibit.captioned], "wide": True}
-    elif isinstance(exhibit, Lines | Points | Bars | Grid):
+    elif isinstance(exhibit, Bars):
+        longest = max(exhibit.values.values()) or 1
+        card |= {
+            "axis": exhibit.axis,
+            "bars": [(name, value, value / longest) for name, value in exhibit.values.items()],
+        }
+    elif isinstance(exhibit, Lines | Points | Grid):
         card["chart"] = charts.chart(exhibit)
     return card
 

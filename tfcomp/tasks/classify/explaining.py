@@ -73,12 +73,10 @@ def likely_wrong(truth: np.ndarray, probabilities: np.ndarray, multilabel: bool)
     """Rows whose labels are in doubt, the most doubtful first, and the doubt from 0 to 1."""
     if multilabel:
         doubt = np.abs(truth - probabilities).max(1)
-        suspect = doubt > 0.9
     else:
         given = (probabilities * truth).sum(1)
         doubt = 1 - given / (given + np.where(truth, 0, probabilities).max(1))
-        suspect = doubt > 0.98  # another class is about 50 times as likely
-    rows = np.flatnonzero(suspect)
+    rows = np.flatnonzero(doubt > 0.98)  # something else is about 50 times as likely
     rows = rows[np.argsort(-doubt[rows], kind="stable")]
     return rows, doubt[rows]
 
