@@ -1,11 +1,13 @@
 """The clock behind `--time_limit`."""
 
+import logging
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 _OUTSIDE = 2.0  # seconds for Python to start before the clock does, and to stop after it
+log = logging.getLogger(__name__)
 
 
 class Budget:
@@ -47,4 +49,8 @@ class FoldClock:
         """None if there is no time for this fold. The first is always trained."""
         room, overhead = self.budget.left - self.closing - done * self.later, self.each + self.later
         count = min(len(self.waiting) - self.waiting.index(fold), room / (overhead + self.least + 1e-9))
+        if not done and room < overhead:
+            log.warning(
+                "Even one fold may pass the time limit. It gets the least training, and is finished all the same."
+            )
         return None if done and count < 1 else room / max(1, int(count)) - overhead

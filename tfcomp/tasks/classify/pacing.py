@@ -1,6 +1,5 @@
 """Fitting one recipe into a time limit: measure the backbone, then shrink what was left open."""
 
-import logging
 import math
 import time
 from dataclasses import replace
@@ -24,7 +23,6 @@ _TRAINING_COST = 6  # of a step on an image, in frozen passes over it
 _SIDE = 96
 # The share of the image's side, and how many times fewer views.
 _SHRINKING = ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2), (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
-log = logging.getLogger(__name__)
 
 
 class Aim(NamedTuple):
@@ -112,6 +110,4 @@ def fit_to_limit(
     else:
         if aim.optional:
             raise InputError(f"It needs about {needed:.0f} s.")
-    if shared + sum(pace.values()) > budget.left:
-        log.warning("Even one fold at the smallest size may pass the time limit. It is trained all the same.")
     return settings, pace

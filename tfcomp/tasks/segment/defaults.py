@@ -34,6 +34,13 @@ def encoder_share(settings: SegmentSettings) -> float:
     return 0.1 if settings.recipe == "fast" else choice.fine_tuning_rate / 1e-3
 
 
+def _affordable_views(settings: SegmentSettings, data: MaskedImages, fast: bool, hardware: Hardware) -> int:
+    """Drawing the held-out images should not take over a fifth of a time limit. The speeds here are rough."""
+    pixels = working_size(data.sizes, settings.scale or 1).prod(1).sum() / settings.folds
+    a_view = pixels / ((5e6 if fast else 1e6) * (20 * hardware.gpus or 1))
+    return next((views for views in (4, 2) if views * a_view <= (settings.time_limit or np.inf) / 5), 1)
+
+
 def resolve(settings: SegmentSettings, data: MaskedImages, hardware: Hardware) -> SegmentSettings:
     """The settings with nothing left open."""
     settings = resolve_records(settings, data, hardware)
@@ -54,7 +61,7 @@ def resolve(settings: SegmentSettings, data: MaskedImages, hardware: Hardware) -
     usual: dict[str, Any] = {
         "crop_size": spell_size(tuple(crop.tolist())),
         "orientations": orientations,
-        "test_views": min(orientations, 4),
+        "test_views": min(orientations, _affordable_views(settings, data, fast, hardware)),
         "passes": passes,
         "gate_passes": round((settings.passes or passes) * float(data.areas.any(1).mean()), 3) or 0.001,
         "batch_size": 16 * max(1, hardware.gpus),
