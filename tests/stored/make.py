@@ -41,8 +41,8 @@ with tempfile.TemporaryDirectory() as scratch:
         "full": tags,
         "probe": tags | {"recipe": "probe"},
         "segment": pictures
-        | {"masks": work / "masks", "encoder_stages": 2, "decoder_width": 16, "recipe": "fast"}
-        | {"backbone": "MobileNet", "weights": "random"},
+        | {"masks": work / "masks", "encoder_stages": 2, "decoder_width": 16, "recipe": "full"}
+        | {"backbone": "MobileNet", "weights": "random", "batch_size": 4, "learning_rate": 5e-3},
         "direction": small | {"events": work / "events", "width": 32, "depth": 1, "passes": 2},
         "tables": {"tables": kept / "tables", "labels": work / "rows.csv", "folds": 2, "max_models": 1},
     }
@@ -51,6 +51,7 @@ with tempfile.TemporaryDirectory() as scratch:
     api.ensemble(members=[kept / "runs/full", kept / "runs/probe"], method="average", run=kept / "runs/classify")
     images = {"images": kept / "images", "precision": "float32"}
     masks = api.predict(run=kept / "runs/segment", **images)
+    assert any(masks.runs), "empty masks would test nothing"
     np.savez(
         kept / "expected.npz",
         classify=api.predict(run=kept / "runs/classify", **images).probabilities,

@@ -63,11 +63,8 @@ class FoldFitter:
             started = time.perf_counter()
             predictor.over_events(self._encode, events, rows[:256], self.settings.max_pulses)
         an_event, done = 1.3 * (time.perf_counter() - started) / len(rows[:256]), len(self.run.done_folds())
-        later = (
-            8
-            + held_out * (3 * an_event + 5e-4)
-            + (done + 1) * (3 * bool(self.test_events) + self.test_events * 2 * an_event)
-        )
+        testing = 3 * bool(self.test_events) + self.test_events * 2 * an_event
+        later = 10 + held_out * (3 * an_event + 5e-4) + (done + 1) * testing
         if done and self.budget.left < self.run.fold_seconds() / done + later:
             return None
         return self.budget.left - later
