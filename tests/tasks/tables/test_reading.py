@@ -53,7 +53,8 @@ def test_numbers_as_spreadsheets_show_them_and_a_typo_among_them(tmp_path):
     cells = ["1\u00a0234,5", "(7)", "\u22127", "7-", "12 %", "1.234,5 \u20ac"]
     assert typed(tmp_path, "a;b\n" + "".join(f"x;{cell}\n" for cell in cells))["b"] == [1234.5, -7, -7, -7, 12, 1234.5]
     with pytest.raises(InputError, match="data row 201: '1O' under 'b' is no number"):
-        typed(tmp_path, "a,b\n" + "x,10\n" * 200 + "x,1O\n")
+        typed(tmp_path, "a,b\n" + "x,1.5\n" * 200 + "x,1O\n")
+    assert typed(tmp_path, "a,b\n" + "x,10\n" * 200 + "x,D\n")["b"][-2:] == ["10", "D"]
 
 
 def test_day_numbers_beside_dates_are_refused(shop, tmp_path):

@@ -66,12 +66,17 @@ def infer(raw: Raw, name: str) -> str:
         return "ignore"
     if sample.str.contains(_DATE_LIKE).mean() > 0.5:  # type: ignore[operator]
         return "time"
-    if _numbers(sample, raw.separator).null_count() <= _TYPOS * len(sample):
-        if sample.str.contains(r"^(0\d+|-?\d{16,})$").any():
-            return "category"
+    numbers = _numbers(sample, raw.separator)
+    if numbers.null_count() <= _TYPOS * len(sample):
         cells = _given(raw.column(name), _NO_VALUE)
-        cure = "is no number, unlike the rest. Correct it, or add _id to the name of a column of codes."
-        raw.refuse(cells, _numbers(cells, raw.separator).is_null() & cells.is_not_null(), cure)
+        odd = _numbers(cells, raw.separator).is_null() & cells.is_not_null()
+        # A few whole numbers with some letters, such as places with a "D" for disqualified, are codes.
+        measured = numbers.n_unique() > 1000 or (numbers % 1 != 0).any()
+        if sample.str.contains(r"^(0\d+|-?\d{16,})$").any() or (odd.any() and not measured):
+            return "category"
+        raw.refuse(
+            cells, odd, "is no number, unlike the rest. Correct it, or end the name of a column of codes in _id."
+        )
         return "number"
     items = _items(sample)
     listed = (items.list.len() > 1).mean() > 0.1 and items.explode().n_unique() < sample.n_unique()  # type: ignore[operator]
