@@ -109,9 +109,10 @@ class Run:
     def check_free_for(self, settings: Settings, data: Mapping[str, str]) -> None:
         """Refuse a folder that holds anything but this same run, as far as it is known yet."""
         files.check_writable(self.path / "run.json")
+        # Listed first: a job beside this one may be starting, and it writes run.json before anything else.
+        occupied = any(not p.name.startswith((_LOCK, files.PARTIAL)) for p in self.path.glob("*"))
         if not (self.path / "run.json").is_file():
-            # A job beside this one may just have written it.
-            if any(not p.name.startswith((_LOCK, files.PARTIAL, "run.")) for p in self.path.glob("*")):
+            if occupied:
                 raise InputError(f"{self.path} exists and is not a run. Choose another --run.")
             return
         before = self.identity
