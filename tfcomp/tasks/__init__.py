@@ -1,6 +1,7 @@
 """The tasks, behind one protocol. A new task is one package and one entry in `TASKS`."""
 
 import importlib
+from collections.abc import Callable
 from typing import Any, Protocol, cast
 
 from tfcomp.core.budget import Budget
@@ -30,6 +31,11 @@ class Task(Protocol):
 
     def explain(self, run: Run) -> list[Exhibit]:
         """What a report shows of one run."""
+
+
+def deferred(package: str, module: str, name: str) -> Callable[..., Any]:
+    """A task's function, whose module is imported only when it is called."""
+    return lambda *arguments: getattr(importlib.import_module(f"{package}.{module}"), name)(*arguments)
 
 
 def load(name: str) -> Task:

@@ -1,15 +1,9 @@
 """AutoML on temporal relational tables, with Polars and LightGBM. It never loads TensorFlow."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tfcomp.core.budget import Budget
-from tfcomp.core.exhibits import Exhibit
-from tfcomp.core.run import Run
-from tfcomp.core.settings import EnsembleSettings, ExportSettings, PredictSettings
+from tfcomp.tasks import deferred
 from tfcomp.tasks.tables.settings import TableSettings as Settings
-
-if TYPE_CHECKING:
-    from tfcomp.tasks.tables.prediction import Prediction
 
 __all__ = ["Settings", "accepts", "ensemble", "explain", "export", "predict", "train"]
 
@@ -18,31 +12,8 @@ def accepts(flags: dict[str, Any]) -> bool:
     return bool(flags.get("tables"))
 
 
-def train(settings: Settings, budget: Budget) -> Run:
-    from tfcomp.tasks.tables import training
-
-    return training.train(settings, budget)
-
-
-def predict(run: Run, settings: PredictSettings) -> "Prediction":
-    from tfcomp.tasks.tables import prediction
-
-    return prediction.predict(run, settings)
-
-
-def export(run: Run, settings: ExportSettings) -> None:
-    from tfcomp.tasks.tables import prediction
-
-    prediction.export(run, settings)
-
-
-def ensemble(settings: EnsembleSettings) -> Run:
-    from tfcomp.tasks.tables import ensembling
-
-    return ensembling.ensemble(settings)
-
-
-def explain(run: Run) -> list[Exhibit]:
-    from tfcomp.tasks.tables import explaining
-
-    return explaining.explain(run)
+train = deferred(__name__, "training", "train")
+predict = deferred(__name__, "prediction", "predict")
+export = deferred(__name__, "prediction", "export")
+ensemble = deferred(__name__, "ensembling", "ensemble")
+explain = deferred(__name__, "explaining", "explain")
