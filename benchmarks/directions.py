@@ -53,7 +53,7 @@ def batching(folder, real_meta=None):
     nets.start()
     import tensorflow as tf
 
-    from tfcomp.nets.cache import overlapped
+    from tfcomp.nets.inference import overlapped
     from tfcomp.tasks.direction.fitting import _BATCHES, FoldFitter
 
     machine, meta, events = hardware.detect(), read_meta(folder, "train", True), read(folder, "train")

@@ -9,16 +9,10 @@ from typing import Any, TypeVar
 
 from tfcomp import tasks
 from tfcomp.core.budget import Budget
-from tfcomp.core.errors import InputError, naming_extras
+from tfcomp.core.errors import InputError, plain_errors
+from tfcomp.core.options import Settings
 from tfcomp.core.run import Run
-from tfcomp.core.settings import (
-    EnsembleSettings,
-    ExportSettings,
-    JobSettings,
-    PredictSettings,
-    ReportSettings,
-    Settings,
-)
+from tfcomp.core.settings import EnsembleSettings, ExportSettings, JobSettings, PredictSettings, ReportSettings
 from tfcomp.tasks import classify, segment
 
 __all__ = ["InputError", "Run", "ensemble", "export", "predict", "report", "shard", "sweep", "train"]
@@ -32,7 +26,7 @@ def _settings(kind: type[S], flags: dict[str, Any]) -> S:
     return kind(**flags)
 
 
-@naming_extras()
+@plain_errors()
 def train(**flags: Any) -> Run:
     """Cross-validate a model, and predict the test set if there is one. The task follows from the input."""
     if flags.get("sweep") or flags.get("vary"):
@@ -41,10 +35,11 @@ def train(**flags: Any) -> Run:
         return sweep(**flags)[0]
     task = tasks.for_input(flags)
     settings = _settings(task.Settings, {name: value for name, value in flags.items() if name not in _JOB_FLAGS})
+    Run(settings.required("run")).check_free(shared=not settings.finish)
     return task.train(settings, Budget(settings.time_limit))
 
 
-@naming_extras()
+@plain_errors()
 def sweep(**flags: Any) -> list[Run]:
     """One run for each flagfile in `sweep` and each combination in `vary`, here or on a `cluster`."""
     from tfcomp import sweeps
@@ -54,7 +49,7 @@ def sweep(**flags: Any) -> list[Run]:
     return sweeps.train_all([_settings(tasks.for_input(one).Settings, one) for one in variants], jobs.cluster)
 
 
-@naming_extras()
+@plain_errors()
 def report(**flags: Any) -> str:
     """A leaderboard of runs as text, and a page that explains them."""
     from tfcomp import reporting
@@ -62,7 +57,7 @@ def report(**flags: Any) -> str:
     return reporting.report(_settings(ReportSettings, flags), lambda run: tasks.load(run.identity["task"]).explain(run))
 
 
-@naming_extras()
+@plain_errors()
 def predict(**flags: Any) -> Any:
     """Predict new data with a run, and write a submission."""
     settings = _settings(PredictSettings, flags)
@@ -70,7 +65,7 @@ def predict(**flags: Any) -> Any:
     return tasks.load(run.identity["task"]).predict(run, settings)
 
 
-@naming_extras()
+@plain_errors()
 def export(**flags: Any) -> None:
     """Write a run as one SavedModel."""
     settings = _settings(ExportSettings, flags)
@@ -78,19 +73,20 @@ def export(**flags: Any) -> None:
     tasks.load(run.identity["task"]).export(run, settings)
 
 
-@naming_extras()
+@plain_errors()
 def ensemble(**flags: Any) -> Run:
     """Combine runs, or other tools' out-of-fold predictions, into a new run."""
     settings = _settings(EnsembleSettings, flags)
     if len(set(settings.members)) < max(2, len(settings.members)):
         raise InputError("--members needs two or more different runs or CSVs, with commas between.")
+    Run(settings.required("run")).check_free()
     kinds = {Run.open(member).identity["task"] if member.is_dir() else "classify" for member in settings.members}
     if len(kinds) > 1:
         raise InputError(f"The members are of different tasks: {', '.join(sorted(kinds))}. A CSV counts as classify.")
     return tasks.load(kinds.pop()).ensemble(settings)
 
 
-@naming_extras()
+@plain_errors()
 def shard(**flags: Any) -> Path:
     """Write images and labels to TFRecords, ahead of training."""
     task: Any = segment if segment.accepts(flags) else classify

@@ -12,7 +12,7 @@ from absl import flags
 
 from tfcomp.core import flagfile
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import Settings, field_types
+from tfcomp.core.options import Settings, field_types
 
 
 def run(

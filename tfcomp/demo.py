@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from tfcomp import cli, ensemble, export, predict, report, train
 from tfcomp.core import files
-from tfcomp.core.settings import Settings, option
+from tfcomp.core.options import Settings, option
 from tfcomp.core.table import write_table
 
 TAGS = ("lake", "road", "village")

@@ -13,9 +13,10 @@ from tfcomp import cli, tasks
 from tfcomp.core import jobs
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError, listing
+from tfcomp.core.options import Seconds
 from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
-from tfcomp.core.settings import JobSettings, Seconds, TrainSettings
+from tfcomp.core.settings import JobSettings, TrainSettings
 
 MAX_RUNS = 1000
 _SHARED = ("folds", "seed", "groups", "run")

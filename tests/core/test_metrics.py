@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.metrics import Metric, bootstrap_interval, standard_error
+from tfcomp.core.metrics import Metric, standard_error
+from tfcomp.core.resampling import interval
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.5, 1, 2]))
@@ -27,11 +28,17 @@ def test_scores_are_scikit_learns(seed, beta):
 def test_intervals_count_groups_and_not_rows():
     scores = np.random.default_rng(0).normal(size=400)
     error = scores.std() / 20
-    for rows, groups in ((scores, None), (np.repeat(scores, 9), np.repeat(np.arange(400), 9))):
+    for rows, groups in ((scores, np.arange(400)), (np.repeat(scores, 9), np.repeat(np.arange(400), 9))):
         assert standard_error(rows, groups) == pytest.approx(error)
-        assert bootstrap_interval(rows, groups) == pytest.approx(
+        assert interval(rows[:, None], groups)[0] == pytest.approx(
             scores.mean() + np.array([-1.96, 1.96]) * error, abs=0.25 * error
         )
+
+
+def test_intervals_on_very_many_rows_keep_their_width():
+    scores = np.sort(np.random.default_rng(0).exponential(size=200_000))
+    low, high = interval(scores[:, None], np.arange(len(scores)))[0]
+    assert high - low == pytest.approx(2 * 1.96 * scores.std() / len(scores) ** 0.5, rel=0.08)
 
 
 @pytest.mark.parametrize(("name", "multilabel"), [("f2", False), ("accuracy", True), ("auc", True), ("f0", True)])

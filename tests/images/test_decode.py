@@ -95,5 +95,37 @@ def test_all_bad_files_are_named_together(tmp_path):
     (tmp_path / "notes.txt").touch()
     (tmp_path / "._good.png").touch()
     assert decode.list_images(tmp_path) == ["cut.png", "empty.jpg", "good.png"]
-    with pytest.raises(InputError, match=r"cut.png: .*truncated.*\n.*empty.jpg: not an image[^\n]*$"):
-        decode.survey([tmp_path / name for name in decode.list_images(tmp_path)])
+    with (
+        pytest.raises(InputError, match=r"cut.png: .*truncated.*\n.*empty.jpg: not a JPEG[^\n]*$"),
+        decode.naming_all(decode.PLAIN, tmp_path),
+    ):
+        decode.survey([tmp_path / "empty.jpg"])
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.gif"])
+@pytest.mark.parametrize("kept", [0.3, 0.6, 0.9])
+def test_a_download_that_stopped_among_zeros_is_named(tmp_path, name, kept):
+    path = tmp_path / name
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 90), np.uint8)).save(path)
+    data = path.read_bytes()
+    path.write_bytes(data + bytes(500))  # padding after a whole file is harmless
+    decode.check_all([path])
+    path.write_bytes(data[: int(kept * len(data))].ljust(len(data), b"\0"))
+    with pytest.raises(InputError, match=name):
+        decode.check_all([path])
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.bmp", "a.tif"])
+@pytest.mark.parametrize("lossless", [True, False])
+def test_black_images_are_not_taken_for_damage(tmp_path, name, lossless):
+    pixels = np.zeros((1500, 1500, 3), np.uint8)
+    pixels[:12, :20] = PIXELS
+    Image.fromarray(pixels).save(tmp_path / name, lossless=lossless, optimize=lossless)
+    assert decode.decode(tmp_path / name).getpixel((900, 900)) == (0, 0, 0)
+
+
+def test_images_that_cannot_be_read_are_not_taken_for_stray_files(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.jfif")
+    (tmp_path / "b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(InputError, match=r"them:\n.*b.HEIC: not a JPEG"):
+        decode.check_all([tmp_path / name for name in decode.list_images(tmp_path)])

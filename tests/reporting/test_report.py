@@ -9,8 +9,9 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 from tfcomp import api
+from tfcomp.core import resampling
 from tfcomp.core.errors import InputError
-from tfcomp.reporting import leaderboard, resampling
+from tfcomp.reporting import leaderboard
 from tfcomp.tasks.classify.explaining import likely_wrong
 from tfcomp.tasks.classify.saliency import grad_cam
 

@@ -24,11 +24,11 @@ class Board:
         self._events = folder / f"events.out.tfevents.{time.time_ns()}.tfcomp"
 
     @classmethod
-    def summary(cls, run: Run, flags: Mapping[str, str], metrics: Mapping[str, Any]) -> "Board":
+    def summary(cls, run: Run, metrics: Mapping[str, Any]) -> "Board":
         """The board of a whole run, with its settings and scores."""
         board, metric = cls(run.path / "tensorboard" / "summary"), metrics["metric"]
         files.remove(board.folder)  # from when the run had fewer folds
-        board.settings(flags)
+        board.settings(run.identity["settings"])
         board.scalars(
             0, {f"oof/{name}": value for name, value in (metrics["scores"] | {metric: metrics["oof"]}).items()}
         )

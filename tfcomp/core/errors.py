@@ -1,8 +1,10 @@
 """The one exception that commands show without a traceback."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _EXTRAS = {"cv2": "segment", "distributed": "cluster", "lightgbm": "tables", "polars": "tables", "psutil": "tables"}
 
 
@@ -11,8 +13,8 @@ class InputError(ValueError):
 
 
 @contextmanager
-def naming_extras() -> Iterator[None]:
-    """Turn a missing optional library into the command that installs it."""
+def plain_errors() -> Iterator[None]:
+    """Turn what the machine lacks (an optional library, disk space or memory) into a message with the cure."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -20,6 +22,21 @@ def naming_extras() -> Iterator[None]:
             raise
         raise InputError(
             f"This needs {error.name}. In tfcomp's source folder, run: pip install '.[{_EXTRAS[error.name]}]'"
+        ) from None
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise InputError(
+            f"There is no room on the disk for {error.filename or 'a temporary file or a log'}. "
+            "Finished work is kept: free some space, and give the same command again."
+        ) from None
+    except Exception as error:
+        # TensorFlow's goes by its name, so that TensorFlow need not be loaded.
+        if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":
+            raise
+        raise InputError(
+            "Memory ran out. Finished work is kept. Free some and give the same command again, or start a new --run "
+            "with a smaller --batch_size, smaller images or less data."
         ) from None
 
 

@@ -1,21 +1,28 @@
 """Writing files so that a killed job, or a second job, cannot leave them half-done."""
 
+import errno
 import hashlib
 import json
 import os
 import secrets
 import shutil
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import google_crc32c
 import numpy as np
 
-from tfcomp.core.errors import InputError
+from tfcomp.core.errors import NO_ROOM, InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 PARTIAL = ".partial-"
+_NEARLY_FULL = 2**16  # bytes
 
 
 @contextmanager
@@ -27,6 +34,11 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(path)
+    except Exception as error:
+        # Each library has its own exception for a full disk, and few name the file.
+        if getattr(error, "errno", None) in NO_ROOM or free_bytes(path) < _NEARLY_FULL:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+        raise
     finally:
         remove(partial)
 
@@ -53,18 +65,28 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
+def damaged(path: Path) -> InputError:
+    cure = "Restore it from a copy, or "
+    if path.parent.name.startswith("fold_"):
+        cure += "delete that fold's folder and give the command that made the run again."
+    else:
+        cure += "make the run again in a new folder."
+    return InputError(f"{path} is {'damaged' if path.exists() else 'missing'}. {cure}")
+
+
 @contextmanager
-def _intact(path: Path) -> Iterator[None]:
+def intact(path: Path) -> Iterator[None]:
+    """Around the reading of a run's file."""
     try:
         yield
-    except (zipfile.BadZipFile, ValueError, EOFError):
-        raise InputError(
-            f"{path} is damaged. Restore it from a copy or, if it is a fold's, delete its folder and train again."
-        ) from None
+    except PermissionError:
+        raise
+    except (OSError, zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError):
+        raise damaged(path) from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    with _intact(path):
+    with intact(path):
         return json.loads(path.read_text(encoding="utf-8"))
 
 
@@ -75,8 +97,22 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def read_arrays(path: Path, *names: str) -> dict[str, np.ndarray]:
     """Read the named arrays, or all of them."""
-    with _intact(path), np.load(path, allow_pickle=False) as stored:
+    with intact(path), np.load(path, allow_pickle=False) as stored:
         return {name: stored[name] for name in names or stored.files}
+
+
+def read_parquet(path: Path) -> "pa.Table":
+    import pyarrow.parquet as pq
+
+    with intact(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        return file.read()
+
+
+def write_parquet(path: Path, table: "pa.Table") -> None:
+    import pyarrow.parquet as pq
+
+    with atomic(path) as partial:
+        pq.write_table(table, partial, write_page_checksum=True)
 
 
 def digest(*parts: object) -> str:
@@ -95,6 +131,17 @@ def digest_files(path: Path | None) -> str:
     """A fingerprint of what a file holds, or the files directly in a folder."""
     paths = [] if path is None else sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
     return digest([digest(one.read_bytes()) for one in paths])
+
+
+def checksum(path: Path) -> int | None:
+    """The CRC-32C of a whole file; None if it is gone."""
+    if not path.is_file():
+        return None
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            crc = google_crc32c.extend(crc, block)
+    return crc
 
 
 def free_bytes(path: Path) -> int:

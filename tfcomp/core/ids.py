@@ -9,7 +9,11 @@ import numpy as np
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.table import Table
 
-IMAGE_SUFFIXES = frozenset({"jpg", "jpeg", "png", "bmp", "gif", "webp", "tif", "tiff"})
+# The second line's cannot be read. They count as images so that they are named, and not passed over as stray files.
+IMAGE_SUFFIXES = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff"}
+    | {"avif", "heic", "heif", "jp2", "jxl", "dcm", "pgm", "ppm"}
+)
 _AMBIGUOUS = -1
 
 

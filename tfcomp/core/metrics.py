@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfcomp.core import resampling
 from tfcomp.core.errors import InputError
 from tfcomp.core.files import digest
 from tfcomp.core.run import Run
@@ -78,23 +79,10 @@ class Metric:
         return log_loss_rows(truth, probabilities, self.multilabel)
 
 
-def _by_group(scores: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    unit = np.arange(len(scores)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    return np.bincount(unit, scores), np.bincount(unit)
-
-
-def bootstrap_interval(scores: np.ndarray, groups: np.ndarray | None = None, draws: int = 1000) -> list[float]:
-    """The 95 % interval of the mean of row scores, resampling whole groups."""
-    sums, sizes = _by_group(scores, groups)
-    random = np.random.default_rng(0)
-    picks = (random.integers(len(sums), size=len(sums)) for _ in range(draws))
-    return np.quantile([sums[p].sum() / sizes[p].sum() for p in picks], [0.025, 0.975]).tolist()
-
-
 def standard_error(scores: np.ndarray, groups: np.ndarray | None = None) -> float:
     """The standard error of the mean of row scores, whose groups are the independent units."""
-    sums, sizes = _by_group(scores, groups)
-    return float(np.sqrt(((sums - sizes * scores.mean()) ** 2).sum()) / len(scores))
+    unit = np.arange(len(scores)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    return float(np.linalg.norm(np.bincount(unit, scores - scores.mean())) / len(scores))
 
 
 def summarise(
@@ -106,7 +94,7 @@ def summarise(
     return {
         "metric": metric,
         "oof": float(scores.mean()),
-        "interval": bootstrap_interval(scores, groups),
+        "interval": resampling.interval(scores[:, None], groups)[0].tolist(),
         "folds": [float(scores[folds == fold].mean()) for fold in numbers],
         "fold_numbers": numbers,
         "rows": len(scores),

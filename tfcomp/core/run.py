@@ -3,7 +3,7 @@
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +14,8 @@ import numpy as np
 
 from tfcomp.core import files, flagfile
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.settings import Settings, TrainSettings
+from tfcomp.core.options import Settings
+from tfcomp.core.settings import TrainSettings
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -67,10 +68,8 @@ class Run:
     @property
     def flags(self) -> dict[str, str]:
         """What `run.flags` says, paths included."""
-        pairs = (
-            line.removeprefix("--").partition("=")
-            for line in flagfile.expand([f"--flagfile={self.path / 'run.flags'}"])
-        )
+        with files.intact(path := self.path / "run.flags"):
+            pairs = [line.removeprefix("--").partition("=") for line in flagfile.expand([f"--flagfile={path}"])]
         return {name: value for name, _, value in pairs}
 
     @property
@@ -106,14 +105,26 @@ class Run:
     def fold_path(self, fold: int) -> Path:
         return self.path / f"fold_{fold}"
 
-    def check_free_for(self, settings: Settings, data: Mapping[str, str]) -> None:
-        """Refuse a folder that holds anything but this same run, as far as it is known yet."""
+    def check_free(self, shared: bool = False) -> None:
+        """Refuse a folder that holds something else than a run or, unless it is `shared`, that a job is writing."""
         files.check_writable(self.path / "run.json")
         # Listed first: a job beside this one may be starting, and it writes run.json before anything else.
         occupied = any(not p.name.startswith((_LOCK, files.PARTIAL)) for p in self.path.glob("*"))
+        if occupied and not (self.path / "run.json").is_file():
+            raise InputError(f"{self.path} exists and is not a run. Choose another --run.")
+        for path in () if shared else self.path.glob(f"{_LOCK}?*"):
+            self._lock(path, 0).release()
+
+    def _lock(self, path: Path, patience: float) -> filelock.BaseFileLock:
+        try:
+            return filelock.FileLock(path).acquire(patience).lock
+        except filelock.Timeout:
+            raise InputError(f"Another job is writing {self.path}. Wait, or choose another --run.") from None
+
+    def check_free_for(self, settings: Settings, data: Mapping[str, str]) -> None:
+        """Refuse a folder that holds anything but this same run, as far as it is known yet."""
+        self.check_free(shared=True)
         if not (self.path / "run.json").is_file():
-            if occupied:
-                raise InputError(f"{self.path} exists and is not a run. Choose another --run.")
             return
         before = self.identity
         changes = [
@@ -155,12 +166,8 @@ class Run:
             folds = getattr(settings, "only_folds", None) or folds
             del flags["only_folds"]
         with ExitStack() as locks:
-            try:
-                for fold in folds:
-                    # The job that this one stands in for may still be dying.
-                    locks.enter_context(filelock.FileLock(self.path / f"{_LOCK}{fold}", timeout=10 * shared))
-            except filelock.Timeout:
-                raise InputError(f"Another job is writing {self.path}. Wait, or choose another --run.") from None
+            for fold in folds:  # the job that a shared one stands in for may still be dying
+                locks.callback(self._lock(self.path / f"{_LOCK}{fold}", 10 * shared).release)
             with filelock.FileLock(self.path / _LOCK):
                 self.check_free_for(settings, data)
                 identity = {"format_version": FORMAT_VERSION, "task": task, "data": data}
@@ -198,18 +205,23 @@ class Run:
     def fold_seconds(self) -> float:
         return sum(float(self.fold_result(fold, "seconds")["seconds"]) for fold in self.done_folds())
 
-    def adopt(self, member: "Run", number: int) -> str:
-        """Copy what a member needs to predict into this run, which then stands on its own. Returns its folder."""
-        folder = f"members/{number}"
-        if not (self.path / folder).exists():
-            with files.atomic(self.path / folder) as partial:
-                shutil.copytree(member.path, partial, ignore=shutil.ignore_patterns(*_NOT_FOR_PREDICTING))
-        return folder
+    def adopt(self, members: Mapping[str, "Run | None"], used: Iterable[int]) -> list[dict[str, Any]]:
+        """Copy what some members need to predict into this run, which then stands on its own.
+
+        Returns each one's `name` and `folder`. A member of None, such as a CSV, has no folder.
+        """
+        entries = []
+        for number in used:
+            name, folder = list(members)[number], f"members/{number}"
+            if (member := members[name]) and not (self.path / folder).exists():
+                with files.atomic(self.path / folder) as partial:
+                    shutil.copytree(member.path, partial, ignore=shutil.ignore_patterns(*_NOT_FOR_PREDICTING))
+            entries.append({"name": name, "folder": member and folder})
+        return entries
 
     def write_frame(self, name: str, keys: Mapping[str, Any], columns: Sequence[str], values: np.ndarray) -> None:
         """Write a Parquet file: the `keys`, such as id and fold, then `values` as `columns`."""
         import pyarrow as pa
-        import pyarrow.parquet as pq
 
         names = list(keys)
         for column in columns:
@@ -217,14 +229,11 @@ class Run:
                 column += "_"
             names.append(column)
         table = pa.table([*map(pa.array, keys.values()), *map(pa.array, values.T)], names=names)
-        with files.atomic(self.path / name) as partial:
-            pq.write_table(table, partial)
+        files.write_parquet(self.path / name, table)
 
     def read_frame(self, name: str, keys: int) -> tuple[list[np.ndarray], np.ndarray]:
         """The first `keys` columns of a Parquet file, and the others as `(rows, columns)`."""
-        import pyarrow.parquet as pq
-
-        columns = [column.to_numpy() for column in pq.ParquetFile(self.path / name).read().columns]
+        columns = [column.to_numpy() for column in files.read_parquet(self.path / name).columns]
         return columns[:keys], np.column_stack(columns[keys:])
 
     def finish(self, metrics: Mapping[str, Any], seconds: float) -> None:

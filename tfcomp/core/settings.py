@@ -1,117 +1,12 @@
-"""Settings: frozen dataclasses whose fields are at once the flags and the Python API."""
+"""The flags that the commands and the tasks share."""
 
-import dataclasses
-import math
-import re
-import types
-import typing
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-
-
-def option(
-    default: Any,
-    help: str,
-    *,
-    choices: Sequence[str] = (),
-    least: float | None = None,
-    below: float | None = None,
-    shapes_result: bool = True,
-) -> Any:
-    """A field with its help and bounds. A resumed run may change those that do not `shapes_result`."""
-    metadata = {"help": help, "choices": choices, "least": least, "below": below, "shapes_result": shapes_result}
-    return dataclasses.field(default=default, metadata=metadata)
-
-
-class Seconds(float):
-    """A time, given in seconds or as in 90s, 30m, 1h30m or 7d."""
-
-    def __new__(cls, value: str | float) -> "Seconds":
-        number = r"(?:(\d+(?:\.\d+)?)\s*{}\s*)?"
-        if parts := re.fullmatch("".join(map(number.format, ("d", "h", "m(?:in)?", "s?"))), str(value).lower()):
-            value = sum(
-                float(part or 0) * unit for part, unit in zip(parts.groups(), (86_400, 3600, 60, 1), strict=True)
-            )
-        return super().__new__(cls, value)
-
-
-def field_types(settings: type) -> dict[str, Any]:
-    """Each field's type, without its `| None`."""
-    return {
-        name: typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
-        for name, hint in typing.get_type_hints(settings).items()
-    }
-
-
-def _convert(kind: Any, value: Any) -> Any:
-    if typing.get_origin(kind) is tuple:
-        items = [v.strip() for v in value.split(",") if v.strip()] if isinstance(value, str) else value
-        return tuple(_convert(typing.get_args(kind)[0], item) for item in items)
-    if kind is Path:
-        return Path(value).expanduser().resolve()
-    if kind is bool:
-        return {"true": True, "false": False}[str(value).lower()]
-    converted = kind(str(value) if kind is int else value)
-    if isinstance(converted, float) and not math.isfinite(converted):
-        raise ValueError(value)
-    return converted
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Converts and checks its fields, so that flags and Python calls meet the same rules."""
-
-    title: ClassVar[str] = ""  # in the help, where a command takes several kinds
-
-    def __post_init__(self) -> None:
-        kinds = field_types(type(self))
-        for field in dataclasses.fields(self):
-            given, rules = getattr(self, field.name), field.metadata
-            if given is None or (given == "" and field.default is None):
-                object.__setattr__(self, field.name, field.default)
-                continue
-            flag = f"--{field.name}={given}"
-            try:
-                value = _convert(kinds[field.name], given)
-            except (TypeError, ValueError, KeyError):
-                wanted = {int: "a whole number", float: "a number", bool: "true or false", Path: "a path"}
-                wanted[Seconds] = "seconds, or a time such as 30m or 2h"
-                raise InputError(f"{flag}: expected {wanted.get(kinds[field.name], 'a list such as 0,1')}.") from None
-            if rules["choices"] and (value := value.lower()) not in rules["choices"]:
-                raise InputError(f"{flag}: expected one of {', '.join(rules['choices'])}.")
-            if rules["least"] is not None and value < rules["least"]:
-                raise InputError(f"{flag}: expected at least {rules['least']}.")
-            if rules["below"] is not None and value >= rules["below"]:
-                raise InputError(f"{flag}: expected less than {rules['below']}.")
-            object.__setattr__(self, field.name, value)
-
-    def required(self, name: str) -> Path:
-        """A path that the command cannot do without."""
-        path = getattr(self, name)
-        if path is None:
-            field = next(f for f in dataclasses.fields(self) if f.name == name)
-            raise InputError(f"--{name} is needed. {field.metadata['help']}")
-        return path
-
-    def as_flags(self, shaping_only: bool = False) -> dict[str, str]:
-        """The fields that have values, as a flagfile spells them."""
-        flags = {}
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is not None and (field.metadata["shapes_result"] or not shaping_only):
-                text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-                flags[field.name] = text.lower() if isinstance(value, bool) else text
-        return flags
-
-
-def place(help: str) -> Any:
-    """A path. Runs go by what a file holds and not by where it lies."""
-    return option(None, help, shapes_result=False)
+from tfcomp.core.options import Seconds, Settings, option, place
 
 
 @dataclass(frozen=True, kw_only=True)

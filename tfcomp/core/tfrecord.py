@@ -52,24 +52,13 @@ def frame(data: bytes) -> bytes:
 
 
 def write(path: Path, examples: Iterable[Features]) -> int:
-    """Write one shard, and return its `checksum`."""
+    """Write one shard, and return its `files.checksum`."""
     crc = 0
     with atomic(path) as partial, partial.open("wb", buffering=2**20) as file:
         for features in examples:
             record = frame(encode(features))
             crc = google_crc32c.extend(crc, record)
             file.write(record)
-    return crc
-
-
-def checksum(path: Path) -> int | None:
-    """The CRC-32C of a whole file; None if it is gone."""
-    if not path.is_file():
-        return None
-    crc = 0
-    with path.open("rb") as file:
-        while block := file.read(2**22):
-            crc = google_crc32c.extend(crc, block)
     return crc
 
 

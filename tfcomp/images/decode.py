@@ -7,8 +7,9 @@ import io
 import os
 import struct
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from tfcomp.images.views import VIEW_OF_EXIF
 
 MAX_PIXELS = 80_000_000
 PLAIN = Bands()
+_ZEROS = 128
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 _DAMAGE = (OSError, ValueError, SyntaxError, KeyError, struct.error, zlib.error, Image.DecompressionBombError)
 T = TypeVar("T")
@@ -52,9 +54,13 @@ def list_images(folder: Path) -> list[str]:
     """The sorted paths of the images under a folder, relative to it, without hidden and stray files."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder." + (" Unpack it first." if folder.suffix == ".zip" else ""))
+
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}.")
+
     names = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [f for f in folders if not f.startswith(".") and f != "__MACOSX"]
+    for parent, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
+        folders[:] = [f for f in folders if not f.startswith(".") and f not in ("__MACOSX", "lost+found")]
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
         names += [prefix + f for f in files if without_suffix(f) != f and not f.startswith(".")]
     if not names:
@@ -67,9 +73,19 @@ def _check_size(height: int, width: int) -> None:
         raise ValueError(f"it has {width} x {height} pixels and the limit is {MAX_PIXELS:,}")
 
 
-def open_image(source: Path | io.BytesIO) -> Image.Image:
-    image = Image.open(source, formats=_FORMATS)
+def _has_its_end(image: Image.Image, data: bytes, start: int) -> bool:
+    """For a file that ends in zeros, with its pixels after `start`. In BMP and TIFF they may be black pixels."""
+    if image.format == "WEBP":  # it has no end mark, and a blank area is coded as up to a zero for 7,000 pixels
+        return any(data[: 8 + int.from_bytes(data[4:8], "little")][-_ZEROS - image.width * image.height // 1000 :])
+    return {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}.get(image.format or "", b"") in data[start:]
+
+
+def open_image(data: bytes) -> Image.Image:
+    image = Image.open(source := io.BytesIO(data), formats=_FORMATS)
     _check_size(image.height, image.width)
+    # A download that stopped in a file of its full size. Decoders can take the zeros for pixels.
+    if data.endswith(bytes(_ZEROS)) and not _has_its_end(image, data, source.tell()):
+        raise ValueError("its end is filled with zeros")
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no known range; save it with 8 or 16 bits")
     return image
@@ -80,7 +96,7 @@ def inspect(path: Path, bands: Bands = PLAIN) -> ImageFile:
     if shape := tiff.layout(path, bands):
         _check_size(*shape[:2])
         return ImageFile(path, digest(data, bands.numbers, bands.white), *shape[:2], shape[2] == 1, bands)
-    with open_image(io.BytesIO(data)) as image:
+    with open_image(data) as image:
         orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 0
         view = VIEW_OF_EXIF[int(orientation or 0)] if orientation in range(9) else 0
         height, width = image.size if view & 4 else image.size[::-1]
@@ -93,7 +109,7 @@ def decode(path: Path, bands: Bands = PLAIN) -> Image.Image:
         _check_size(*shape[:2])
         pixels = tiff.read(path, bands, shape[2])
         return Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels)
-    with open_image(path) as opened:
+    with open_image(path.read_bytes()) as opened:
         ImageOps.exif_transpose(opened, in_place=True)
         opened.load()
         image: Image.Image = opened
@@ -124,15 +140,34 @@ def attempt(read: Callable[[Path], T], path: Path, faults: list[str]) -> T | Non
     try:
         return read(path)
     except Image.UnidentifiedImageError:
-        faults.append(f"{path}: not an image, or an empty file")
+        faults.append(f"{path}: not a JPEG, PNG, BMP, GIF, WebP or TIFF image, or an empty file")
     except _DAMAGE as error:
         faults.append(f"{path}: {error}")
     return None
 
 
+class BadImages(InputError):
+    def __init__(self, faults: Iterable[str]) -> None:
+        self.faults = sorted(set(faults))
+        super().__init__(f"These images cannot be read. Replace or remove them:{listing(self.faults, 1000)}")
+
+
 def refuse(faults: list[str]) -> None:
     if faults:
-        raise InputError(f"These images cannot be read. Replace or remove them:{listing(sorted(faults), 50)}")
+        raise BadImages(faults)
+
+
+@contextmanager
+def naming_all(bands: Bands, *folders: Path | None) -> Iterator[None]:
+    """Once one image is bad, decode all in the folders: truncated ones have whole headers, and show only so."""
+    try:
+        yield
+    except BadImages as first:
+        try:
+            check_all([folder / name for folder in filter(None, folders) for name in list_images(folder)], bands)
+        except BadImages as others:
+            raise BadImages(first.faults + others.faults) from None
+        raise
 
 
 def read_all(read: Callable[[Path], T], paths: Sequence[Path]) -> list[T]:
@@ -149,15 +184,17 @@ def read_all(read: Callable[[Path], T], paths: Sequence[Path]) -> list[T]:
 
 
 def survey(paths: Sequence[Path], bands: Bands = PLAIN) -> list[ImageFile]:
-    try:
-        return read_all(partial(inspect, bands=bands), paths)
-    except InputError:
-        check_all(paths, bands)  # names the truncated ones too, whose headers are whole
-        raise
+    return read_all(partial(inspect, bands=bands), paths)
 
 
-def check_all(paths: Sequence[Path], bands: Bands = PLAIN) -> None:
-    read_all(lambda path: decode(path, bands).size, paths)
+def check_all(paths: Sequence[Path], bands: Bands = PLAIN) -> list[ImageFile]:
+    """A survey that also decodes each file, to be sure of it."""
+
+    def one(path: Path) -> ImageFile:
+        decode(path, bands)
+        return inspect(path, bands)
+
+    return read_all(one, paths)
 
 
 def load(paths: Sequence[Path], height: int, width: int, bands: Bands = PLAIN) -> tuple[np.ndarray, np.ndarray]:

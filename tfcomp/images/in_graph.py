@@ -1,7 +1,6 @@
 """What `decode` does, in TensorFlow operations, so that an exported model sees the same pixels."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import keras
 import tensorflow as tf
@@ -70,24 +69,14 @@ def _triangle_weights(before: tf.Tensor, after: int | tf.Tensor) -> tf.Tensor:
     return tf.floor(weights / tf.reduce_sum(weights, 1, keepdims=True) * _FRACTION + 0.5)
 
 
-def save_for_serving(
+def signatures(
     answer: Callable[[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]], dict[str, tf.Tensor]],
-    variables: Sequence[keras.Variable],
-    folder: Path,
-) -> None:
-    """A SavedModel that takes files' bytes or pixels. `answer(items, read)` gets an item's pixels from `read`."""
-
-    def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(image_bytes, decode)
-
-    def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(pixels, tf.identity)
-
-    module = tf.Module()
-    module.weights = [variable.value for variable in variables]
-    module.serve = tf.function(from_files, [tf.TensorSpec((None,), tf.string, "image_bytes")], autograph=False)
-    module.pixels = tf.function(
-        from_pixels, [tf.TensorSpec((None, None, None, 3), tf.uint8, "pixels")], autograph=False
-    )
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), {"serving_default": module.serve, "pixels": module.pixels}, options)
+) -> dict[str, tuple[Callable[[tf.Tensor], dict[str, tf.Tensor]], list[tf.TensorSpec]]]:
+    """Functions of files' bytes and of pixels, with their specs. `answer(items, read)` gets pixels from `read`."""
+    return {
+        "serve": (lambda image_bytes: answer(image_bytes, decode), [tf.TensorSpec((None,), tf.string, "image_bytes")]),
+        "pixels": (
+            lambda pixels: answer(pixels, tf.identity),
+            [tf.TensorSpec((None, None, None, 3), tf.uint8, "pixels")],
+        ),
+    }

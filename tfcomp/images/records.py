@@ -142,15 +142,15 @@ class Sharder:
                 log.info("%d chunk(s) of the records are damaged or missing, and are written again.", len(damaged))
             count = sum(len(self.chunks[chunk]) for chunk in stale)
             self._check_space(count)
-            saved = time.monotonic()
+            due = 0.0
             with progress("Sharding", count) as bar:
                 for chunk, entry in zip(stale, pool.map(self._write_chunk, stale), strict=True):
                     if entry:
                         self.entries[chunk] = entry
                     bar.update(len(self.chunks[chunk]))
-                    if time.monotonic() - saved > 20:
+                    if (now := time.monotonic()) > due:  # as often as a fiftieth of the time allows
                         self._save()
-                        saved = time.monotonic()
+                        due = now + 50 * (time.monotonic() - now)
         if self.faults:
             files.remove(self.folder)  # mended images will have another name
         decode.refuse(self.faults)
@@ -161,7 +161,7 @@ class Sharder:
 
     def _is_intact(self, chunk: int) -> bool:
         return chunk in self.entries and self.entries[chunk]["crc32c"] == [
-            tfrecord.checksum(shard_path(self.folder, chunk, view)) for view in self.views
+            files.checksum(shard_path(self.folder, chunk, view)) for view in self.views
         ]
 
     def _check_space(self, count: int) -> None:

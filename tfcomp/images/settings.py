@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import Settings, option, place
+from tfcomp.core.options import Settings, option, place
+from tfcomp.images.tiff import Bands
 
 MAX_SIDE = 4096
 
@@ -41,6 +42,10 @@ class ImageSettings(Settings):
             raise InputError("--bands: expected one number or three, counted from 1.")
         if self.orientations not in (None, 1, 2, 4, 8):
             raise InputError(f"--orientations={self.orientations}: expected 1, 2, 4 or 8.")
+
+    @property
+    def tiff_bands(self) -> Bands:
+        return Bands(self.bands, self.white_level)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Backbones, heads, schedules and the one training loop.
 
-`catalogue`, `hardware` and `schedules` need no TensorFlow. The rest is imported after `start`.
+Modules that import Keras or TensorFlow at their top are imported after `start`.
 """
 
 import os
@@ -11,14 +11,19 @@ from tfcomp.core.errors import InputError
 
 
 def start() -> None:
-    """Load TensorFlow and find its devices, without the start-up notes of its C++ side.
-
-    Those ignore `TF_CPP_MIN_LOG_LEVEL`. Set that variable to anything to see them.
-    """
+    """Load TensorFlow, and set it up to compute the same each time."""
     if os.environ.setdefault("KERAS_BACKEND", "tensorflow") != "tensorflow":
         raise InputError("tfcomp trains and predicts on Keras's TensorFlow backend. Unset KERAS_BACKEND.")
-    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
-        return
+    if "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        _load_quietly()
+    import tensorflow as tf
+
+    # This pass regroups sums in an order that changes from trace to trace, and gains these graphs no time.
+    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
+
+
+def _load_quietly() -> None:
+    """Without the start-up notes of the C++ side, which ignore `TF_CPP_MIN_LOG_LEVEL`. Set that to see them."""
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     terminal = os.dup(2)
     with tempfile.TemporaryFile() as sink:

@@ -5,12 +5,9 @@ keeps in memory what fits.
 """
 
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from itertools import islice, product, takewhile
 from pathlib import Path
-from typing import Any
 
 import filelock
 import keras
@@ -21,25 +18,9 @@ from tfcomp.core import files, tfrecord
 from tfcomp.core.progress import progress
 from tfcomp.images import pipeline
 from tfcomp.images.records import Records
+from tfcomp.nets import inference
 
 log = logging.getLogger(__name__)
-
-
-def inference_batch(height: int, width: int) -> int:
-    """Enough images to fill the cores, and few enough that their maps stay near the processor's cache."""
-    return int(np.clip(2**20 // (height * width), 8, 256))
-
-
-def overlapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """`map`, with two calls under way while the caller handles a result."""
-    with ThreadPoolExecutor(2) as pool:
-        waiting: deque[Future] = deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > 2:
-                yield waiting.popleft().result()
-        for future in waiting:
-            yield future.result()
 
 
 def cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float) -> Records | None:
@@ -63,7 +44,7 @@ def _cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str
         )
         return None
 
-    size = inference_batch(*images.fields["image"][0][:2])
+    size = inference.batch_size(*images.fields["image"][0][:2])
     batches = pipeline.ordered_batches(images, np.ones(cache.rows, bool), range(cache.views), size)
     forward = tf.function(
         lambda batch: (
@@ -74,7 +55,7 @@ def _cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str
     ).get_concrete_function(batches.element_spec)
 
     def examples() -> Iterator[tfrecord.Features]:
-        for rows, outputs in overlapped(forward, batches.skip(skipped // size)):
+        for rows, outputs in inference.overlapped(forward, batches.skip(skipped // size)):
             arrays = {name: np.asarray(output) for name, output in outputs.items()}
             for position, row in enumerate(rows.numpy().tolist()):
                 yield {"row": [row]} | {name: array[position].tobytes() for name, array in arrays.items()}

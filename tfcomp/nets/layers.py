@@ -154,7 +154,8 @@ class Detectors(Projection):
 
     def call(self, x: Any) -> Any:
         found = ops.expand_dims(super().call(x), 2)
-        pooled = [pool(found, (x.shape[1], 1))[:, 0, 0] for pool in (ops.average_pool, ops.max_pool)]
+        window = (x.shape[1], 1)  # also the strides, which Keras's JAX backend cannot work out
+        pooled = [pool(found, window, window)[:, 0, 0] for pool in (ops.average_pool, ops.max_pool)]
         return ops.concatenate([pooled[0] * 2, pooled[1] / 2], axis=-1)
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -13,9 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfcomp.core import files
+from tfcomp.core.board import Board
 from tfcomp.core.errors import InputError
 from tfcomp.core.progress import progress
+from tfcomp.core.run import Run
 from tfcomp.nets.hardware import Hardware
+from tfcomp.nets.inference import NAN_CURE
+from tfcomp.nets.settings import NetworkSettings
 
 Batch = dict[str, tf.Tensor]
 _REPORT_EVERY = 20  # steps; reading the loss waits for the device
@@ -29,9 +33,26 @@ class Course:
     title: str
     steps: int
     rate: Callable[[float], float]  # the learning rate at a point of the training, from 0 to 1
-    checkpoint: Path
-    checkpoint_seconds: float
     seconds: float = math.inf
+    checkpoint: Path | None = None
+    checkpoint_seconds: float = math.inf
+    board: Board | None = None
+
+    @classmethod
+    def of_fold(
+        cls, settings: NetworkSettings, fold: int, stage: str, steps: int, seconds: float, rate_share: float = 1
+    ) -> "Course":
+        """One stage of a run's fold. Its last checkpoint stays until the fold is done, so it is never trained twice."""
+        run, name = Run(settings.required("run")), f"fold_{fold}_{stage}".rstrip("_")
+        return cls(
+            f"Fold {fold} (of 0 to {settings.folds - 1}){stage and ', '}{stage}",
+            steps,
+            lambda done: rate_share * settings.rate_at(done),
+            seconds,
+            run.checkpoint_path(fold, stage),
+            settings.checkpoint_seconds,
+            Board(run.path / "tensorboard" / name),
+        )
 
 
 def make_optimizer(
@@ -133,15 +154,15 @@ class Trainer:
         self.optimizer.learning_rate = rate
         return self.strategy.reduce("SUM", self.strategy.run(replica_step, (batch,)), axis=None)
 
-    def fit(
-        self, batches: Callable[[int], tf.data.Dataset], course: Course, report: Callable[[int, dict[str, float]], None]
-    ) -> None:
+    def fit(self, batches: Callable[[int], tf.data.Dataset], course: Course) -> None:
         """Train, going on from the course's checkpoint if there is one.
 
         `batches(first)` gives the batches from that step on, each with its rows' `share` in the loss.
         They must be the same each time. Then a resumed fit ends exactly where an unbroken one would.
         """
         step, done = self._restore(course.checkpoint)
+        if done >= 1:
+            return
         parts = iter(self.strategy.experimental_distribute_dataset(batches(step)))
         # One trace for all shapes. Traces for particular ones round differently, and a resumed fit would meet others.
         take_step = self._step.get_concrete_function(parts.element_spec, tf.TensorSpec((), tf.float32))
@@ -156,16 +177,15 @@ class Trainer:
                 timed += (1 - timed) * min((now - before) / (deadline - before), 0.02) if now < deadline else 1
                 done = max(step / course.steps, timed)
                 bar.update()
-                save = now - saved >= course.checkpoint_seconds
-                if save or len(losses) == _REPORT_EVERY or done >= 1:
+                save = now - saved >= course.checkpoint_seconds or done >= 1
+                if save or len(losses) == _REPORT_EVERY:
                     loss, losses = float(np.mean(losses)), []
                     if not np.isfinite(loss):
-                        raise InputError(
-                            f"The loss is {loss} at step {step}. Lower --learning_rate, or pass --precision=float32."
-                        )
+                        raise InputError(f"The loss is {loss} at step {step}. {NAN_CURE}")
                     bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
-                    report(step, {"loss": loss, "learning_rate": rate})
-                if save:
+                    if course.board:
+                        course.board.scalars(step, {"loss": loss, "learning_rate": rate})
+                if save and course.checkpoint:
                     state = {str(i): v.numpy() for i, v in enumerate(self._state)}
                     files.write_arrays(course.checkpoint, {"step": step, "done": done} | state)
                     saved = time.monotonic()
@@ -176,15 +196,18 @@ class Trainer:
         size = -(-batch_size // replicas) * replicas
         return batches.map(tf.autograph.experimental.do_not_convert(lambda batch: _fill(batch, size)))
 
-    def _restore(self, checkpoint: Path) -> tuple[int, float]:
-        if not checkpoint.exists():
+    def _restore(self, checkpoint: Path | None) -> tuple[int, float]:
+        if not (checkpoint and checkpoint.exists()):
             return 0, 0.0
         try:
             stored = files.read_arrays(checkpoint)
         except InputError:
-            log.warning("%s is damaged, so this fold starts again.", checkpoint)
+            log.warning("%s is damaged, so its training starts again.", checkpoint)
             return 0, 0.0
         step, done = int(stored.pop("step")), float(stored.pop("done"))
+        if len(stored) != len(self._state):  # only float16 has a loss scale
+            log.warning("%s was written in another --precision, so its training starts again.", checkpoint)
+            return 0, 0.0
         self._assign(list(stored.values()))
         log.info("Resuming at step %d.", step)
         return step, done

@@ -1,9 +1,13 @@
 """The flags of every task that trains a network. Those left at None follow from the data and the machine."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from tfcomp.core.settings import PRECISIONS, TrainSettings, option
+from tfcomp.core.options import option
+from tfcomp.core.settings import PRECISIONS, TrainSettings
 from tfcomp.nets.catalogue import DEFAULT
+from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.schedules import SCHEDULES
 
 
@@ -25,6 +29,13 @@ class NetworkSettings(TrainSettings):
         "auto", "Compile the training step; auto does on GPUs.", choices=("auto", "on", "off"), shapes_result=False
     )
     checkpoint_seconds: float = option(60.0, "Time between checkpoints within a fold.", least=0, shapes_result=False)
+
+    def filled(self, hardware: Hardware, usual: Mapping[str, Any], **settled: Any) -> Self:
+        """With the machine's arithmetic, the `settled` values, and the `usual` ones for what was left at None."""
+        usual = {
+            name: value for name, value in {"model_seed": self.seed, **usual}.items() if getattr(self, name) is None
+        }
+        return replace(self, precision=hardware.precision, xla="on" if hardware.xla else "off", **usual, **settled)
 
     def rate_at(self, done: float) -> float:
         """The learning rate at a point of the training, from 0 to 1."""

@@ -8,6 +8,7 @@ import keras
 from keras.src.applications import convnext, inception_resnet_v2
 
 from tfcomp.core import files
+from tfcomp.core.run import Run
 from tfcomp.nets import layers  # noqa: F401  (registers tfcomp's layers)
 
 # Keras Applications do not register these.
@@ -31,6 +32,11 @@ def set_precision(model: keras.Model, precision: str) -> keras.Model:
 def save(model: keras.Model, path: Path) -> None:
     weights = {f"{layer.name}.{n}": weight.numpy() for layer in model.layers for n, weight in enumerate(layer.weights)}
     files.write_arrays(path, {"architecture": model.to_json().encode(), **weights})
+
+
+def load_trunk(run: Run, precision: str) -> keras.Model | None:
+    """The frozen stages that a trained run's folds share. The full recipe has none."""
+    return None if run.identity["settings"]["recipe"] == "full" else load(run.path / "trunk.npz", precision)
 
 
 def load(path: Path, precision: str) -> keras.Model:

@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
-from tfcomp.core import files
+from tfcomp.core import files, resampling
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.ids import without_suffix
 from tfcomp.core.run import Run
-from tfcomp.reporting import resampling
 
 _LOWER_IS_BETTER = ("log_loss", "angular_error", "mean_squared_error")
 log = logging.getLogger(__name__)
@@ -63,8 +61,7 @@ class Board:
     @cached_property
     def gaps(self) -> np.ndarray:
         """`(runs, 2)`: the 95 % interval of how far each run is behind the first, on the same resampled rows."""
-        behind = self.sign * (self.scores[:, :1] - self.scores)
-        return np.quantile(resampling.means(behind, self.groups, len(self.groups), seed=0), [0.025, 0.975], axis=0).T
+        return resampling.interval(self.sign * (self.scores[:, :1] - self.scores), self.groups)
 
     def verdict(self, place: int) -> str:
         return "best" if not place else "behind" if self.gaps[place, 0] > 0 else "within noise"
@@ -124,7 +121,7 @@ def rank(runs: Mapping[str, Run]) -> list[Board]:
     boards: dict[tuple[str, ...], Board] = {}
     orders: dict[str, tuple[np.ndarray, str]] = {}
     for name, run in runs.items():
-        metrics, table = run.metrics, pq.ParquetFile(run.path / "scores.parquet").read()
+        metrics, table = run.metrics, files.read_parquet(run.path / "scores.parquet")
         ids = table["id"].to_pylist()
         if (spelt := files.digest(ids)) not in orders:
             plain = np.array([without_suffix(one) for one in ids] if isinstance(ids[0], str) else ids)

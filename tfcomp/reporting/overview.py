@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from tfcomp.core import files, resampling
 from tfcomp.core.exhibits import Bars, Exhibit, Grid, Listing, Points
 from tfcomp.core.settings import ReportSettings
-from tfcomp.reporting import resampling
 from tfcomp.reporting.leaderboard import Board, Entry
 
 _CORRELATED_CELLS = 200_000
@@ -44,7 +43,7 @@ def standings(board: Board) -> Listing:
 
 def _predictions(entry: Entry) -> np.ndarray | None:
     """Some rows' out-of-fold predictions, each column about its own mean."""
-    table = pq.ParquetFile(entry.run.path / "oof.parquet").read().drop_columns(["id", "fold"])
+    table = files.read_parquet(entry.run.path / "oof.parquet").drop_columns(["id", "fold"])
     if entry.metrics["task"] == "direction" or not pa.types.is_floating(table.schema.types[0]):
         return None
     rows = entry.order[:: 1 + len(entry.order) * table.num_columns // _CORRELATED_CELLS]

@@ -7,7 +7,8 @@ import pytest
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
-from tfcomp.tasks.classify.ensembling import METHODS, compare, pick
+from tfcomp.core.ensembles import compare, pick
+from tfcomp.tasks.classify.ensembling import METHODS
 
 
 @pytest.fixture

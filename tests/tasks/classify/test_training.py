@@ -195,7 +195,7 @@ def test_other_ways_to_train(data, tmp_path, change):
 
 
 def test_a_diverging_loss_is_named(data, tmp_path):
-    with pytest.raises(InputError, match="Lower --learning_rate"):
+    with pytest.raises(InputError, match="lower --learning_rate"):
         api.train(**data.tagged | {"learning_rate": 1e30, "optimizer": "sgd"}, run=tmp_path)
 
 

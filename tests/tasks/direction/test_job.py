@@ -103,12 +103,11 @@ def test_an_ensemble_predicts_and_serves_odd_events_alike(direction_runs, odd_ev
         serve([1], [9999], [0.0], [1.0], [False])
 
 
-def test_an_interrupted_fold_ends_with_the_same_networks(direction_runs, interrupted, tmp_path):
+def test_an_interrupted_fold_ends_with_the_same_directions(direction_runs, interrupted, tmp_path):
     flags = direction_runs[0].flags | {"run": tmp_path / "run", "only_folds": "1"}
     del flags["checkpoint_seconds"]
     run = interrupted("transformer", **flags)
-    # The networks' stages. TensorFlow sums some gradients in any order, and that rounding can tip the trees.
-    np.testing.assert_allclose(*(one.fold_result(1)["errors"][:4] for one in (run, direction_runs[0])), atol=1e-4)
+    np.testing.assert_array_equal(*(one.fold_result(1)["directions"] for one in (run, direction_runs[0])))
 
 
 def test_a_sensor_that_only_training_meets_is_named(detector, tmp_path):

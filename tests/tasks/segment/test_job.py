@@ -10,10 +10,11 @@ from PIL import Image
 
 from tfcomp import api
 from tfcomp.nets import hardware
-from tfcomp.tasks.segment import defaults, network, prediction, rle
+from tfcomp.tasks.segment import defaults, network, rle
 from tfcomp.tasks.segment.crops import Crops
 from tfcomp.tasks.segment.data import make_sharder, read_training_images
 from tfcomp.tasks.segment.model import Model
+from tfcomp.tasks.segment.predictor import Predictor
 from tfcomp.tasks.segment.settings import SegmentSettings
 
 
@@ -97,7 +98,7 @@ def test_predict_repeats_the_submission_and_writes_pictures(plates, mask_runs, t
 def test_rejected_images_skip_the_unet(mask_runs):
     pixels = np.full((32, 32, 1), 120, np.uint8)
     pixels[5:15, 5:15] = 30
-    predictor = prediction.load_predictor(Model(mask_runs[0]), "float32")
+    predictor = Predictor.load(Model(mask_runs[0]), "float32")
     assert [bool(next(predictor.runner([gate] * 2)([pixels])).planes) for gate in (0.0, 1.5)] == [True, False]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +25,17 @@ class LabelledImages:
 
     ids: list[str]
     names: list[str]  # paths within the folder
-    images: list[decode.ImageFile]
     truth: np.ndarray  # booleans (rows, classes)
     schema: Schema
+    folder: Path
+    bands: Bands
 
-    @property
+    @cached_property
+    def images(self) -> list[decode.ImageFile]:
+        """Read only when asked for, so that faults of the other inputs show first."""
+        return decode.survey([self.folder / name for name in self.names], self.bands)
+
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.array([(image.height, image.width) for image in self.images], np.float32)
 
@@ -60,9 +67,7 @@ def read_training_images(settings: ShardSettings) -> LabelledImages:
         schema = Schema(
             classes, settings.problem == "multilabel", separator=";" if any(" " in c for c in classes) else " "
         )
-    return LabelledImages(
-        ids, names, decode.survey([folder / name for name in names], Bands.of(settings.as_flags())), truth, schema
-    )
+    return LabelledImages(ids, names, truth, schema, folder, settings.tiff_bands)
 
 
 def _class_folders(folder: Path, names: list[str]) -> list[list[str]]:

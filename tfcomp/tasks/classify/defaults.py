@@ -14,7 +14,7 @@ from tfcomp.nets.hardware import Hardware
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings
 
-NEW_LAYER_RATE = 3e-3
+_NEW_LAYER_RATE = 3e-3
 _MANY_ROWS = 16_000  # frozen features lead fine-tuning at 4,000 rows, and trail it at 26,000
 S = TypeVar("S", bound=ShardSettings)
 
@@ -34,6 +34,11 @@ def resolve_records(settings: S, data: LabelledImages, hardware: Hardware) -> S:
     size = settings.size if settings.image_size else default_size(data.sizes, hardware.gpus, settings.orientations == 8)
     orientations = settings.orientations or (8 if size[0] == size[1] else 4)
     return replace(settings, image_size=spell_size(size), orientations=orientations)
+
+
+def encoder_share(settings: ClassifySettings) -> float:
+    """The share of the learning rate for the backbone's trained stages, beside new layers."""
+    return catalogue.Choice(settings.backbone, settings.weights).fine_tuning_rate / _NEW_LAYER_RATE
 
 
 def pick_recipe(settings: ClassifySettings, choice: catalogue.Choice, hardware: Hardware) -> str:
@@ -59,17 +64,9 @@ def resolve(settings: ClassifySettings, data: LabelledImages, hardware: Hardware
         )
 
     rows = len(data.ids) * (settings.folds - 1) / settings.folds
-    usual: dict[str, Any] = _training(settings, recipe, rows, choice, hardware) | {"model_seed": settings.seed}
-    return replace(
-        settings,
-        recipe=recipe,
-        backbone=choice.name,
-        weights=choice.weights,
-        metric=Metric.named(settings.metric.lower(), data.schema.multilabel).name,
-        precision=hardware.precision,
-        xla="on" if hardware.xla else "off",
-        **{name: value for name, value in usual.items() if getattr(settings, name) is None},
-    )
+    metric = Metric.named(settings.metric.lower(), data.schema.multilabel).name
+    usual = _training(settings, recipe, rows, choice, hardware)
+    return settings.filled(hardware, usual, recipe=recipe, backbone=choice.name, weights=choice.weights, metric=metric)
 
 
 def _training(
@@ -88,7 +85,7 @@ def _training(
     elif recipe == "fast":
         # A larger set needs fewer sightings of each image, and can afford larger batches.
         usual["passes"] = whole_passes(24 * (800 / rows) ** (1 / 3))
-        usual |= {"batch_size": 32 if rows < 2000 else 64, "learning_rate": NEW_LAYER_RATE, "dropout": 0.3}
+        usual |= {"batch_size": 32 if rows < 2000 else 64, "learning_rate": _NEW_LAYER_RATE, "dropout": 0.3}
         if rows >= _MANY_ROWS:
             usual |= {"trained_stages": 1, "passes": 6 / views, "batch_size": 128}
     if settings.schedule == "two_pass":

@@ -1,9 +1,8 @@
 """The ensemble job: compare methods cross-fitted, keep one, and write it as a run."""
 
-import logging
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,11 @@ from tfcomp import blend
 from tfcomp.blend.averages import WeightedAverage
 from tfcomp.blend.base import Combiner, Estimator
 from tfcomp.blend.code_vectors import CodeClassifier
-from tfcomp.core import files
-from tfcomp.core.board import Board
-from tfcomp.core.comparison import compare, pick
+from tfcomp.core import ensembles, files
+from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
 from tfcomp.core.metrics import Metric
-from tfcomp.core.progress import progress
+from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.tasks.classify import submission
@@ -43,7 +41,6 @@ METHODS: dict[str, Callable[[EnsembleSettings], Estimator]] = {
     "ridge": lambda s: blend.RidgeSoftmax(),
     "randomized_ridge": lambda s: blend.RandomizedRidge(s.classifiers, random_state=s.seed),
 }
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,9 +52,8 @@ class Trial:
 
 
 def ensemble(settings: EnsembleSettings) -> Run:
-    started = time.perf_counter()
-    run = Run(settings.required("run"))
-    members = read_members(settings)
+    ensembles.check_method(settings.method, METHODS, "classes")
+    clock, members = Budget(), read_members(settings)
     first = next((model.description["metric"] for model in members.models if model), "auto")
     metric = Metric.named(first if settings.metric == "auto" else settings.metric.lower(), members.schema.multilabel)
     settings = replace(settings, metric=metric.name)
@@ -72,37 +68,29 @@ def ensemble(settings: EnsembleSettings) -> Run:
         "labels": files.digest(*vars(members.everything).values()),
         "test predictions": files.digest(members.test_probabilities, layout.header, layout.ids),
     }
-    with run.claim("classify", settings, fingerprints):
-        if run.finished:
-            log.info("%s is already finished.", run.path)
-            return run
-        metrics = combine(run, settings, members, methods, layout)
-        Board.summary(run, settings.as_flags(shaping_only=True), metrics)
-        run.finish(metrics, time.perf_counter() - started)
-    return run
+    contest = partial(compete, settings, members, methods, layout)
+    return ensembles.write("classify", settings, fingerprints, clock, settings.method, contest)
 
 
-def combine(
-    run: Run, settings: EnsembleSettings, members: Members, methods: dict[str, Estimator], layout: submission.Layout
-) -> dict[str, Any]:
-    """Compare the methods, and write the one that is kept into a claimed run. Returns its metrics."""
+def compete(
+    settings: EnsembleSettings, members: Members, methods: dict[str, Estimator], layout: submission.Layout, run: Run
+) -> ensembles.Contest:
     metric = Metric(settings.metric, members.schema.multilabel)
     judge = Judge(members.everything[members.scored], members.schema, settings)
     alone = [float(judge.cross_fit(blend.Average(), one[None]).scores.mean()) for one in members.probabilities]
     best = int(np.argmax(metric.sign * np.array(alone)))
     if "best" in methods:
         methods["best"].set_params(weights=np.eye(len(alone))[best].tolist())
-    trials = {}
-    with progress("Comparing", len(methods), "method") as bar:
-        for name, estimator in methods.items():
-            trials[name] = _try(estimator, members, judge)
-            bar.update()
-    comparison = compare({name: trial.result.scores for name, trial in trials.items()}, metric.sign, judge.rows.groups)
-    method = pick(comparison, metric.sign) if settings.method == "auto" else settings.method
-
-    metrics = _keep(run, trials[method], members, judge, layout)
-    metrics |= {"method": method, "comparison": comparison, "members": dict(zip(members.names, alone, strict=True))}
-    return metrics
+    trials = {
+        name: _try(methods[name], members, judge) for name in counted("Comparing", methods, len(methods), "method")
+    }
+    return ensembles.Contest(
+        dict(zip(members.names, alone, strict=True)),
+        {name: trial.result.scores for name, trial in trials.items()},
+        metric.sign,
+        judge.rows.groups,
+        lambda method: _keep(run, trials[method], members, judge, layout),
+    )
 
 
 def _methods(settings: EnsembleSettings, members: Members) -> dict[str, Estimator]:
@@ -112,8 +100,6 @@ def _methods(settings: EnsembleSettings, members: Members) -> dict[str, Estimato
             raise InputError("--penalty has a different scale in each method. Name one with --method.")
         methods = {name: make(settings) for name, make in METHODS.items()}
         return {name: method for name, method in methods.items() if not (reason and isinstance(method, CodeClassifier))}
-    if settings.method not in METHODS:
-        raise InputError(f"--method={settings.method}: expected auto or one of {', '.join(METHODS)}.")
     method = METHODS[settings.method](settings)
     if reason and isinstance(method, CodeClassifier):
         raise InputError(f"--method={settings.method} cannot be used: {reason}")
@@ -167,10 +153,8 @@ def _keep(run: Run, trial: Trial, members: Members, judge: Judge, layout: submis
             combiner.weights_, combiner.n_models_ = combiner.weights_[used], len(used)
         combiner.save(run.path / "combiner.npz")
 
-    entries = []
-    for number in used.tolist():
-        member = members.models[number]
-        entries.append({"name": members.names[number], "folder": run.adopt(member.run, number) if member else None})
+    runs = {name: model.run if model else None for name, model in zip(members.names, members.models, strict=True)}
+    entries = run.adopt(runs, used.tolist())
     describe(run, members.schema, judge.metric.name, folds, members=entries, on_codes=bool(trial.by_fold))
 
     if members.test_ids:

@@ -12,20 +12,17 @@ import tensorflow as tf
 
 from tfcomp.blend import RidgeSoftmax
 from tfcomp.core import files
-from tfcomp.core.board import Board
 from tfcomp.core.budget import FoldClock
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.images import pipeline
 from tfcomp.images.records import Records
-from tfcomp.nets import cache, storage
-from tfcomp.nets.catalogue import Choice
+from tfcomp.nets import cache, inference, storage
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Logits, Standardise
 from tfcomp.nets.loop import Batch, Course, Trainer, make_optimizer
-from tfcomp.tasks.classify import network
+from tfcomp.tasks.classify import defaults, network
 from tfcomp.tasks.classify.data import LabelledImages
-from tfcomp.tasks.classify.defaults import NEW_LAYER_RATE
 from tfcomp.tasks.classify.model import compact
 from tfcomp.tasks.classify.settings import ClassifySettings
 
@@ -47,7 +44,7 @@ class FoldFitter:
         self._log_sizes = tf.constant(np.log(data.sizes))
         self._forward = tf.function(self._outputs, autograph=False, reduce_retracing=True)
         if settings.recipe != "probe":
-            share = Choice(settings.backbone, settings.weights).fine_tuning_rate / NEW_LAYER_RATE
+            share = defaults.encoder_share(settings)
             optimizer = partial(
                 make_optimizer, settings.optimizer, settings.weight_decay, self.network.fine_tuned, share
             )
@@ -107,8 +104,7 @@ class FoldFitter:
         storage.save(self.tail, self.run.fold_path(fold) / "tail.npz")
 
         branches, held_out_codes = self._predict(~train, views)
-        if not np.isfinite(branches).all():
-            raise InputError(f"Fold {fold} predicts NaN. Lower --learning_rate, or pass --precision=float32.")
+        inference.require_finite(branches)
         result = {"branches": branches, "sample_codes": held_out_codes[:1000]}
         if self.keep_codes:
             codes = np.empty((len(train), held_out_codes.shape[1]), np.float16)
@@ -122,7 +118,7 @@ class FoldFitter:
         _, count, classes = self.tail.output["logits"].shape
         branches = np.empty((len(views), count, keep.sum(), classes), np.float32)
         codes = np.zeros((keep.sum(), self.tail.output["code"].shape[1]), np.float32)
-        for batch in pipeline.ordered_batches(self.records, keep, views, cache.inference_batch(*self.settings.size)):
+        for batch in pipeline.ordered_batches(self.records, keep, views, inference.batch_size(*self.settings.size)):
             probabilities, code = (np.asarray(x) for x in self._forward(batch))
             rows, view = position[batch["row"]], batch["view"].numpy()
             branches[view, :, rows] = probabilities
@@ -166,8 +162,4 @@ class FoldFitter:
         steps = -(-rounds * int(train.sum()) // settings.batch_size)
         batches = pipeline.training_batches(self.records, train, rounds, settings.batch_size, self.seed * 1000 + fold)
         batches = self.trainer.filled(batches, settings.batch_size)
-        title = f"Fold {fold} (of 0 to {settings.folds - 1})"
-        course = Course(
-            title, steps, settings.rate_at, self.run.checkpoint_path(fold), settings.checkpoint_seconds, seconds
-        )
-        self.trainer.fit(batches.skip, course, Board(self.run.path / "tensorboard" / f"fold_{fold}").scalars)
+        self.trainer.fit(batches.skip, Course.of_fold(settings, fold, "", steps, seconds))

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core import files
 from tfcomp.core.ids import ids_for
 from tfcomp.core.labels import Schema
 from tfcomp.core.progress import progress
@@ -17,7 +16,8 @@ from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.images import decode
 from tfcomp.images.originals import bands_of
 from tfcomp.images.tiff import Bands
-from tfcomp.nets import hardware
+from tfcomp.nets import exporting, hardware
+from tfcomp.tasks import deferred
 from tfcomp.tasks.classify import submission
 from tfcomp.tasks.classify.model import Model, Outputs
 
@@ -35,18 +35,16 @@ class Prediction:
 
 def plan_folder(
     folder: Path, schema: Schema, metric: str, sample: Path | None, bands: Bands
-) -> tuple[submission.Layout, list[Path]]:
+) -> tuple[submission.Layout, list[decode.ImageFile]]:
     """The submission's layout and its rows' files, every one of which has been decoded once to be sure."""
     names = decode.list_images(folder)
     layout = submission.plan(schema, metric, names, ids_for(names, schema.suffixed_ids), sample)
-    paths = [folder / names[row] for row in layout.rows]
-    decode.check_all(paths, bands)
-    return layout, paths
+    return layout, decode.check_all([folder / names[row] for row in layout.rows], bands)
 
 
-def run_networks(model: Model, paths: Sequence[Path], precision: str) -> Iterator[dict[Model, Outputs]]:
+def run_networks(model: Model, images: Sequence[decode.ImageFile], precision: str) -> Iterator[dict[Model, Outputs]]:
     """Each trained model's outputs, for one slice of the files after another."""
-    trained = list(model.trained_models())
+    trained, paths = list(model.trained_models()), [image.path for image in images]
     nets.start()
     from tfcomp.tasks.classify.predictor import Predictor
 
@@ -64,7 +62,7 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
     first, *_ = model.trained_models()  # refuses an ensemble of bare predictions
     settings.allow("images", "probabilities", "sample_submission")
     outputs = settings.checked_outputs()
-    layout, paths = plan_folder(
+    layout, images = plan_folder(
         settings.required("images"),
         model.schema,
         model.description["metric"],
@@ -72,7 +70,7 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
         bands_of(first.run),
     )
 
-    parts = run_networks(model, paths, hardware.detect(settings.precision).precision)
+    parts = run_networks(model, images, hardware.detect(settings.precision).precision)
     probabilities = np.concatenate([model.probabilities(part.__getitem__) for part in parts])
     chosen = model.choose(probabilities)
     if settings.output:
@@ -80,7 +78,7 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
     if settings.probabilities:
         table = submission.by_class(model.schema, layout.ids, layout.header[0], probabilities=True)
         table.write(settings.probabilities, model.schema, probabilities, chosen)
-    log.info("Predicted %d images. %s", len(paths), " ".join(f"Wrote {path}." for path in outputs))
+    log.info("Predicted %d images. %s", len(images), " ".join(f"Wrote {path}." for path in outputs))
     return Prediction(layout.ids, model.schema.classes, probabilities, chosen)
 
 
@@ -90,12 +88,6 @@ def write_test_results(model: Model, layout: submission.Layout, probabilities: n
 
 
 def export(run: Run, settings: ExportSettings) -> None:
-    model, output = Model(run), settings.empty_output()
-    list(model.trained_models())
-    precision = hardware.detect(settings.precision).precision
-    nets.start()
-    from tfcomp.tasks.classify import serving
-
-    with files.atomic(output) as partial:
-        serving.save(model, precision, partial)
-    log.info("Wrote the SavedModel %s, which computes in %s.", output, precision)
+    model = Model(run)
+    list(model.trained_models())  # refuses an ensemble of bare predictions
+    exporting.export(model, settings, deferred(__package__, "serving", "save"))

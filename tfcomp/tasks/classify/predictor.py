@@ -11,7 +11,7 @@ from keras import ops
 from tfcomp.images import decode
 from tfcomp.images.originals import bands_of
 from tfcomp.images.views import turn
-from tfcomp.nets import cache, storage
+from tfcomp.nets import inference, storage
 from tfcomp.tasks.classify import network
 from tfcomp.tasks.classify.model import Model, Outputs
 
@@ -20,11 +20,10 @@ class Predictor:
     """Every view goes through the trunk once, and then through each fold's tail."""
 
     def __init__(self, model: Model, precision: str) -> None:
-        trunk = model.run.path / "trunk.npz"
         self.size: tuple[int, int] = tuple(model.description["size"])
         self.views: int = model.description["views"]
         self.multilabel, self.bands = model.schema.multilabel, bands_of(model.run)
-        self.trunk = storage.load(trunk, precision) if trunk.exists() else None
+        self.trunk = storage.load_trunk(model.run, precision)
         self.tails = [storage.load(model.run.fold_path(fold) / "tail.npz", precision) for fold in model.folds]
         signature = [tf.TensorSpec((None, *self.size, 3), tf.uint8), tf.TensorSpec((None, 2), tf.float32)]
         self.forward = tf.function(self._forward, input_signature=signature, autograph=False)
@@ -51,11 +50,14 @@ class Predictor:
 
     def __call__(self, paths: Sequence[Path]) -> Outputs:
         pixels, sizes = decode.load(paths, *self.size, self.bands)
-        step = max(1, cache.inference_batch(*self.size) // self.views)
+        step = max(1, inference.batch_size(*self.size) // self.views)
         forward = self.forward.get_concrete_function()
         parts = list(
-            cache.overlapped(lambda i: forward(pixels[i : i + step], sizes[i : i + step]), range(0, len(paths), step))
+            inference.overlapped(
+                lambda i: forward(pixels[i : i + step], sizes[i : i + step]), range(0, len(paths), step)
+            )
         )
+        inference.require_finite(*(part.branches for part in parts))
         return Outputs(
             np.concatenate([part.branches for part in parts], 2), np.concatenate([part.codes for part in parts], 1)
         )

@@ -39,8 +39,8 @@ def pictures(
     model: Model, classes: list[str], rows: Rows, probabilities: np.ndarray, cases: Sequence[tuple[int, Image.Image]]
 ) -> list[Exhibit]:
     """Each image goes through the fold model that did not train on it."""
-    path = model.run.path / "trunk.npz"
-    trunk = _with_maps(storage.load(path, "float32")) if path.exists() else None
+    trunk = storage.load_trunk(model.run, "float32")
+    trunk = trunk and _with_maps(trunk)
     tail_of = cache(lambda fold: storage.load(model.run.fold_path(fold) / "tail.npz", "float32"))
     shown, layers = [], list[tuple[str, Image.Image]]()
     for row, image in cases:

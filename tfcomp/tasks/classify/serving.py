@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import ops
 
 from tfcomp.images import in_graph
+from tfcomp.nets import exporting
 from tfcomp.tasks.classify.model import Model
 from tfcomp.tasks.classify.predictor import Predictor
 
@@ -31,4 +32,4 @@ def save(model: Model, precision: str, folder: Path) -> None:
         return {"probabilities": probabilities, "chosen": chosen, "labels": labels, "classes": names}
 
     variables = [variable for predictor in predictors.values() for variable in predictor.variables]
-    in_graph.save_for_serving(answer, variables, folder)
+    exporting.save_signatures(folder, variables, **in_graph.signatures(answer))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import LabelSettings, ScoreSettings, option
+from tfcomp.core.options import option
+from tfcomp.core.settings import LabelSettings, ScoreSettings
 from tfcomp.images.settings import ImageSettings, TrainingImageSettings, parse_size, spell_size
 from tfcomp.nets.settings import BackboneSettings
 

@@ -10,10 +10,10 @@ from tfcomp import nets
 from tfcomp.core import files
 from tfcomp.core.budget import Budget, FoldClock
 from tfcomp.core.folds import link, make_folds, read_groups
+from tfcomp.core.metrics import Metric
 from tfcomp.core.run import Run
 from tfcomp.images import decode
 from tfcomp.images.records import Records, shard_images
-from tfcomp.images.tiff import Bands
 from tfcomp.nets import catalogue, hardware
 from tfcomp.tasks.classify import defaults, pacing, prediction
 from tfcomp.tasks.classify.data import LabelledImages, read_training_images
@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 def shard(settings: ShardSettings) -> Path:
     data = read_training_images(settings)
-    records, _ = _shard(defaults.resolve_records(settings, data, hardware.detect()), data)
+    with decode.naming_all(data.bands, settings.images):
+        records, _ = _shard(defaults.resolve_records(settings, data, hardware.detect()), data)
     log.info("%d images in %d orientations are in %s", records.rows, records.views, records.folder)
     return records.folder
 
@@ -48,23 +49,21 @@ def train(settings: ClassifySettings, budget: Budget, aim: pacing.Aim | None = N
     data = read_training_images(settings)
     groups = read_groups(settings.groups, data.names) if settings.groups else []
     machine = hardware.detect(settings.precision, settings.xla)
-    given, settings = settings, defaults.resolve(settings, data, machine)
-    layout, test_paths = _plan_test(settings, data)
-    fingerprints = data.fingerprints() | {
+    metric = Metric.named(settings.metric.lower(), data.schema.multilabel).name
+    with decode.naming_all(data.bands, settings.images, settings.test_images):
+        layout, tests = _plan_test(settings, data, metric)
+        given, settings = settings, defaults.resolve(settings, data, machine)
+        fingerprints = data.fingerprints()
+    fingerprints |= {
         "local weights": files.digest_files(choice.local),
         "groups": files.digest(link(len(data.ids), groups)),
-        "test images": files.digest(
-            layout and (layout.header, layout.ids),
-            [image.digest for image in decode.survey(test_paths, Bands.of(settings.as_flags()))],
-        ),
+        "test images": files.digest(layout and (layout.header, layout.ids), [image.digest for image in tests]),
     }
     if pacing.wants_trials(given):
         from tfcomp.tasks.classify.trials import train_trials
 
-        return train_trials(run, given, settings, fingerprints, budget, train)
-    settings, pace = pacing.fit_to_limit(
-        run, given, settings, data, len(test_paths), machine, budget, aim or pacing.Aim()
-    )
+        return train_trials(given, settings, fingerprints, budget, train)
+    settings, pace = pacing.fit_to_limit(run, given, settings, data, len(tests), machine, budget, aim or pacing.Aim())
     settings, missing = run.resume(settings, fingerprints)
     if run.finished and not missing:
         return run
@@ -88,7 +87,7 @@ def train(settings: ClassifySettings, budget: Budget, aim: pacing.Aim | None = N
     earlier_seconds = run.fold_seconds()
     with run.claim("classify", settings, fingerprints):
         if fitter:
-            with fitter.working_on(run, records, rows.folds, len(test_paths), FoldClock(budget, missing, **pace)):
+            with fitter.working_on(run, records, rows.folds, len(tests), FoldClock(budget, missing, **pace)):
                 run.cross_validate(missing, fitter)
         if not settings.finish:
             return run
@@ -97,21 +96,18 @@ def train(settings: ClassifySettings, budget: Budget, aim: pacing.Aim | None = N
         metrics = _score(run, settings, data, rows)
         _show_in_tensorboard(run, settings, data, rows, metrics)
         if layout:
-            _predict_test(Model(run), layout, test_paths, settings.precision)
+            _predict_test(Model(run), layout, tests, settings.precision)
         run.finish(metrics, earlier_seconds + budget.spent)
     return run
 
 
-def _plan_test(settings: ClassifySettings, data: LabelledImages) -> tuple[Layout | None, list[Path]]:
+def _plan_test(
+    settings: ClassifySettings, data: LabelledImages, metric: str
+) -> tuple[Layout | None, list[decode.ImageFile]]:
     if not (settings.test_images or settings.sample_submission):
         return None, []
-    return prediction.plan_folder(
-        settings.required("test_images"),
-        data.schema,
-        settings.metric,
-        settings.sample_submission,
-        Bands.of(settings.as_flags()),
-    )
+    folder = settings.required("test_images")
+    return prediction.plan_folder(folder, data.schema, metric, settings.sample_submission, data.bands)
 
 
 def _score(run: Run, settings: ClassifySettings, data: LabelledImages, everything: Rows) -> dict:
@@ -140,7 +136,7 @@ def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledIma
 
     folds = metrics["fold_numbers"]
     classes = np.array(data.schema.classes)
-    board = Board.summary(run, settings.as_flags(shaping_only=True), metrics)
+    board = Board.summary(run, metrics)
     for row in np.unique(np.linspace(0, len(data.ids) - 1, 8).astype(int)):
         pixels = decode.resize(data.images[row].decode(), *settings.size)
         board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)
@@ -151,10 +147,10 @@ def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledIma
     board.projector(codes, notes)
 
 
-def _predict_test(model: Model, layout: Layout, paths: list[Path], precision: str) -> None:
+def _predict_test(model: Model, layout: Layout, images: list[decode.ImageFile], precision: str) -> None:
     keep_codes = model.has_codes
     probabilities, views, codes = [], [], []
-    for part in prediction.run_networks(model, paths, precision):
+    for part in prediction.run_networks(model, images, precision):
         probabilities.append(model.probabilities(part.__getitem__))
         views.append(np.stack([model.combiners[0].apply(view) for view in part[model].branches]))
         if keep_codes:

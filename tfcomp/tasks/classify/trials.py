@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcomp.core.board import Board
+from tfcomp.core import ensembles
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
@@ -35,6 +35,7 @@ _LADDER = (
     ("full", "hf://timm/resnet50.tv_in1k", 1.5),
 )
 _WORTH = {"probe": 0, "fast": 1, "full": 4}  # time that must be left, in multiples of the average trial so far
+Train = Callable[[ClassifySettings, Budget, Aim], Run]
 log = logging.getLogger(__name__)
 
 
@@ -54,43 +55,16 @@ def _trials(given: ClassifySettings, usual: ClassifySettings) -> Iterator[dict[s
 
 
 def train_trials(
-    run: Run,
     given: ClassifySettings,
     usual: ClassifySettings,
     fingerprints: Mapping[str, str],
     budget: Budget,
-    train: Callable[[ClassifySettings, Budget, Aim], Run],
+    train: Train,
 ) -> Run:
     """Each trial is a run of its own under `trials/`, so a killed job leaves those that finished."""
-    run.check_free_for(given, fingerprints)
-    if run.finished:
-        log.info("%s is already finished.", run.path)
-        return run
-    with run.claim("classify", given, fingerprints):
-        done: list[Run] = []
-        for number, flags in enumerate(_trials(given, usual)):
-            trial = Run(run.path / "trials" / f"{number}_{flags['recipe']}_{flags['backbone'].rpartition('/')[2]}")
-            cells = Rows.load(done[0]).truth.size if done else 0
-            seconds = budget.left - 1 - (len(done) + 1) * (0.4 + 1e-5 * cells)  # the rest is for the ensemble
-            took = [one.metrics["seconds"] for one in done]
-            if done and not trial.finished and seconds < max(15, _WORTH[flags["recipe"]] * np.mean(took)):
-                continue
-            # The probe is the safety net, and must leave time for better things.
-            aim = Aim(optional=True) if done else Aim(0.35 if seconds > 45 else 1)
-            folds = tuple(done[0].done_folds()) if done else given.only_folds
-            log.info("\nTrial %s, with %.0f s left.", trial.path.name, budget.left)
-            try:
-                train(replace(given, **flags, run=trial.path, only_folds=folds), budget.part(seconds), aim)
-            except InputError as error:
-                if not done:
-                    raise
-                log.warning("The trial is left out. %s", error)
-                continue
-            if not done or tuple(trial.done_folds()) == folds:
-                done.append(trial)
-                log.info("Out-of-fold %s %.4f", trial.metrics["metric"], trial.metrics["oof"])
-            gc.collect()
 
+    def compete(run: Run) -> ensembles.Contest:
+        done = _climb(run, given, usual, budget, train)
         done = done[1:] if len(done) > 2 else done  # beside two better models, the probe only dilutes
         scoring = {name: getattr(usual, name) for name in ("metric", "decision", "restarts", "seed", "folds")}
         settings = EnsembleSettings(members=tuple(one.path for one in done), **scoring)
@@ -100,7 +74,34 @@ def train_trials(
         )
         names = ("average", "logistic_stack", "best") if done[1:] else ("best",)
         methods = {name: ensembling.METHODS[name](settings) for name in names}
-        metrics = ensembling.combine(run, settings, members, methods, layout)
-        Board.summary(run, given.as_flags(shaping_only=True), metrics)
-        run.finish(metrics, budget.spent)
-    return run
+        return ensembling.compete(settings, members, methods, layout, run)
+
+    return ensembles.write("classify", given, fingerprints, budget, "auto", compete)
+
+
+def _climb(run: Run, given: ClassifySettings, usual: ClassifySettings, budget: Budget, train: Train) -> list[Run]:
+    """The trials that there is time for."""
+    done: list[Run] = []
+    for number, flags in enumerate(_trials(given, usual)):
+        trial = Run(run.path / "trials" / f"{number}_{flags['recipe']}_{flags['backbone'].rpartition('/')[2]}")
+        cells = Rows.load(done[0]).truth.size if done else 0
+        seconds = budget.left - 1 - (len(done) + 1) * (0.4 + 1e-5 * cells)  # the rest is for the ensemble
+        took = [one.metrics["seconds"] for one in done]
+        if done and not trial.finished and seconds < max(15, _WORTH[flags["recipe"]] * np.mean(took)):
+            continue
+        # The probe is the safety net, and must leave time for better things.
+        aim = Aim(optional=True) if done else Aim(0.35 if seconds > 45 else 1)
+        folds = tuple(done[0].done_folds()) if done else given.only_folds
+        log.info("\nTrial %s, with %.0f s left.", trial.path.name, budget.left)
+        try:
+            train(replace(given, **flags, run=trial.path, only_folds=folds), budget.part(seconds), aim)
+        except InputError as error:
+            if not done:
+                raise
+            log.warning("The trial is left out. %s", error)
+            continue
+        if not done or tuple(trial.done_folds()) == folds:
+            done.append(trial)
+            log.info("Out-of-fold %s %.4f", trial.metrics["metric"], trial.metrics["oof"])
+        gc.collect()
+    return done

@@ -1,13 +1,12 @@
 """Joining several runs' directions: by their mean, by vote, or by another arbiter."""
 
-import logging
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tfcomp.core import files
-from tfcomp.core.board import Board
+from tfcomp.core import ensembles, files
 from tfcomp.core.budget import Budget
-from tfcomp.core.comparison import compare, pick
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
@@ -15,62 +14,50 @@ from tfcomp.tasks.direction import angles, prediction, stages
 from tfcomp.tasks.direction.model import Model, arbiter_input, join, record
 
 METHODS = ("average", "vote", "best", "arbiter")
-log = logging.getLogger(__name__)
+Rows = dict[str, np.ndarray]
 
 
 def ensemble(settings: EnsembleSettings) -> Run:
-    clock, run = Budget(), Run(settings.required("run"))
-    if settings.method not in ("auto", *METHODS):
-        raise InputError(f"--method={settings.method}: for directions, expected auto or one of {', '.join(METHODS)}.")
-    runs = Run.open_members(settings.members, same=("events", "groups"))
-    members, held_out = list(runs.values()), _common_rows(list(runs.values()))
-    tests = _test_rows(members, settings)
+    ensembles.check_method(settings.method, METHODS, "directions")
+    clock, runs = Budget(), Run.open_members(settings.members, same=("events", "groups"))
+    held_out, tests = _common_rows(list(runs.values())), _test_rows(list(runs.values()), settings)
     fingerprints = {"members": files.digest(*(rows["directions"] for rows in held_out + tests))}
-    with run.claim("direction", settings, fingerprints):
-        if run.finished:
-            log.info("%s is already finished.", run.path)
-            return run
-        rows, found = held_out[0], [(one["directions"], one["clues"]) for one in held_out]
-        alone = [float(angles.between(directions, rows["truth"]).mean()) for directions, _ in found]
-        best, (candidates, clues) = int(np.argmin(alone)), arbiter_input(found)
+    contest = partial(_compete, runs, held_out, tests, settings.method)
+    return ensembles.write("direction", settings, fingerprints, clock, settings.method, contest)
 
-        def arbitrated(fit: np.ndarray, some: np.ndarray) -> np.ndarray:
-            arbiter = stages.fit_arbiter(candidates[fit], clues[fit], rows["truth"][fit])
-            return stages.arbitrate(arbiter, candidates[some], clues[some])
 
-        tried = {method: join(method, found)[0] for method in ("average", "vote")} | {"best": found[best][0]}
-        if settings.method in ("auto", "arbiter"):
-            tried["arbiter"] = stages.cross_fitted(rows["part"], arbitrated)
-        errors = {method: angles.between(directions, rows["truth"]) for method, directions in tried.items()}
-        comparison = compare(errors, -1, rows["group"])
-        method = pick(comparison, -1) if settings.method == "auto" else settings.method
+def _compete(runs: dict[str, Run], held_out: list[Rows], tests: list[Rows], wanted: str, run: Run) -> ensembles.Contest:
+    rows, found = held_out[0], [(one["directions"], one["clues"]) for one in held_out]
+    alone = [float(angles.between(directions, rows["truth"]).mean()) for directions, _ in found]
+    best, (candidates, clues) = int(np.argmin(alone)), arbiter_input(found)
+
+    def arbitrated(fit: np.ndarray, some: np.ndarray) -> np.ndarray:
+        arbiter = stages.fit_arbiter(candidates[fit], clues[fit], rows["truth"][fit])
+        return stages.arbitrate(arbiter, candidates[some], clues[some])
+
+    tried = {method: join(method, found)[0] for method in ("average", "vote")} | {"best": found[best][0]}
+    if wanted in ("auto", "arbiter"):
+        tried["arbiter"] = stages.cross_fitted(rows["part"], arbitrated)
+    errors = {method: angles.between(directions, rows["truth"]) for method, directions in tried.items()}
+
+    def keep(method: str) -> dict[str, Any]:
         if method == "arbiter":
-            stages.save_trees(
-                run.path / "arbiter.npz", {"arbiter": stages.fit_arbiter(candidates, clues, rows["truth"])}
-            )
-        used = [best] if method == "best" else range(len(members))
-        entries = [{"name": list(runs)[number], "folder": run.adopt(members[number], number)} for number in used]
-        files.write_json(
-            run.path / "model.json", {"folds": np.unique(rows["fold"]).tolist(), "members": entries, "method": method}
-        )
+            arbiter = stages.fit_arbiter(candidates, clues, rows["truth"])
+            stages.save_trees(run.path / "arbiter.npz", {"arbiter": arbiter})
+        used, folds = [best] if method == "best" else range(len(runs)), np.unique(rows["fold"]).tolist()
+        files.write_json(run.path / "model.json", {"folds": folds, "members": run.adopt(runs, used), "method": method})
         if tests:
-            directions, test_clues = join(
-                method, [(tests[n]["directions"], tests[n]["clues"]) for n in used], Model(run).arbiter
-            )
+            answers = [(tests[number]["directions"], tests[number]["clues"]) for number in used]
+            directions, test_clues = join(method, answers, Model(run).arbiter)
             prediction.save_test(run, {"id": tests[0]["id"], "directions": directions, "clues": test_clues})
-        rows |= {"directions": tried[method], "clues": join("average", [found[number] for number in used])[1]}
-        rows |= {"stages": np.array(["line_fit", *errors]), "errors": np.array([rows["errors"][0], *errors.values()])}
-        metrics = record(run, rows) | {
-            "method": method,
-            "comparison": comparison,
-            "members": dict(zip(runs, alone, strict=True)),
-        }
-        Board.summary(run, settings.as_flags(shaping_only=True), metrics)
-        run.finish(metrics, clock.spent)
-    return run
+        ours = {"directions": tried[method], "clues": join("average", [found[number] for number in used])[1]}
+        ours |= {"stages": np.array(["line_fit", *errors]), "errors": np.array([rows["errors"][0], *errors.values()])}
+        return record(run, rows | ours)
+
+    return ensembles.Contest(dict(zip(runs, alone, strict=True)), errors, -1, rows["group"], keep)
 
 
-def _common_rows(members: list[Run]) -> list[dict[str, np.ndarray]]:
+def _common_rows(members: list[Run]) -> list[Rows]:
     """The held-out events of the folds that every member had time for."""
     stored = [files.read_arrays(member.path / "rows.npz") for member in members]
     folds = sorted(set.intersection(*(set(rows["fold"].tolist()) for rows in stored)))
@@ -85,7 +72,7 @@ def _common_rows(members: list[Run]) -> list[dict[str, np.ndarray]]:
     return stored
 
 
-def _test_rows(members: list[Run], settings: EnsembleSettings) -> list[dict[str, np.ndarray]]:
+def _test_rows(members: list[Run], settings: EnsembleSettings) -> list[Rows]:
     """A submission needs every member to have predicted the same test events."""
     paths = [member.path / "test_rows.npz" for member in members]
     if (

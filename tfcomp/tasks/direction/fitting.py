@@ -8,7 +8,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfcomp.core.board import Board
 from tfcomp.core.budget import Budget
 from tfcomp.core.run import Run
 from tfcomp.nets import storage
@@ -120,26 +119,11 @@ class FoldFitter:
         }
 
     def _fit(self, fold: int, name: str, steps: int, rate_share: float, seconds: float) -> None:
-        settings, finished = self.settings, self.run.scratch_path / f"fold_{fold}_{name}.npz"
-        if finished.exists():
-            self.transformer.set_weights(storage.load(finished, settings.precision).get_weights())
-            return
-
         def batches(first: int) -> tf.data.Dataset:
             stream = self.data.batches(fold, name == "long", self.trainer.strategy.num_replicas_in_sync, first)
             return from_steps(lambda _: next(stream), _BATCHES, first)
 
-        checkpoint = self.run.checkpoint_path(fold, name)
-        course = Course(
-            f"Fold {fold}, {name}",
-            steps,
-            lambda done: rate_share * settings.rate_at(done),
-            checkpoint,
-            settings.checkpoint_seconds,
-            seconds,
-        )
-        self.trainer.fit(batches, course, Board(self.run.path / "tensorboard" / f"fold_{fold}_{name}").scalars)
-        storage.save(self.transformer, finished)
+        self.trainer.fit(batches, Course.of_fold(self.settings, fold, name, steps, seconds, rate_share))
 
     def _encode_held_out(self, fold: int, limit: int) -> Encoded:
         parts = [predictor.over_events(self._encode, events, rows, limit) for events, rows in self.data.held_out(fold)]
@@ -169,11 +153,4 @@ class FoldFitter:
         batches = self.stack_trainer.filled(tf.data.Dataset.from_tensor_slices(picks).map(gather), _STACK_BATCH)
         self.stack_trainer.reset()
         self.stack.get_layer("standard").adapt(table["embedding"][:10_000])
-        course = Course(
-            f"Fold {fold}, stack",
-            steps,
-            lambda done: 2e-3 * cosine(done, 1),
-            self.run.checkpoint_path(fold, "stack"),
-            np.inf,
-        )
-        self.stack_trainer.fit(batches.skip, course, lambda *_: None)
+        self.stack_trainer.fit(batches.skip, Course(f"Fold {fold}, stack", steps, lambda done: 2e-3 * cosine(done, 1)))

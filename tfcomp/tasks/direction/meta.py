@@ -1,18 +1,20 @@
-"""The table of events, streamed into one small file for each file of pulses."""
+"""The table of events, streamed into a temporary file and read back for one file of pulses at a time."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
+from threading import Lock
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfcomp.core.errors import InputError, listing
+from tfcomp.core.errors import NO_ROOM, InputError, listing
 
 # `row` is the place in the meta table; `first` and `count` locate the pulses in their file.
 EVENT = np.dtype([("row", "i8"), ("id", "i8"), ("first", "i8"), ("count", "i4"), ("azimuth", "f4"), ("zenith", "f4")])
@@ -33,6 +35,8 @@ def parquet(path: Path, wanted: Sequence[str]) -> Iterator[tuple[pq.ParquetFile,
                 raise InputError(f"{path} lacks the column {missing[0]!r}. It has:{listing(file.schema_arrow.names)}")
             yield file, spelling
     except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None) in NO_ROOM:  # of the temporary file
+            raise
         raise InputError(f"Cannot read {path} as Parquet: {str(error)[:200]}") from None
 
 
@@ -54,7 +58,9 @@ class Meta:
     folder: Path  # of the pulses
     counts: dict[int, int]  # events by batch number, in rising order
     digest: str
-    scratch: TemporaryDirectory
+    scratch: IO[bytes]  # without a name, so that a killed job leaves nothing behind
+    spans: dict[int, list[tuple[int, int]]]  # by batch: where its pieces start in `scratch`, and their bytes
+    lock: Lock = field(default_factory=Lock)
 
     def __len__(self) -> int:
         return sum(self.counts.values())
@@ -63,7 +69,12 @@ class Meta:
         return self.folder / f"batch_{batch}.parquet"
 
     def events(self, batch: int) -> np.ndarray:
-        return np.fromfile(Path(self.scratch.name, str(batch)), EVENT)
+        pieces = bytearray()
+        with self.lock:
+            for start, size in self.spans[batch]:
+                self.scratch.seek(start)
+                pieces += self.scratch.read(size)
+        return np.frombuffer(pieces, EVENT)
 
     def windows(self, batches: Sequence[int] | None = None) -> list[tuple[int, ...]]:
         """The batches in groups that are read and shuffled together."""
@@ -81,7 +92,7 @@ class Meta:
 
 def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
     """Read `PART_meta.parquet`, and check it against the footers of the files of pulses."""
-    path, scratch = folder / f"{part}_meta.parquet", TemporaryDirectory(prefix="tfcomp-")
+    path, scratch = folder / f"{part}_meta.parquet", TemporaryFile()  # noqa: SIM115
     if not path.is_file():
         raise InputError(
             f"{folder} has no {path.name}. --events takes a folder in the layout of Kaggle's IceCube data."
@@ -89,6 +100,7 @@ def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
     wanted = ["batch_id", "event_id", "first_pulse_index", "last_pulse_index", *(("azimuth", "zenith") * with_truth)]
     counts: Counter[int] = Counter()
     ends: dict[int, int] = {}
+    spans: dict[int, list[tuple[int, int]]] = {}
     state = hashlib.sha256()
     with parquet(path, wanted) as (file, spelling):
         for chunk in file.iter_batches(_ROWS_AT_ONCE, columns=[spelling[name] for name in wanted]):
@@ -111,8 +123,7 @@ def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
                 batch = int(batches[rows[0]])
                 counts[batch] += len(rows)
                 ends[batch] = max(ends.get(batch, 0), int(last[rows].max()))
-                with Path(scratch.name, str(batch)).open("ab") as piece:
-                    piece.write(events[rows].tobytes())
+                spans.setdefault(batch, []).append((scratch.tell(), scratch.write(events[rows].tobytes())))
     if not counts:
         raise InputError(f"{path} has no events.")
     paths = {batch: folder / part / f"batch_{batch}.parquet" for batch in sorted(counts)}
@@ -133,4 +144,4 @@ def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
         with one.open("rb") as tail:
             tail.seek(max(0, one.stat().st_size - 2**16))
             state.update(tail.read())
-    return Meta(folder / part, dict(sorted(counts.items())), state.hexdigest()[:32], scratch)
+    return Meta(folder / part, dict(sorted(counts.items())), state.hexdigest()[:32], scratch, spans)

@@ -19,7 +19,8 @@ from tfcomp.core.progress import progress
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.core.table import read_table
-from tfcomp.nets import hardware
+from tfcomp.nets import exporting, hardware
+from tfcomp.tasks import deferred
 from tfcomp.tasks.direction import angles
 from tfcomp.tasks.direction.events import read_events
 from tfcomp.tasks.direction.meta import Meta, numbers, parquet, read_meta
@@ -113,6 +114,9 @@ def write_answers(path: Path, answers: np.ndarray) -> None:
 
 def _on_disk(count: int, dtype: Any) -> np.ndarray:
     with TemporaryFile() as file:
+        # Written out first: a mapped file that meets a full disk kills the process.
+        file.writelines(bytes(2**16) for _ in range(1 + count * np.dtype(dtype).itemsize // 2**16))
+        file.flush()
         return np.memmap(file, dtype, "w+", shape=(count,))
 
 
@@ -149,11 +153,4 @@ def save_test(run: Run, rows: dict[str, np.ndarray]) -> None:
 
 
 def export(run: Run, settings: ExportSettings) -> None:
-    model, output = Model(run), settings.empty_output()
-    precision = hardware.detect(settings.precision).precision
-    nets.start()
-    from tfcomp.tasks.direction import serving
-
-    with files.atomic(output) as partial:
-        serving.save(model, precision, partial)
-    log.info("Wrote the SavedModel %s, with every stage inside. It computes in %s.", output, precision)
+    exporting.export(Model(run), settings, deferred(__package__, "serving", "save"))

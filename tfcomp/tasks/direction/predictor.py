@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from tfcomp.nets import cache, storage
+from tfcomp.nets import inference, storage
 from tfcomp.tasks.direction import angles, features, network
 from tfcomp.tasks.direction.events import COLUMNS, Events, by_length
 from tfcomp.tasks.direction.model import Model
@@ -65,10 +65,14 @@ def over_events(function: Callable[[tf.Tensor], Any], events: Events, rows: np.n
     """A traced function's named tuple of arrays for the `rows`, which it is shown in batches of like length."""
     batches = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, _BATCH))
     parts = list(
-        cache.overlapped(lambda batch: function(tf.constant(events.padded(rows[batch[0]], limit, batch[1]))), batches)
+        inference.overlapped(
+            lambda batch: function(tf.constant(events.padded(rows[batch[0]], limit, batch[1]))), batches
+        )
     )
     order = np.argsort(np.concatenate([places for places, _, _ in batches]))
-    return type(parts[0])(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
+    outputs = [np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)]
+    inference.require_finite(*outputs)
+    return type(parts[0])(*outputs)
 
 
 def traced(function: Callable[[tf.Tensor], Any]) -> Callable[[tf.Tensor], Any]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import tensorflow as tf
 from keras import ops
 
+from tfcomp.nets import exporting
 from tfcomp.tasks.direction import angles, predictor
 from tfcomp.tasks.direction.events import SCATTER
 from tfcomp.tasks.direction.model import Model
@@ -58,10 +59,7 @@ def save(model: Model, precision: str, folder: Path) -> None:
         return {"azimuth": azimuth, "zenith": zenith, "direction": directions}
 
     kinds = {"counts": tf.int64, "sensor_id": tf.int64, "time": tf.float64, "charge": tf.float32, "auxiliary": tf.bool}
-    module = tf.Module()
-    module.weights = [variable.value for _, variables in loaded.values() for variable in variables]
-    module.serve = tf.function(
-        serve, [tf.TensorSpec((None,), kind, name) for name, kind in kinds.items()], autograph=False
+    specs = [tf.TensorSpec((None,), kind, name) for name, kind in kinds.items()]
+    exporting.save_signatures(
+        folder, (one for _, variables in loaded.values() for one in variables), serve=(serve, specs)
     )
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), {"serving_default": module.serve}, options)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import option, place
+from tfcomp.core.options import option, place
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.settings import NetworkSettings
 
@@ -66,15 +66,9 @@ def resolve(settings: DirectionSettings, events: int, hardware: Hardware) -> Dir
         "passes": passes,
         "batch_size": 256 * hardware.gpus or (64 if work < 400 or events < 20_000 else 128),
         "learning_rate": 2e-3 * 64 / (settings.width or width) * (10 if settings.optimizer == "sgd" else 1),
-        "model_seed": settings.seed,
         "held_out": 100_000 if events > 1_000_000 else None,
     }
-    settings = replace(
-        settings,
-        precision=hardware.precision,
-        xla="on" if hardware.xla else "off",
-        **{name: value for name, value in usual.items() if getattr(settings, name) is None},
-    )
+    settings = settings.filled(hardware, usual)
     if settings.held_out and (settings.groups or (settings.finish and any(settings.only_folds))):
         raise InputError("With --held_out, which a million events imply, there is one fold and no --groups.")
     return replace(settings, only_folds=(0,)) if settings.held_out and not settings.only_folds else settings

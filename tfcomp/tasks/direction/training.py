@@ -59,10 +59,9 @@ def train(settings: DirectionSettings, budget: Budget) -> Run:
             run.cross_validate(missing, fitter)
         if not settings.finish:
             return run
-        files.remove(run.scratch_path)
         files.write_arrays(run.path / "sensors.npz", vars(sensors))
         metrics = _score(run, settings)
-        Board.summary(run, settings.as_flags(shaping_only=True), metrics)
+        Board.summary(run, metrics)
         if test:
             prediction.write_test_results(Model(run), test, order, settings.precision)
         run.finish(metrics, earlier_seconds + budget.spent)

@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +15,6 @@ from tfcomp.core.errors import InputError
 from tfcomp.core.ids import ids_for
 from tfcomp.images import decode
 from tfcomp.images.records import Sharder
-from tfcomp.images.tiff import Bands
 from tfcomp.images.views import turn
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.mask_files import MAX_CLASSES, read_masks
@@ -73,7 +72,9 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
         if not names:
             raise InputError("--masks and --images need folders of their own.")
     table = read_mask_table(settings.labels, names, f"the images in {folder}") if settings.labels else None
-    images = decode.survey([folder / name for name in names], Bands.of(settings.as_flags()))
+    if table:
+        _check_classes(set(table.classes) - {""}, table.table.path)
+    images = decode.survey([folder / name for name in names], settings.tiff_bands)
     classes, masks, fit = (
         (*read_runs(table, sizes_of(images)), settings.masks_fit) if table else read_masks(settings, names, images)
     )
@@ -81,10 +82,14 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
     source = settings.labels or settings.masks
     if not any(masks):
         raise InputError(f"Every mask in {source} is empty, so there is nothing to learn.")
-    if len(classes) > MAX_CLASSES:
-        raise InputError(f"{source} has {len(classes)} classes of masks, and the limit is {MAX_CLASSES}.")
+    _check_classes(classes, source)
     form = table.form if table else Form()
     return MaskedImages(ids_for(names, form.suffixed_ids), names, images, masks, classes, form)
+
+
+def _check_classes(classes: Collection[str], source: object) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{source} has {len(classes)} classes of masks, and the limit is {MAX_CLASSES}.")
 
 
 def _upright(masks: Masks, image: decode.ImageFile, fit: str) -> Masks:

@@ -71,14 +71,5 @@ def resolve(settings: SegmentSettings, data: MaskedImages, hardware: Hardware) -
         "encoder_stages": 4 if fast else None,  # the fifth holds most of the weights, and sees little of a crop
         "decoder_width": 128 if fast else 256,
         "output_stride": 1 if hardware.gpus else 2,
-        "model_seed": settings.seed,
     }
-    return replace(
-        settings,
-        recipe=recipe,
-        backbone=choice.name,
-        weights=choice.weights,
-        precision=hardware.precision,
-        xla="on" if hardware.xla else "off",
-        **{name: value for name, value in usual.items() if getattr(settings, name) is None},
-    )
+    return settings.filled(hardware, usual, recipe=recipe, backbone=choice.name, weights=choice.weights)

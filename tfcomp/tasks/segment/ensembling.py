@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tfcomp.core import files
-from tfcomp.core.board import Board
+from tfcomp.core import ensembles, files
 from tfcomp.core.budget import Budget
-from tfcomp.core.comparison import compare, pick
 from tfcomp.core.errors import InputError
 from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
@@ -24,55 +23,45 @@ log = logging.getLogger(__name__)
 
 
 def ensemble(settings: EnsembleSettings) -> Run:
-    clock, run = Budget(), Run(settings.required("run"))
-    if settings.method not in ("auto", "best", *METHODS):
-        raise InputError(f"--method={settings.method}: for masks, expected auto, best, {' or '.join(METHODS)}.")
-    runs = Run.open_members(settings.members, same=("masks",))
+    ensembles.check_method(settings.method, ("best", *METHODS), "masks")
+    clock, runs = Budget(), Run.open_members(settings.members, same=("masks",))
     members = [Model(member) for member in runs.values()]
     rows, leader = _common_rows(members), members[0]
     layout, test_sizes = _plan_test(members, settings.sample_submission)
     maps = [files.digest_files(m.run.fold_path(fold) / "maps.npz") for m in members for fold in m.folds]
     fingerprints = {"members": files.digest(maps), "test rows": files.digest(layout and (layout.ids, layout.lines))}
-    with run.claim("segment", settings, fingerprints):
-        if run.finished:
-            log.info("%s is already finished.", run.path)
-            return run
-        scored, classes = scoring.scored_rows(rows, leader.folds), len(leader.classes)
-        parts = scoring.tuning_parts(rows, leader.folds, classes)
+    scored, classes = scoring.scored_rows(rows, leader.folds), leader.classes
+    alone = {name: member.metrics["oof"] for name, member in runs.items()}
+    best = int(np.argmax(list(alone.values())))
 
-        def vote(title: str, voters: Sequence[Model], gates_first: bool = True) -> list[Masks]:
-            return [
-                decide(
-                    [m.held_out_maps[row] for m in voters],
-                    [m.rules(part) for m in voters],
-                    rows.sizes[row],
-                    gates_first,
-                )
-                for row, part in counted(title, zip(scored.tolist(), parts.tolist(), strict=True), len(scored))
-            ]
+    def compete(run: Run) -> ensembles.Contest:
+        methods = [method for method in METHODS if settings.method in ("auto", method)]
+        found = {method: _vote(method, members, rows) for method in methods}
+        found["best"], true = _vote("best", [members[best]], rows), [rows.masks[row] for row in scored]
+        scores = {name: scoring.dice_table(masks, true, len(classes)).mean(1) for name, masks in found.items()}
+        return ensembles.Contest(alone, scores, 1, rows.groups[scored], lambda method: keep(run, method, found[method]))
 
-        alone = {name: member.metrics["oof"] for name, member in runs.items()}
-        best = int(np.argmax(list(alone.values())))
-        found = {
-            name: vote(name, members, order) for name, order in METHODS.items() if settings.method in ("auto", name)
-        }
-        found["best"] = vote("best", [members[best]])
-        true = [rows.masks[row] for row in scored]
-        scores = {name: scoring.dice_table(masks, true, classes).mean(1) for name, masks in found.items()}
-        comparison = compare(scores, 1, rows.groups[scored])
-        method = pick(comparison, 1) if settings.method == "auto" else settings.method
+    def keep(run: Run, method: str, found: list[Masks]) -> dict[str, Any]:
         used = [best] if method == "best" else range(len(members))
-        entries = [{"name": list(runs)[number], "folder": run.adopt(members[number].run, number)} for number in used]
-        describe(run, leader.classes, leader.form, leader.folds, members=entries, gates_first=METHODS.get(method, True))
+        entries = run.adopt(runs, used)
+        describe(run, classes, leader.form, leader.folds, members=entries, gates_first=METHODS.get(method, True))
         if layout:
             model, stores = Model(run), [MapStore([members[number].run.path / "test_maps.npz"]) for number in used]
             masks = [model.masks([store[row] for store in stores], test_sizes[row]) for row in layout.images.tolist()]
-            layout.write(run.path / "submission.csv", leader.classes, masks)
-        metrics = scoring.record(run, rows, scored, found[method], leader.classes)
-        metrics |= {"method": method, "comparison": comparison, "members": alone}
-        Board.summary(run, settings.as_flags(shaping_only=True), metrics)
-        run.finish(metrics, clock.spent)
-    return run
+            layout.write(run.path / "submission.csv", classes, masks)
+        return scoring.record(run, rows, scored, found, classes)
+
+    return ensembles.write("segment", settings, fingerprints, clock, settings.method, compete)
+
+
+def _vote(method: str, voters: Sequence[Model], rows: Rows) -> list[Masks]:
+    """The held-out images' masks, by rules that were tuned without them."""
+    folds, gates_first = voters[0].folds, METHODS.get(method, True)
+    scored, parts = scoring.scored_rows(rows, folds), scoring.tuning_parts(rows, folds, len(voters[0].classes))
+    return [
+        decide([m.held_out_maps[row] for m in voters], [m.rules(part) for m in voters], rows.sizes[row], gates_first)
+        for row, part in counted(method, zip(scored.tolist(), parts.tolist(), strict=True), len(scored))
+    ]
 
 
 def _common_rows(members: list[Model]) -> Rows:

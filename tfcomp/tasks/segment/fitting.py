@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfcomp.core.board import Board
 from tfcomp.core.budget import Budget, FoldClock
 from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
@@ -89,7 +88,7 @@ class FoldFitter:
             return None
         settings, gate, unet = self.settings, self.network.gate, self.network.unet
         assert settings.output_stride and settings.passes and settings.gate_passes
-        if self.network.trunk and not (self.run.path / "trunk.npz").exists():
+        if self.network.trunk:
             storage.save(self.network.trunk, self.run.path / "trunk.npz")
         for trainer in self.trainers.values():
             trainer.reset()
@@ -113,21 +112,12 @@ class FoldFitter:
     def _fit(self, name: str, fold: int, crops: float, clean_share: float, stride: int, seconds: float) -> None:
         settings, trainer = self.settings, self.trainers[name]
         assert settings.batch_size
-        path = self.run.fold_path(fold) / f"{name}.npz"
-        if path.exists():
-            trainer.model.set_weights(storage.load(path, settings.precision).get_weights())
-            return
         seed = (settings.model_seed or 0, fold, stride)
         batches = self.crops.batches(self.folds != fold, clean_share, stride, seed)
         self._standardise(trainer.model, next(iter(batches(2**40))))
-        title = f"Fold {fold} (of 0 to {settings.folds - 1}), {name}"
-        steps = max(1, round(crops / settings.batch_size))
-        course = Course(
-            title, steps, settings.rate_at, self.run.checkpoint_path(fold, name), settings.checkpoint_seconds, seconds
-        )
-        board = Board(self.run.path / "tensorboard" / f"fold_{fold}_{name}")
-        trainer.fit(lambda first: trainer.filled(batches(first), settings.batch_size or 1), course, board.scalars)
-        storage.save(trainer.model, path)
+        course = Course.of_fold(settings, fold, name, max(1, round(crops / settings.batch_size)), seconds)
+        trainer.fit(lambda first: trainer.filled(batches(first), settings.batch_size or 1), course)
+        storage.save(trainer.model, self.run.fold_path(fold) / f"{name}.npz")
 
     def _standardise(self, model: keras.Model, sample: Batch) -> None:
         """Take the feature statistics from the fold's own training crops. Live BatchNorm needs none."""

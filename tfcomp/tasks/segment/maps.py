@@ -48,15 +48,18 @@ class MapStore:
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.gates: dict[int, np.ndarray] = {}
-        self._archives: dict[int, np.lib.npyio.NpzFile] = {}
+        self._archives: dict[int, tuple[Path, np.lib.npyio.NpzFile]] = {}
         self._kinds: dict[int, list[int]] = {}
         for path in paths:
-            archive = np.load(path, allow_pickle=False)
-            rows = archive["rows"].tolist()
-            self.gates.update(zip(rows, archive["gates"], strict=True))
-            self._archives.update(dict.fromkeys(rows, archive))
+            with files.intact(path):
+                archive = np.load(path, allow_pickle=False)
+                rows = archive["rows"].tolist()
+                self.gates.update(zip(rows, archive["gates"], strict=True))
+            self._archives.update(dict.fromkeys(rows, (path, archive)))
             for row, _, kind in (name.partition("/") for name in archive.files if "/" in name):
                 self._kinds.setdefault(int(row), []).append(int(kind))
 
     def __getitem__(self, row: int) -> Maps:
-        return Maps(self.gates[row], {kind: self._archives[row][f"{row}/{kind}"] for kind in self._kinds.get(row, ())})
+        path, archive = self._archives[row]
+        with files.intact(path):
+            return Maps(self.gates[row], {kind: archive[f"{row}/{kind}"] for kind in self._kinds.get(row, ())})

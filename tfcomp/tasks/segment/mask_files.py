@@ -33,7 +33,7 @@ class _MaskFile:
 
 
 def _read(path: Path) -> _MaskFile:
-    with decode.open_image(path) as image:
+    with decode.open_image(path.read_bytes()) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):
             values, coded = np.asarray(image), "grey"

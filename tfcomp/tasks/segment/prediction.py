@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import numpy as np
@@ -21,16 +20,13 @@ from tfcomp.core.table import write_table
 from tfcomp.images import decode
 from tfcomp.images.originals import bands_of
 from tfcomp.images.tiff import Bands
-from tfcomp.nets import hardware
+from tfcomp.nets import exporting, hardware
+from tfcomp.tasks import deferred
 from tfcomp.tasks.segment import maps, pictures, rle
 from tfcomp.tasks.segment.data import sizes_of
 from tfcomp.tasks.segment.mask_table import Form, Layout, Masks
 from tfcomp.tasks.segment.model import Model
 from tfcomp.tasks.segment.preparation import working_size
-from tfcomp.tasks.segment.settings import LOOKS
-
-if TYPE_CHECKING:
-    from tfcomp.tasks.segment.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
@@ -61,21 +57,7 @@ def plan_folder(folder: Path, classes: list[str], form: Form, sample: Path | Non
     names = decode.list_images(folder)
     layout = Layout.plan(form, classes, names, ids_for(names, form.suffixed_ids), sample)
     names = [names[row] for row in layout.images]
-    decode.check_all([folder / name for name in names], bands)
-    return Folder(layout, names, decode.survey([folder / name for name in names], bands))
-
-
-def load_predictor(model: Model, precision: str) -> "Predictor":
-    nets.start()
-    from tfcomp.nets import storage
-    from tfcomp.tasks.segment.predictor import Predictor
-
-    def load(paths: list[Path]) -> list:
-        return [storage.load(path, precision) for path in paths if path.exists()]
-
-    gates, unets = (load([model.run.fold_path(k) / f"{name}.npz" for k in model.folds]) for name in ("gate", "unet"))
-    looks = {name: model.description[name] for name in LOOKS}
-    return Predictor(next(iter(load([model.run.path / "trunk.npz"])), None), gates, unets, **looks)
+    return Folder(layout, names, decode.check_all([folder / name for name in names], bands))
 
 
 def _look(model: Model, images: Sequence[decode.ImageFile], precision: str, skip: bool) -> Iterator[maps.Maps]:
@@ -84,9 +66,12 @@ def _look(model: Model, images: Sequence[decode.ImageFile], precision: str, skip
         image = decode.decode(file.path, bands)
         return decode.resize(image, int(size[0]), int(size[1]), len(image.getbands()))
 
-    bands = bands_of(model.run)
+    nets.start()
+    from tfcomp.tasks.segment.predictor import Predictor
+
+    bands = bands_of(model.run)  # members may differ in theirs
     thresholds = [rule.gate for rule in model.rules()] if skip else None
-    return load_predictor(model, precision).runner(thresholds)(map(pixels, images))
+    return Predictor.load(model, precision).runner(thresholds)(map(pixels, images))
 
 
 def predict(run: Run, settings: PredictSettings) -> Prediction:
@@ -153,11 +138,4 @@ def write_test_results(model: Model, folder: Folder, precision: str) -> None:
 
 
 def export(run: Run, settings: ExportSettings) -> None:
-    model, output = Model(run), settings.empty_output()
-    precision = hardware.detect(settings.precision).precision
-    predictors = [load_predictor(voter, precision) for voter in model.voters]
-    from tfcomp.tasks.segment import serving
-
-    with files.atomic(output) as partial:
-        serving.save(model, predictors, partial)
-    log.info("Wrote the SavedModel %s, which computes in %s.", output, precision)
+    exporting.export(Model(run), settings, deferred(__package__, "serving", "save"))

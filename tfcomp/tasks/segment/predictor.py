@@ -10,11 +10,14 @@ import tensorflow as tf
 from keras import ops
 
 from tfcomp.images.views import turn
-from tfcomp.nets import cache
+from tfcomp.nets import inference, storage
 from tfcomp.tasks.segment import network
 from tfcomp.tasks.segment.maps import FLOOR, Maps
+from tfcomp.tasks.segment.model import Model
 from tfcomp.tasks.segment.preparation import GREY, standard_levels
-from tfcomp.tasks.segment.settings import STRIDE
+from tfcomp.tasks.segment.settings import LOOKS, STRIDE
+
+_NAN = "The U-Net predicts NaN. Export it with --precision=float32."
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,15 @@ class Predictor:
     standardise: bool
     output_stride: int
     rival_classes: bool
+
+    @classmethod
+    def load(cls, model: Model, precision: str) -> "Predictor":
+        def parts(name: str) -> list[keras.Model]:
+            return [storage.load(model.run.fold_path(fold) / f"{name}.npz", precision) for fold in model.folds]
+
+        gates = [] if model.run.identity["settings"]["gate"] == "none" else parts("gate")
+        looks = {name: model.description[name] for name in LOOKS}
+        return cls(storage.load_trunk(model.run, precision), gates, parts("unet"), **looks)
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -59,10 +71,10 @@ class Predictor:
 
         def draw() -> tf.Tensor:
             lines, columns = tf.unstack(size // self.output_stride)
-            maps = tf.add_n([ops.sigmoid(network.run_part(unet, batch)) for unet in self.unets])[:, :lines, :columns]
+            maps: Any = sum(ops.sigmoid(network.run_part(unet, batch))[:, :lines, :columns] for unet in self.unets)
             total = sum(turn(maps[view : view + 1], view, ops)[0] for view in range(self.test_views))
             levels = tf.round(total * (255 / (self.test_views * len(self.unets))))
-            tf.debugging.assert_all_finite(levels, "The U-Net predicts NaN. Pass --precision=float32.")
+            tf.debugging.assert_all_finite(levels, _NAN)
             return tf.cast(tf.where(levels > FLOOR, levels, 0), tf.uint8)
 
         return gate, draw
@@ -83,8 +95,14 @@ class Predictor:
         )
 
         def one(pixels: np.ndarray) -> Maps:
-            gate, planes = (x.numpy() for x in traced(tf.constant(pixels)))
+            try:
+                gate, planes = (x.numpy() for x in traced(tf.constant(pixels)))
+            except tf.errors.InvalidArgumentError as error:
+                if _NAN not in error.message:
+                    raise
+                gate = np.nan
+            inference.require_finite(gate)
             planes = np.ascontiguousarray(planes.transpose(2, 0, 1))
             return Maps(gate, {kind: plane for kind, plane in enumerate(planes) if plane.any()})
 
-        return lambda images: cache.overlapped(one, images)
+        return lambda images: inference.overlapped(one, images)

@@ -6,6 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfcomp.images import in_graph
+from tfcomp.nets import exporting
 from tfcomp.tasks.segment.model import Model
 from tfcomp.tasks.segment.predictor import Predictor
 from tfcomp.tasks.segment.preparation import working_size
@@ -70,8 +71,8 @@ def _masks(model: Model, predictors: Sequence[Predictor], pixels: tf.Tensor) -> 
     return tf.reduce_mean([gate for gate, _ in looks], 0), votes >= majority
 
 
-def save(model: Model, predictors: Sequence[Predictor], folder: Path) -> None:
-    classes = len(model.classes)
+def save(model: Model, precision: str, folder: Path) -> None:
+    classes, predictors = len(model.classes), [Predictor.load(voter, precision) for voter in model.voters]
 
     @tf.function(input_signature=[tf.TensorSpec((None, None, 3), tf.uint8)], autograph=False)
     def one(pixels: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -93,4 +94,4 @@ def save(model: Model, predictors: Sequence[Predictor], folder: Path) -> None:
         return {"masks": masks, "sizes": sizes, "runs": runs, "gates": gates, "classes": names}
 
     variables = [variable for predictor in predictors for variable in predictor.variables]
-    in_graph.save_for_serving(answer, variables, folder)
+    exporting.save_signatures(folder, variables, **in_graph.signatures(answer))

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import LabelFileSettings, option, place
+from tfcomp.core.options import option, place
+from tfcomp.core.settings import LabelFileSettings
 from tfcomp.images.settings import ImageSettings, TrainingImageSettings, parse_size
 from tfcomp.nets.settings import BackboneSettings
 

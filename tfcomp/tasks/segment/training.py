@@ -12,7 +12,7 @@ from tfcomp.core.board import Board
 from tfcomp.core.budget import Budget
 from tfcomp.core.folds import link, make_folds, read_groups
 from tfcomp.core.run import Run
-from tfcomp.images.tiff import Bands
+from tfcomp.images import decode
 from tfcomp.nets import catalogue, hardware
 from tfcomp.tasks.segment import defaults, pictures, prediction, scoring, search
 from tfcomp.tasks.segment.data import MaskedImages, make_sharder, read_training_images, sizes_of
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 
 def shard(settings: ShardSettings) -> Path:
-    data = read_training_images(settings)
+    with decode.naming_all(settings.tiff_bands, settings.images):
+        data = read_training_images(settings)
     records = make_sharder(defaults.resolve_records(settings, data, hardware.detect()), data)
     records.complete()
     log.info("%d images with their masks are in %s", len(data.ids), records.folder)
@@ -34,19 +35,14 @@ def shard(settings: ShardSettings) -> Path:
 def train(settings: SegmentSettings, budget: Budget) -> Run:
     run = Run(settings.required("run"))
     choice = catalogue.choose(settings.backbone, settings.weights)
-    data = read_training_images(settings)
-    groups = read_groups(settings.groups, data.names) if settings.groups else []
+    with decode.naming_all(settings.tiff_bands, settings.images, settings.test_images):
+        data, test = read_training_images(settings), None
+        groups = read_groups(settings.groups, data.names) if settings.groups else []
+        if settings.test_images or settings.sample_submission:
+            folder, sample = settings.required("test_images"), settings.sample_submission
+            test = prediction.plan_folder(folder, data.classes, data.form, sample, settings.tiff_bands)
     machine = hardware.detect(settings.precision, settings.xla)
     settings = defaults.resolve(settings, data, machine)
-    test = None
-    if settings.test_images or settings.sample_submission:
-        test = prediction.plan_folder(
-            settings.required("test_images"),
-            data.classes,
-            data.form,
-            settings.sample_submission,
-            Bands.of(settings.as_flags()),
-        )
     fingerprints = data.fingerprints | {
         "local weights": files.digest_files(choice.local),
         "groups": files.digest(link(len(data.ids), groups)),
@@ -64,15 +60,8 @@ def train(settings: SegmentSettings, budget: Budget) -> Run:
     rows = Rows(np.array(data.ids), data.sizes, folds, linked, data.masks)
     log.info(
         "%d images, %d with defects of %d classes. Recipe %s with %s at scale %g, on %s.",
-        *(
-            len(data.ids),
-            data.areas.any(1).sum(),
-            len(data.classes),
-            settings.recipe,
-            settings.backbone,
-            settings.scale,
-            machine,
-        ),
+        *(len(data.ids), data.areas.any(1).sum(), len(data.classes)),
+        *(settings.recipe, settings.backbone, settings.scale, machine),
     )
     nets.start()
     from tfcomp.tasks.segment.crops import Crops
@@ -119,7 +108,7 @@ def _score(run: Run, settings: SegmentSettings, data: MaskedImages, rows: Rows) 
     grids = {"thresholds": search.THRESHOLDS[::2], "areas": search.AREAS[::2]}
     files.write_arrays(run.path / "surface.npz", {"dice": np.array(surfaces), **grids})
 
-    board = Board.summary(run, settings.as_flags(shaping_only=True), metrics)
+    board = Board.summary(run, metrics)
     for place in np.flatnonzero(data.areas[scored].any(1))[:8]:
         image = data.images[scored[place]].decode()
         drawn = pictures.overlay(image, found[place], rows.masks[scored[place]], longest=512)

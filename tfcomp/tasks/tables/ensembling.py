@@ -1,14 +1,12 @@
 """Averages of table runs, plain or weighted."""
 
-import logging
+from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 
-from tfcomp.core import files
-from tfcomp.core.board import Board
+from tfcomp.core import ensembles, files
 from tfcomp.core.budget import Budget
-from tfcomp.core.comparison import compare, pick
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
@@ -16,7 +14,6 @@ from tfcomp.tasks.tables import prediction, reading
 from tfcomp.tasks.tables.model import Model, record
 
 METHODS = ("average", "best", "weighted")
-log = logging.getLogger(__name__)
 
 
 def fit_weights(predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -31,10 +28,8 @@ def fit_weights(predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def ensemble(settings: EnsembleSettings) -> Run:
-    clock, run = Budget(), Run(settings.required("run"))
-    if settings.method not in ("auto", *METHODS):
-        raise InputError(f"--method={settings.method}: for tables, expected auto or one of {', '.join(METHODS)}.")
-    runs = Run.open_members(settings.members, same=("labels",))
+    ensembles.check_method(settings.method, METHODS, "tables")
+    clock, runs = Budget(), Run.open_members(settings.members, same=("labels",))
     members = list(runs.values())
     leader, stored = Model(members[0]), [files.read_arrays(member.path / "rows.npz") for member in members]
     folds = sorted(set.intersection(*(set(rows["fold"].tolist()) for rows in stored)))
@@ -49,43 +44,29 @@ def ensemble(settings: EnsembleSettings) -> Run:
     x, truth = np.array([one["predictions"] for one in stored]), target.wide(rows["y"])
     layout, tests = _plan_test(members, leader, settings)
     fingerprints = {"members": files.digest(x, *tests), "labels": members[0].identity["data"]["labels"]}
-    with run.claim("tables", settings, fingerprints):
-        if run.finished:
-            log.info("%s is already finished.", run.path)
-            return run
-        alone = [float(target.row_scores(rows["y"], one, rows["fold"]).mean()) for one in x]
-        weights = {
-            "average": np.full(len(x), 1 / len(x)),
-            "best": np.eye(len(x))[np.argmax(target.sign * np.array(alone))],
-        }
+    alone = [float(target.row_scores(rows["y"], one, rows["fold"]).mean()) for one in x]
+    weights = {"average": np.full(len(x), 1 / len(x)), "best": np.eye(len(x))[np.argmax(target.sign * np.array(alone))]}
+
+    def compete(run: Run) -> ensembles.Contest:
         tried = {name: np.tensordot(one, x, 1) for name, one in weights.items()}
         weights["weighted"], tried["weighted"] = fit_weights(x, truth), tried["average"].copy()
         for fold in folds[1:]:  # with weights from the folds before it
             earlier, own = rows["fold"] < fold, rows["fold"] == fold
             tried["weighted"][own] = np.tensordot(fit_weights(x[:, earlier], truth[earlier]), x[:, own], 1)
-        comparison = compare(
-            {name: target.row_scores(rows["y"], one, rows["fold"]) for name, one in tried.items()}, target.sign, None
-        )
-        method = pick(comparison, target.sign) if settings.method == "auto" else settings.method
+        scores = {name: target.row_scores(rows["y"], one, rows["fold"]) for name, one in tried.items()}
+        by_name = dict(zip(runs, alone, strict=True))
+        return ensembles.Contest(by_name, scores, target.sign, None, lambda method: keep(run, method, tried[method]))
+
+    def keep(run: Run, method: str, predictions: np.ndarray) -> dict[str, Any]:
         kept = dict(zip(runs, weights[method].tolist(), strict=True))
-        entries = [
-            {"name": name, "folder": run.adopt(runs[name], n), "weight": w}
-            for n, (name, w) in enumerate(kept.items())
-            if w
-        ]
-        files.write_json(run.path / "model.json", leader.description | {"members": entries})
+        entries = [one | {"weight": kept[one["name"]]} for one in run.adopt(runs, np.flatnonzero(weights[method]))]
+        description = {name: leader.description[name] for name in ("target", "dates")}
+        files.write_json(run.path / "model.json", description | {"members": entries})
         if layout:
             prediction.save_test(run, layout, np.tensordot(weights[method], tests, 1))
-        metrics = record(run, target, rows | {"predictions": tried[method]})
-        metrics |= {
-            "method": method,
-            "comparison": comparison,
-            "members": dict(zip(runs, alone, strict=True)),
-            "weights": kept,
-        }
-        Board.summary(run, settings.as_flags(shaping_only=True), metrics)
-        run.finish(metrics, clock.spent)
-    return run
+        return record(run, target, rows | {"predictions": predictions}) | {"weights": kept}
+
+    return ensembles.write("tables", settings, fingerprints, clock, settings.method, compete)
 
 
 def _plan_test(

@@ -1,5 +1,6 @@
 """A table run as a model: a feature plan with a bag of LightGBM models, or weighted members."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,18 @@ class Model:
         self.target = Target(**self.description["target"])
         self.members = [(Model(Run(run.path / m["folder"])), m["weight"]) for m in self.description.get("members", [])]
 
+    @cached_property
+    def home(self) -> Path:
+        """A trained model's folder, checked: a model that is lost would change the mean without a word."""
+        home = self.run.path / "model"
+        for name, checksum in self.description["crc32c"].items():
+            if files.checksum(home / name) != checksum:
+                raise files.damaged(home / name)
+        return home
+
     def features(self, tables: Path, rows: Raw, dates: str = "auto") -> tuple[list[Feature], np.ndarray]:
         """A trained model's features of some rows, `(rows, features)`, in the order that its LightGBM models take."""
-        home, dates = self.run.path / "model", self.description["dates"] if dates == "auto" else dates
+        home, dates = self.home, self.description["dates"] if dates == "auto" else dates
         schema, plan = read_schema(home / "schema.json"), files.read_json(home / "plan.json")
         typed, history = typed_rows(rows, schema, dates), pl.read_parquet(home / "history.parquet", glob=False)
         builder = Builder(*assemble(schema, read_sides(tables, schema, dates), history, typed))
@@ -42,7 +52,7 @@ class Model:
 
         from tfcomp.tasks.tables import boosting
 
-        paths = sorted((self.run.path / "model").glob("lightgbm_*.txt"))
+        paths = [self.home / name for name in self.description["crc32c"] if name.startswith("lightgbm_")]
         return boosting.predict([lightgbm.Booster(model_file=path) for path in paths], x)
 
 

@@ -100,7 +100,7 @@ def export(run: Run, settings: ExportSettings) -> None:
         for (member, _), entry in zip(model.members, model.description.get("members", []), strict=True):
             copy(member, folder / entry["folder"])
         if not model.members:
-            shutil.copytree(model.run.path / "model", folder)
+            shutil.copytree(model.home, folder)
         files.write_json(folder / "model.json", model.description)
 
     with files.atomic(settings.empty_output()) as partial:

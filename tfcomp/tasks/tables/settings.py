@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import DateSettings, LabelFileSettings, Seconds, TrainSettings, option, place
+from tfcomp.core.options import Seconds, option, place
+from tfcomp.core.settings import DateSettings, LabelFileSettings, TrainSettings
 
 
 @dataclass(frozen=True, kw_only=True)

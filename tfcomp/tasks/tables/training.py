@@ -69,7 +69,7 @@ def train(settings: TableSettings, budget: Budget) -> Run:
         files.remove(run.path / "metrics.json")  # from when it had fewer folds
         files.write_json(run.path / "schema.json", inputs.schema.as_json())
         metrics = job.work(missing)
-        Board.summary(run, settings.as_flags(shaping_only=True), metrics)
+        Board.summary(run, metrics)
         run.finish(metrics, earlier_seconds + budget.spent)
     return run
 
@@ -202,8 +202,10 @@ class Job:
             self.history.write_parquet(folder / "history.parquet", compression="lz4")
             for number, booster in enumerate(boosters):
                 files.write_text(folder / f"lightgbm_{number:02d}.txt", booster.model_to_string())
+            checksums = {path.name: files.checksum(path) for path in sorted(folder.iterdir())}
         files.write_json(
-            self.run.path / "model.json", {"target": asdict(self.inputs.target), "dates": self.settings.dates}
+            self.run.path / "model.json",
+            {"target": asdict(self.inputs.target), "dates": self.settings.dates, "crc32c": checksums},
         )
         gains = np.sum([booster.feature_importance("gain") for booster in boosters], axis=0)
         lines = (

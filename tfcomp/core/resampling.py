@@ -4,13 +4,17 @@ import numpy as np
 
 DRAWS = 1000
 _CELLS = 2**23
+_BLOCKS = 5000
 
 
 def means(scores: np.ndarray, groups: np.ndarray, size: int, seed: int) -> np.ndarray:
     """`(DRAWS, runs)`: every run's mean on the same random sets of about `size` rows, drawn as whole groups."""
-    _, unit, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    sums = np.column_stack([*(np.bincount(unit, column) for column in scores.T), sizes])
-    random, count = np.random.default_rng(seed), max(1, round(size * len(sizes) / len(groups)))
+    random, (names, unit) = np.random.default_rng(seed), np.unique(groups, return_inverse=True)
+    # Very many groups are dealt into blocks, whose means vary in the same way and are far quicker to draw.
+    if (block := min(size, len(groups)) * len(names) // (len(groups) * _BLOCKS)) > 1:
+        unit = random.permutation(len(names))[unit] // block
+    sums = np.column_stack([*(np.bincount(unit, column) for column in scores.T), np.bincount(unit)])
+    count = max(1, round(size * len(sums) / len(groups)))
 
     def draw() -> np.ndarray:
         if count > 10 * len(sums):
@@ -22,6 +26,11 @@ def means(scores: np.ndarray, groups: np.ndarray, size: int, seed: int) -> np.nd
         [np.array([draw() for _ in range(min(step, DRAWS - done))], float) @ sums for done in range(0, DRAWS, step)]
     )
     return totals[:, :-1] / totals[:, -1:]
+
+
+def interval(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """`(runs, 2)`: the 95 % bootstrap interval of the mean of each column of `(rows, runs)`."""
+    return np.quantile(means(scores, groups, len(groups), seed=0), [0.025, 0.975], axis=0).T
 
 
 def shake_up(scores: np.ndarray, groups: np.ndarray, sign: int, public: int, private: int) -> dict[str, np.ndarray]:

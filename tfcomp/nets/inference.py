@@ -1,0 +1,34 @@
+"""Running networks forward: in batches that suit the machine, and never to a silent NaN."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from tfcomp.core.errors import InputError
+
+NAN_CURE = "Pass --precision=float32 or, in training, start a new --run with a lower --learning_rate."
+
+
+def batch_size(height: int, width: int) -> int:
+    """Enough images to fill the cores, and few enough that their maps stay near the processor's cache."""
+    return int(np.clip(2**20 // (height * width), 8, 256))
+
+
+def overlapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map`, with two calls under way while the caller handles a result."""
+    with ThreadPoolExecutor(2) as pool:
+        waiting: deque[Future] = deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 2:
+                yield waiting.popleft().result()
+        for future in waiting:
+            yield future.result()
+
+
+def require_finite(*outputs: Any) -> None:
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise InputError(f"The network predicts NaN. {NAN_CURE}")
