@@ -65,9 +65,9 @@ def kdd(data, work):
     print(f"Test AUC {roc_auc_score(pl.read_csv(f'{data}/main_test.solution')[:, 0], scores):.4f}")
 
 
-def scale(count, work, *flags):
-    """Clicks of users on items, with 2.5 events a click. Keys follow a power law."""
-    count, work, random = int(count), Path(work), np.random.default_rng(0)
+def make_clicks(count, work):
+    """Clicks on items, with 2.5 events a click. Keys follow a power law. Returns the test truth and odds."""
+    random = np.random.default_rng(0)
     users, items, total = count // 10, count // 100, count + count // 10
     taste, appeal = random.normal(size=users), random.normal(size=items)
 
@@ -96,13 +96,16 @@ def scale(count, work, *flags):
         table.write_csv(work / f"tables/{name}.csv", datetime_format="%F %T")
     main[:count].write_csv(work / "train.csv", datetime_format="%F %T")
     main[count:].drop("label").write_csv(work / "test.csv", datetime_format="%F %T")
+    return main["label"][count:], (liking + fame - slot / 4)[count:]
+
+
+def scale(count, work, *flags):
+    truth, odds = make_clicks(int(count), work := Path(work))
     scores = train(
         work / "run", f"--tables={work}/tables", f"--labels={work}/train.csv", f"--test_rows={work}/test.csv", *flags
     )
-    best = roc_auc_score(main["label"][count:], (liking + fame - slot / 4)[count:])
-    print(
-        f"Test AUC {roc_auc_score(main['label'][count:], scores):.4f}; knowing the hidden values would give {best:.4f}"
-    )
+    ours, best = roc_auc_score(truth, scores), roc_auc_score(truth, odds)
+    print(f"Test AUC {ours:.4f}; knowing the hidden values would give {best:.4f}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import difflib
 import logging
 import sys
 import textwrap
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ def run(
     log = logging.getLogger("tfcomp")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False
+    warnings.filterwarnings("ignore", "Image size")  # Pillow's, of images that are then refused by name
     try:
         action(**parse(kinds, arguments))
     except (InputError, OSError) as error:

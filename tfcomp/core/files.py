@@ -105,7 +105,9 @@ def read_parquet(path: Path) -> "pa.Table":
     import pyarrow.parquet as pq
 
     with intact(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        return file.read()
+        if not len(table := file.read()):  # the footer has no checksum
+            raise EOFError
+        return table
 
 
 def write_parquet(path: Path, table: "pa.Table") -> None:

@@ -92,9 +92,8 @@ def read_table(path: Path, separators: str = _SEPARATORS) -> Table:
     if rows and "\n" in rows[-1][1][-1]:
         raise InputError(f"{path}: a quote is left open in the row that starts with {rows[-1][1][0][:40]!r}.")
 
-    # A title fills one cell, even where a spreadsheet has padded it to the table's width.
-    start = next((i for i, (_, r) in enumerate(rows) if len(r) >= width and any(r[1:])), len(rows))
-    if len(rows) - start < 2:
+    start = find_header(path, [row for _, row in rows[:200]], width)
+    if start is None or len(rows) - start < 2:
         raise InputError(f"{path} needs a header and rows of two or more columns.")
     width = len(rows[start][1])
     for line, row in rows[start:]:
@@ -106,8 +105,6 @@ def read_table(path: Path, separators: str = _SEPARATORS) -> Table:
         row.extend([""] * (width - len(row)))
     columns = [list(c) for c in zip(*(row for _, row in rows[start:]), strict=False) if any(c)]
     names = [column[0] for column in columns]
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{path} has these column names twice:{listing(twice)}")
     return Table(path, names, [c[1:] for c in columns], [line for line, _ in rows[start + 1 :]])
 
 
@@ -120,6 +117,21 @@ def layout(text: str, separators: str = _SEPARATORS) -> tuple[str, int]:
             if count > best[0]:
                 best = (count, separator, width)
     return best[1:]
+
+
+def find_header(path: Path, rows: Sequence[Sequence[str]], width: int) -> int | None:
+    """Which of a file's first rows names its columns, past any title and any headings of groups of columns.
+
+    A spreadsheet pads those to the table's width, but they fill one cell, or at most half of what the header does.
+    """
+    for number, row in enumerate(rows):
+        # The first cell counts as filled, since an index column has no heading.
+        filled = [1 + sum(map(bool, one[1 : len(row)])) for one in rows[number : number + 10]]
+        if len(row) >= width and filled[0] > max(1, max(filled) / 2):
+            if twice := [name for name, count in Counter(row).items() if name and count > 1]:
+                raise InputError(f"{path} has these column names twice:{listing(twice)}")
+            return number
+    return None
 
 
 def _clean(cell: str) -> str:

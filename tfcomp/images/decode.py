@@ -30,7 +30,7 @@ MAX_PIXELS = 80_000_000
 PLAIN = Bands()
 _ZEROS = 128
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
-_DAMAGE = (OSError, ValueError, SyntaxError, KeyError, struct.error, zlib.error, Image.DecompressionBombError)
+_DAMAGE = (OSError, ValueError, SyntaxError, KeyError, struct.error, zlib.error)
 T = TypeVar("T")
 
 
@@ -141,6 +141,8 @@ def attempt(read: Callable[[Path], T], path: Path, faults: list[str]) -> T | Non
         return read(path)
     except Image.UnidentifiedImageError:
         faults.append(f"{path}: not a JPEG, PNG, BMP, GIF, WebP or TIFF image, or an empty file")
+    except Image.DecompressionBombError:
+        faults.append(f"{path}: it has far more pixels than the limit of {MAX_PIXELS:,}")
     except _DAMAGE as error:
         faults.append(f"{path}: {error}")
     return None

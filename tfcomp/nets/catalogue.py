@@ -3,6 +3,7 @@
 import difflib
 import re
 import textwrap
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -101,9 +102,15 @@ def fetch_preset(choice: Choice) -> Path:
         return choice.local or Path(choice.name)
     from huggingface_hub import snapshot_download
 
-    patterns = ["*.json", "*.safetensors", "*.h5"] if choice.pretrained else ["*.json"]
+    name, weights = choice.name.removeprefix("hf://"), ("*.safetensors", "*.h5") * choice.pretrained
+    with suppress(
+        FileNotFoundError, ValueError
+    ):  # a whole copy spares the network, and keeps a resumed run's weights the same
+        folder = Path(snapshot_download(name, allow_patterns=["*.json", *weights], local_files_only=True))
+        if (folder / "config.json").is_file() and (not weights or any(any(folder.glob(one)) for one in weights)):
+            return folder
     try:
-        return Path(snapshot_download(choice.name.removeprefix("hf://"), allow_patterns=patterns))
+        return Path(snapshot_download(name, allow_patterns=["*.json", *weights]))
     except Exception as error:  # the client's errors share no base class across its versions
         raise unavailable(choice, error) from None
 

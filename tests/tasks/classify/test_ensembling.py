@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from tfcomp import api
-from tfcomp.core.errors import InputError
 from tfcomp.core.ensembles import compare, pick
+from tfcomp.core.errors import InputError
 from tfcomp.tasks.classify.ensembling import METHODS
 
 

@@ -35,6 +35,8 @@ def typed(tmp_path, text, dates="auto"):
         "code, day, size,\n007, 2024-02-01T01:00:00+01:00, 1.5,\n7, 2024-03-25T00:00:00Z, ,\n",
         "code,day,size\r007,2024-02-01,$1.50\r7,2024-03-25,#DIV/0!\r",
         "code,day,size\n007,2024/02/01 00:00,1.5\n7,25 Mar 2024\n",
+        'code,day,size\n007,"Thursday, February 1st, 2024",1.5\n7,"Mon, 25 Mar 2024 00:00:00 GMT",\n',
+        "code,day,size\n007,01FEB2024,1.5\n7,25MAR2024,\n",
     ],
 )
 def test_every_spelling_gives_the_same_table(tmp_path, text):
@@ -55,6 +57,39 @@ def test_numbers_as_spreadsheets_show_them_and_a_typo_among_them(tmp_path):
     with pytest.raises(InputError, match="data row 201: '1O' under 'b' is no number"):
         typed(tmp_path, "a,b\n" + "x,1.5\n" * 200 + "x,1O\n")
     assert typed(tmp_path, "a,b\n" + "x,10\n" * 200 + "x,D\n")["b"][-2:] == ["10", "D"]
+
+
+def test_headings_of_groups_of_columns_are_passed_over(tmp_path):
+    text = "Exported:,today,,\nOrder,,Amount,\ncode,kind,net,tax\n007,a,1.5,2\n"
+    assert typed(tmp_path, text) == {"code": ["007"], "kind": ["a"], "net": [1.5], "tax": [2]}
+
+
+@pytest.mark.parametrize(("other", "expected"), [("0,5", [1234, 999]), ("12.25", [1.234, 999]), ("7", None)])
+def test_a_dot_beside_semicolons_goes_by_the_other_numbers(tmp_path, other, expected):
+    text = f"a;b\n{other};1.234\n3;999\n"
+    if expected:
+        assert typed(tmp_path, text)["b"] == expected
+    else:
+        with pytest.raises(InputError, match=r"is '1.234' under 'b' a fraction"):
+            typed(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "cell", ["1. Februar 2024", "1 de febrero de 2024", "2024\u5e742\u67081\u65e5", "Thu Feb 1 10:00:00 2024"]
+)
+def test_dates_that_cannot_be_read_are_not_taken_for_categories(tmp_path, cell):
+    with pytest.raises(InputError, match="is not a date"):
+        typed(tmp_path, f"a,placed\n1,{cell}\n")
+
+
+def test_a_month_is_seen_only_once_it_is_over(shop, tmp_path):
+    months = shop.tables["orders"].assign(period=lambda t: t.pop("placed").dt.strftime("%Y-%m"))
+    inputs = read_inputs(TableSettings(**shop.flags | {"tables": shop.write(tmp_path, {"totals": months})}))
+    table = inputs.schema.tables["totals"]
+    seen = pd.to_datetime(
+        inputs.sides["totals"][table.time].to_numpy() + int(table.known_after * 1e6) + 1000, unit="us"
+    )
+    assert (seen >= pd.to_datetime(months.period) + pd.offsets.MonthBegin()).all()
 
 
 def test_day_numbers_beside_dates_are_refused(shop, tmp_path):

@@ -28,7 +28,7 @@ def ensemble(settings: EnsembleSettings) -> Run:
     members = [Model(member) for member in runs.values()]
     rows, leader = _common_rows(members), members[0]
     layout, test_sizes = _plan_test(members, settings.sample_submission)
-    maps = [files.digest_files(m.run.fold_path(fold) / "maps.npz") for m in members for fold in m.folds]
+    maps = [files.checksum(m.run.fold_path(fold) / "maps.npz") for m in members for fold in m.folds]
     fingerprints = {"members": files.digest(maps), "test rows": files.digest(layout and (layout.ids, layout.lines))}
     scored, classes = scoring.scored_rows(rows, leader.folds), leader.classes
     alone = {name: member.metrics["oof"] for name, member in runs.items()}

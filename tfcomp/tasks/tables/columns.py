@@ -14,14 +14,20 @@ KEY_NAME = re.compile(
 _MISSING = ["NaN", "nan", "null", "NULL", "\\N", "<NA>"]
 _NO_VALUE = [*_MISSING, "NA", "N/A", "n/a", "#N/A", "None", "NaT", "?", "-"]  # as categories, these may be real
 _NO_VALUE += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
+_THOUSANDS = r"^\D{0,2}[1-9]\d{0,2}(\.\d{3})+(,\d+)?\D{0,2}$"
 _TYPOS = 0.01  # with no more text than this, a column is taken to mean numbers
 _SAMPLE = 20_000
 _CLOCKS = ("", " %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S %p", " %I:%M %p")
-_ZONED = ("T%H:%M:%S%.f%#z", " %H:%M:%S%.f%#z", " %H:%M:%S%.f %#z", " %H:%M:%S%.f UTC")
-_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
+_ZONED = ("T%H:%M:%S%.f%#z", " %H:%M:%S%.f%#z", " %H:%M:%S%.f %#z")
+_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y", "%d%b%Y")
 _EITHER = {"day_first": ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y"), "month_first": ("%m/%d/%Y", "%m-%d-%Y")}
+_WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
+_MONTH = r"(19|20)\d\d[-/](0[1-9]|1[0-2])"
+# Wider than what can be read. Taken for a category, a date would leave its table undated and its future in view.
 _DATE_LIKE = (
-    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d{1,2},? \d{4})([ T]\d.*)?$"
+    r"^(\p{L}{2,10}\.?,? )?(\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{2,4}|\d{4}\p{Han}\d{1,2}\p{Han}\d{1,2}\p{Han}|\d{8}T\d+Z?"
+    r"|\d{1,2}(\.|st|nd|rd|th)?[ /-](de )?\p{L}{3,10}\.?,?[ /-](de )?\d{2,4}|\d{2}\p{L}{3}\d{4}"
+    rf"|\p{{L}}{{3,9}}\.? \d{{1,2}}(st|nd|rd|th)?(,| [\d:]+( \w+)?)? \d{{4}})(,?[ T:_]\d.*)?$|^{_MONTH}$"
 )
 
 
@@ -30,8 +36,22 @@ def _given(values: pl.Series, blanks: list[str]) -> pl.Series:
     return text.set(text.is_in(blanks).fill_null(False), None)
 
 
-def _numbers(text: pl.Series, separator: str) -> pl.Series:
+def _without_dotted_thousands(text: pl.Series, raw: Raw) -> pl.Series:
+    """Files with semicolons come from where 1.234 can be above a thousand. Their other numbers tell."""
+    dotted = text.filter(text.str.contains(".", literal=True))
+    if raw.decimal_marks == "." or not len(dotted) or not dotted.str.contains(_THOUSANDS).all():
+        return text
+    if raw.decimal_marks != "," and not text.str.contains(r",|\..*\.").any():
+        raise InputError(
+            f"{raw.path}: is {dotted[0]!r} under {text.name!r} a fraction, or above a thousand? "
+            "Save the file with commas between its cells, or without marks between thousands."
+        )
+    return text.str.replace_all(".", "", literal=True)
+
+
+def _numbers(text: pl.Series, raw: Raw) -> pl.Series:
     """Null where it is no number. A comma is decimal unless it always parts thousands, in a file without semicolons."""
+    text = _without_dotted_thousands(text, raw) if raw.separator == ";" else text
     if (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
         return plain
     # As spreadsheets show them: with a currency or per cent sign, spaced thousands, or another minus.
@@ -39,7 +59,7 @@ def _numbers(text: pl.Series, separator: str) -> pl.Series:
     text = text.str.replace_all(r"[ '](\d{3})\b", "$1").str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
     with_comma = text.filter(text.str.contains(",", literal=True))
     if len(with_comma):
-        thousands = separator != ";" and with_comma.str.contains(r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$").all()
+        thousands = raw.separator != ";" and with_comma.str.contains(r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$").all()
         text = (
             text.str.replace_all(",", "")
             if thousands
@@ -66,10 +86,10 @@ def infer(raw: Raw, name: str) -> str:
         return "ignore"
     if sample.str.contains(_DATE_LIKE).mean() > 0.5:  # type: ignore[operator]
         return "time"
-    numbers = _numbers(sample, raw.separator)
+    numbers = _numbers(sample, raw)
     if numbers.null_count() <= _TYPOS * len(sample):
         cells = _given(raw.column(name), _NO_VALUE)
-        odd = _numbers(cells, raw.separator).is_null() & cells.is_not_null()
+        odd = _numbers(cells, raw).is_null() & cells.is_not_null()
         # A few whole numbers with some letters, such as places with a "D" for disqualified, are codes.
         measured = numbers.n_unique() > 1000 or (numbers % 1 != 0).any()
         if sample.str.contains(r"^(0\d+|-?\d{16,})$").any() or (odd.any() and not measured):
@@ -104,7 +124,7 @@ def convert(raw: Raw, name: str, kind: str, dates: str) -> pl.Series:
         return _times(raw, values, dates)
     if values.dtype in (pl.String, pl.Categorical, pl.Enum):
         text = _given(values, _NO_VALUE)
-        values = _numbers(text, raw.separator)
+        values = _numbers(text, raw)
         raw.refuse(text, values.is_null() & text.is_not_null(), "is not a number.")
     values = values.to_physical().cast(pl.Float64) if values.dtype.is_temporal() else values.cast(pl.Float64)
     return values.set(~values.is_finite().fill_null(True), None)
@@ -118,7 +138,9 @@ def _times(raw: Raw, values: pl.Series, dates: str) -> pl.Series:
     if values.dtype.is_numeric() or numbers.null_count() == text.null_count():
         return _from_numbers(numbers)
     distinct = text.drop_nulls().unique(maintain_order=True)
-    readings = {order: _parse(distinct, (*_DAYS, *days)) for order, days in _EITHER.items() if dates in ("auto", order)}
+    plain = distinct.str.replace(_WEEKDAY, "").str.replace(r"(\d)(st|nd|rd|th)\b", "$1").str.replace(r" (GMT|UTC)$", "")
+    plain = plain.str.replace(rf"^({_MONTH})$", "$1-01").str.replace(r"^(\d{4})/(\d\d)-", "$1-$2-")
+    readings = {order: _parse(plain, (*_DAYS, *days)) for order, days in _EITHER.items() if dates in ("auto", order)}
     first, *others = sorted(readings.values(), key=pl.Series.null_count)
     if others and not others[0].null_count() and (first != others[0]).any():
         raise InputError(
@@ -127,9 +149,16 @@ def _times(raw: Raw, values: pl.Series, dates: str) -> pl.Series:
         )
     times = text.replace_strict(distinct, first, default=None, return_dtype=pl.Int64)
     raw.refuse(
-        text, times.is_null() & text.is_not_null(), "is not a date. Write it as 2024-12-31, with all of the year."
+        text,
+        times.is_null() & text.is_not_null(),
+        "is not a date. Write dates as 2024-12-31, or end the name of a column of codes in _id.",
     )
     return times
+
+
+def in_months(values: pl.Series) -> bool:
+    """Whether times are written as 2024-12."""
+    return values.dtype == pl.String and bool(values.str.contains(f"^{_MONTH}$").any())
 
 
 def _from_numbers(numbers: pl.Series) -> pl.Series:

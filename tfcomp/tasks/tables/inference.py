@@ -77,5 +77,7 @@ def _date_column(raw: Raw, kinds: dict[str, str], main_time: str, described: boo
 
 
 def _known_after(raw: Raw, time: str | None, dates: str) -> float:
-    """What has only a day may have happened at its very end."""
+    """What has only a day, or a month, may have happened at its very end."""
+    if time and columns.in_months(raw.column(time)):
+        return 31 * DAY - 1e-3
     return DAY - 1e-3 if time and (columns.convert(raw, time, "time", dates) % (DAY * 10**6) == 0).all() else 0

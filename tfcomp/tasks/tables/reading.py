@@ -2,9 +2,10 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -13,6 +14,7 @@ from tfcomp.core import files, table
 from tfcomp.core.errors import InputError, listing
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".data")
+_FRACTION = re.compile(r"-?(?=0\D|\d{4,}\D|\d+\D(?:\d{1,2}|\d{4,})$)\d+([.,])\d+")  # and no parted thousand
 _HEAD = 2**18  # characters that show a file's layout
 
 
@@ -21,6 +23,7 @@ class Raw:
     path: Path
     frame: pl.DataFrame
     separator: str = ""
+    decimal_marks: str = ""  # in a file with semicolons: those that some number leaves no doubt about
 
     def find(self, name: str) -> str | None:
         """How this file spells a column's name."""
@@ -81,7 +84,7 @@ def read(path: Path) -> Raw:
             f"Cannot read {path}: {reason}. It should be UTF-8, with quotes around cells that hold the separator."
         ) from None
     frame = raw.frame.select(pl.nth(n) for n, name in enumerate(raw.frame.columns) if table.is_name(name))
-    return Raw(path, frame.filter(pl.any_horizontal(pl.all().is_not_null())) if frame.width else frame, raw.separator)
+    return replace(raw, frame=frame.filter(pl.any_horizontal(pl.all().is_not_null())) if frame.width else frame)
 
 
 def _read_text(path: Path) -> Raw:
@@ -93,9 +96,10 @@ def _read_text(path: Path) -> Raw:
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(row)]
     if not rows:
         raise InputError(f"{path} is empty.")
-    line, names = next(((line, row) for line, row in rows if len(row) >= width and any(row[1:])), rows[0])
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{path} has these column names twice:{listing(twice)}")
+    start = table.find_header(path, [row for _, row in rows[:200]], width) or 0
+    line, names = rows[start]
+    cells = [cell for _, row in rows[start + 1 : 2000] for cell in row] if separator == ";" else []
+    marks = {match[1] for match in map(_FRACTION.fullmatch, cells) if match}
     schema = {name or f"Unnamed: {number}": pl.String for number, name in enumerate(names)}
     frame = pl.read_csv(
         path,
@@ -107,7 +111,9 @@ def _read_text(path: Path) -> Raw:
         glob=False,
         raise_if_empty=False,
     )
-    return Raw(path, frame.with_columns(pl.all().str.strip_chars().replace("", None)), separator)
+    return Raw(
+        path, frame.with_columns(pl.all().str.strip_chars().replace("", None)), separator, "".join(sorted(marks))
+    )
 
 
 def write(path: Path, frame: pl.DataFrame) -> None:

@@ -53,6 +53,9 @@ def train(settings: TableSettings, budget: Budget) -> Run:
         "labels": files.digest(job.order, job.timeline.times, job.y, job.timeline.starts),
         "tables": files.digest(inputs.schema.as_json(), reading.digest(list(inputs.sides.values()))),
         "test rows": reading.digest([] if job.test is None else [job.test]),
+        "submission's rows or columns": files.digest(
+            job.layout and job.layout.rows, job.layout and job.layout.headings
+        ),
     }
     settings, missing = run.resume(settings, fingerprints)
     if run.finished and not missing:
