@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint flags-page
 
 demo: .venv/installed
 	$(BIN)/python -m tfcomp demo
@@ -13,6 +13,12 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+flags-page: .venv/installed
+	printf '# Flags\n\nWhat each command prints for `--help`. Settings without a default follow from the data and the machine.\n' > docs/flags.md
+	for name in train predict ensemble export report shard demo; do \
+		printf '\n## %s\n\n```text\n%s\n```\n' $$name "$$($(BIN)/python -m tfcomp $$name --help)"; \
+	done >> docs/flags.md
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv

@@ -63,7 +63,7 @@ def steps(task, data, home, members, seed):
     train |= {"only_folds": "0", "model_seed": seed, "run": run}
     return [
         *[("shard", "shard", images)] * ("images" in new),
-        ("train, with a missing sample submission", "train", train | {"sample_submission": data / "missing.csv"}),
+        ("train, with a wrong sample submission", "train", train | {"sample_submission": home.parent / "wrong.csv"}),
         ("train", "train", train),
         ("train, when finished", "train", train),
         ("predict", "predict", new | {"run": run, "output": home / "submission.csv"}),
@@ -103,6 +103,8 @@ def call(name, flags):
 
 def main(work, size, *tasks):
     print(f"train --help: {command('train', {})[0]:.1f} s")
+    Path(work).mkdir(exist_ok=True)
+    Path(work, "wrong.csv").write_text("event_id,EncodedPixels\n-1,\n")
     for task in tasks or ROWS:
         count = ROWS[task][size == "large"]
         data, homes = Path(work, f"{task}_{count}"), [Path(work, way) for way in ("command", "python")]

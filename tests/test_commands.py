@@ -1,5 +1,6 @@
 """What holds for every command."""
 
+import importlib
 import re
 import shlex
 import subprocess
@@ -27,6 +28,12 @@ def test_the_flags_in_the_manual_and_the_flagfiles_exist(monkeypatch):
         monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
         __main__.main()
     assert len(parsed) == len(lines) > 20
+
+
+@pytest.mark.parametrize("name", __main__.COMMANDS)
+def test_the_page_of_flags_is_the_help(name, capsys):
+    importlib.import_module(f"tfcomp.{name}").main(["--help"])
+    assert capsys.readouterr().out in (HOME / "docs/flags.md").read_text(), "run: make flags-page"
 
 
 def test_help_loads_no_heavy_library():

@@ -36,6 +36,7 @@ def train(**flags: Any) -> Run:
     task = tasks.for_input(flags)
     settings = _settings(task.Settings, {name: value for name, value in flags.items() if name not in _JOB_FLAGS})
     Run(settings.required("run")).check_free(shared=not settings.finish)
+    settings.check_inputs()
     return task.train(settings, Budget(settings.time_limit))
 
 
@@ -80,6 +81,7 @@ def ensemble(**flags: Any) -> Run:
     if len(set(settings.members)) < max(2, len(settings.members)):
         raise InputError("--members needs two or more different runs or CSVs, with commas between.")
     Run(settings.required("run")).check_free()
+    settings.check_inputs()
     kinds = {Run.open(member).identity["task"] if member.is_dir() else "classify" for member in settings.members}
     if len(kinds) > 1:
         raise InputError(f"The members are of different tasks: {', '.join(sorted(kinds))}. A CSV counts as classify.")

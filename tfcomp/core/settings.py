@@ -19,6 +19,13 @@ class RunSettings(Settings):
     seed: int = option(0, "Seed of the folds and of the training.", least=0, below=2**31)
     sample_submission: Path | None = place("CSV whose rows and columns the submission follows.")
 
+    def check_inputs(self) -> None:
+        """Refuse a mistyped path before any of the others is read."""
+        for name, value in vars(self).items():
+            for path in value if isinstance(value, tuple) else [value]:
+                if isinstance(path, Path) and name not in ("run", "records") and not path.exists():
+                    raise InputError(f"--{name}: there is no {path}.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(RunSettings):

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tfcomp import api
-from tfcomp.tasks.direction import angles, predictor
+from tfcomp.tasks.direction import angles, features, predictor
 from tfcomp.tasks.direction.events import read_events
 from tfcomp.tasks.direction.meta import read_meta
 from tfcomp.tasks.direction.model import Model
@@ -66,6 +66,16 @@ def test_padding_changes_nothing_and_an_aligned_model_turns_with_the_event(detec
     padded[..., :2] = padded[..., 1::-1] * [-1, 1]
     turned = network(tf.constant(padded)).stack.numpy()
     assert np.median(angles.between(turned, grouped.stack[:, [1, 0, 2]] * [-1, 1, 1])) < 1e-3
+
+
+def test_the_mirror_view_is_what_mirrored_pulses_give(detector, direction_runs):
+    meta, mirror = read_meta(detector, "test", False), np.float32([1, -1, 1])
+    pulses = read_events(meta, meta.windows()[0], Model(direction_runs[0]).sensors, 64).padded(np.arange(20), 64, 64)
+    ours = features.mirrored(features.describe(tf.constant(pulses), True))
+    pulses[..., :3] *= mirror
+    theirs = features.describe(tf.constant(pulses), True)
+    np.testing.assert_allclose(ours.tokens, theirs.tokens, atol=1e-4)
+    np.testing.assert_allclose(ours.frame, theirs.frame * mirror, atol=1e-6)
 
 
 def test_predict_repeats_the_submission_and_follows_a_sample(detector, direction_runs, tmp_path):

@@ -9,8 +9,8 @@ from keras import ops
 from scipy import stats
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from tfcomp.blend.trees import Trees
 from tfcomp.tasks.direction import angles, network, stages
+from tfcomp.tasks.direction.trees import Trees
 
 RANDOM = np.random.default_rng(0)
 

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tfcomp.blend.base import Decision, Estimator
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.core.labels import Schema
 from tfcomp.core.run import Run
+
+if TYPE_CHECKING:  # scikit-learn takes longer to load than bad input should to be answered
+    from tfcomp.blend.base import Decision, Estimator
 
 
 class Outputs(NamedTuple):
@@ -69,13 +71,17 @@ class Model:
         return [Model(Run(self.run.path / member["folder"])) for member in members]
 
     @cached_property
-    def combiners(self) -> list[Estimator]:
+    def combiners(self) -> list["Estimator"]:
         """One on probabilities; or, on code vectors, one a fold."""
+        from tfcomp.blend.base import Estimator
+
         folders = map(self.run.fold_path, self.folds) if self.description.get("on_codes") else [self.run.path]
         return [Estimator.load(folder / "combiner.npz") for folder in folders]
 
     @cached_property
-    def decision(self) -> Decision | None:
+    def decision(self) -> "Decision | None":
+        from tfcomp.blend.base import Decision
+
         return Decision.load(self.run.path / "decision.npz") if self.schema.multilabel else None
 
     @property

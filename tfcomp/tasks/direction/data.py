@@ -113,8 +113,11 @@ class TrainingEvents:
                     step += 1
                     if step > first:
                         events, size = self.read(self.windows[number]), -(-full // replicas) * replicas
-                        # Only XLA needs few shapes. Rows that fill a batch up have no share in the loss.
-                        size = size if settings.xla == "on" else -(-len(rows) // replicas) * replicas
+                        # Each new shape costs a compilation or memory, and each window would bring some.
+                        # Rows that fill a batch up have no share in the loss.
+                        size = (
+                            size if settings.xla == "on" or self.windows[1:] else -(-len(rows) // replicas) * replicas
+                        )
                         share = (np.arange(size) < len(rows)) / np.float32(settings.batch_size or 1)
                         yield self._changed(
                             events, np.resize(rows, size), length, np.random.default_rng([*seed, step])

@@ -15,6 +15,7 @@ from tfcomp.tasks.direction.events import COLUMNS
 LIGHT = 0.2998  # metres a nanosecond
 _NEIGHBOURS = 256  # of the ranked pulses, these are compared with every other
 WIDTH = {True: 33, False: 8}  # of a token, with and without alignment
+_SIDEWAYS = (7, 11, 14, 20, 32)  # the places in an aligned token that lie along the frame's second axis
 
 
 class Described(NamedTuple):
@@ -23,6 +24,12 @@ class Described(NamedTuple):
     frame: Any  # (events, 3, 3): the network's axes, as rows
     clues: Any  # (events, 5): length, ordinary share, depth, and the fit's speed and misfit
     fit: Any  # (events, 3): the robust line fit's direction
+
+
+def mirrored(seen: Described) -> Described:
+    """An aligned event in a mirror: the same, with the frame's second axis reversed."""
+    signs = np.where(np.isin(np.arange(WIDTH[True]), _SIDEWAYS), -1, 1).astype(np.float32)
+    return seen._replace(tokens=seen.tokens * signs, frame=seen.frame * np.array([[1], [-1], [1]], np.float32))
 
 
 def _squash(x: Any) -> Any:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tfcomp.blend.trees import Trees
 from tfcomp.core import files
 from tfcomp.core.metrics import summarise
 from tfcomp.core.run import Run
 from tfcomp.tasks.direction import angles, stages
 from tfcomp.tasks.direction.sensors import Sensors
+from tfcomp.tasks.direction.trees import Trees
 
 Found = tuple[Any, Any]  # directions (events, 3), and the clues (events, clues) to how good they are
 

@@ -31,26 +31,17 @@ class Encoded(NamedTuple):
 
 def encode(transformer: keras.Model, pulses: Any, align: bool, smoothing: float, direct: bool) -> Encoded:
     """`direct` says whether the vector head was trained."""
-    views, bases, sureness = [], [], []
-    for mirror in np.array([1, -1] if align else [1], np.float32):
-        seen = features.describe(pulses * np.where(np.arange(len(COLUMNS)) == 1, mirror, np.float32(1)), align)
+    views, bases, sureness, event = [], [], [], features.describe(pulses, align)
+    for seen in (event, features.mirrored(event)) if align else (event,):
         outputs = network.run_transformer(transformer, seen)
         base, sure = network.from_bins(outputs, smoothing)
-        frame = seen.frame * np.array([1, mirror, 1], np.float32)
         start = angles.unit(outputs["vector"], ops) if direct else base
-        views.append((ops.cast(outputs["embedding"], "float32"), start, frame))
-        bases.append(network.out_of(frame, base))
+        views.append((ops.cast(outputs["embedding"], "float32"), start, seen.frame))
+        bases.append(network.out_of(seen.frame, base))
         sureness.append(sure)
-    clues = [seen.clues, ops.mean(ops.stack(sureness), axis=0), angles.between(bases[0], bases[-1], ops)[:, None]]
+    clues = [event.clues, ops.mean(ops.stack(sureness), axis=0), angles.between(bases[0], bases[-1], ops)[:, None]]
     embedding, start, frame = (ops.stack(parts, axis=1) for parts in zip(*views, strict=True))
-    return Encoded(
-        embedding,
-        start,
-        frame,
-        angles.unit(sum(bases), ops),
-        seen.fit * np.array([1, mirror, 1], np.float32),
-        ops.concatenate(clues, axis=1),
-    )
+    return Encoded(embedding, start, frame, angles.unit(sum(bases), ops), event.fit, ops.concatenate(clues, axis=1))
 
 
 def answer(stack: keras.Model, encoded: Encoded) -> Answers:
@@ -64,11 +55,15 @@ def answer(stack: keras.Model, encoded: Encoded) -> Answers:
 def over_events(function: Callable[[tf.Tensor], Any], events: Events, rows: np.ndarray, limit: int) -> Any:
     """A traced function's named tuple of arrays for the `rows`, which it is shown in batches of like length."""
     batches = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, _BATCH))
-    parts = list(
-        inference.overlapped(
-            lambda batch: function(tf.constant(events.padded(rows[batch[0]], limit, batch[1]))), batches
-        )
-    )
+
+    def one(batch: tuple[np.ndarray, int, int]) -> Any:
+        places, length, full = batch
+        # Filled up to one of two sizes: the kernels keep memory for every shape that they have met.
+        filled = np.resize(rows[places], full if len(places) > 8 else min(full, 8))
+        outputs = function(tf.constant(events.padded(filled, limit, length)))
+        return type(outputs)(*(x.numpy()[: len(places)] for x in outputs))
+
+    parts = list(inference.overlapped(one, batches))
     order = np.argsort(np.concatenate([places for places, _, _ in batches]))
     outputs = [np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)]
     inference.require_finite(*outputs)

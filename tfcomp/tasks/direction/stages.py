@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfcomp.blend.trees import Trees
 from tfcomp.core import files
 from tfcomp.core.metrics import standard_error
 from tfcomp.tasks.direction import angles
+from tfcomp.tasks.direction.trees import Trees
 
 PARTS = 3  # a fold's held-out events are split again, so that each later stage is scored on events it did not see
 

@@ -15,6 +15,7 @@ from tfcomp.tasks.tables.target import Target
 _IMBALANCE = 3  # rows of the majority for one of the minority
 _MOST_ROUNDS = 1000
 _SETTLED = 0.002  # the bag's noise, as a share of its predictions' variance
+_BINNED_ROWS = 20_000  # 300 for each bin; finding the edges on more costs as much as the training
 _BINS = {"max_bin": 63, "feature_pre_filter": False, "verbose": -1}
 
 
@@ -48,7 +49,7 @@ class Learner:
         categories = [number for number, feature in enumerate(features) if feature.op == "category"]
         how: dict[str, Any] = {"categorical_feature": categories, "params": _BINS | {"num_threads": _threads(x)}}
         # The bins come from labelled rows alone. The others are in no subset; cutting them off would copy the matrix.
-        bins = lightgbm.Dataset(np.ascontiguousarray(x[: len(y) : 1 + len(y) // 100_000]), **how)
+        bins = lightgbm.Dataset(np.ascontiguousarray(x[: len(y) : 1 + len(y) // _BINNED_ROWS]), **how)
         self.data = lightgbm.Dataset(x, np.append(y, np.zeros(len(x) - len(y))), reference=bins, **how).construct()
 
     def _draw(self, rows: np.ndarray, most: float, random: np.random.Generator) -> tuple[np.ndarray, float]:

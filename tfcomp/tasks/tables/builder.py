@@ -43,7 +43,7 @@ class Builder:
         self.times = database.times[MAIN][self.rows]
         large = max(map(len, database.frames.values())) > 500_000
         self._past = lru_cache(2 if large else 64)(self._make_past)
-        self._reach = lru_cache(4 if large else 64)(self._follow)
+        self._reach = lru_cache(8 if large else 64)(self._follow)
         self._values = lru_cache(4 if large else 256)(self._compute)
 
     def build(self, feature: Feature) -> np.ndarray:

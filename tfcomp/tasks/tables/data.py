@@ -17,6 +17,7 @@ from tfcomp.tasks.tables.inference import infer_schema
 from tfcomp.tasks.tables.reading import Raw
 from tfcomp.tasks.tables.schema import MAIN, Schema, from_kdd, read_schema
 from tfcomp.tasks.tables.settings import TableSettings
+from tfcomp.tasks.tables.submission import Layout
 from tfcomp.tasks.tables.target import Target, read_target
 
 _BYTES_A_CELL = 40  # at the worst moment of reading, typing and sorting
@@ -31,6 +32,7 @@ class Inputs:
     target: Target
     y: np.ndarray
     test: Raw | None
+    layout: Layout | None
     time_budget: float | None
 
 
@@ -95,20 +97,31 @@ def read_inputs(settings: TableSettings) -> Inputs:
         ):
             if ours and ours.casefold() != (theirs or "").casefold():
                 raise InputError(f"--{flag}={ours} contradicts the schema, which has {theirs!r}.")
+    # What concerns the rows alone is checked first: the tables take longer to read.
+    target, y = read_target(labelled, schema.target if schema else _target_name(settings, main), settings.problem)
+    test = reading.read(test_path) if test_path else None
+    if settings.sample_submission and not test:
+        raise InputError("--sample_submission needs --test_rows.")
+    layout = Layout.plan(test, target, settings.sample_submission) if test else None
+    if schema:
         sides = read_sides(folder, schema, settings.dates, settings.memory_limit)
     else:
-        schema, sides = _infer(settings, folder, main)
-    target, y = read_target(labelled, schema.target, settings.problem)
-    test = reading.read(test_path) if test_path else None
-    return Inputs(schema, sides, typed_rows(main, schema, settings.dates), target, y, test, time_budget)
+        schema, sides = _infer(settings, folder, main, target.name)
+    return Inputs(schema, sides, typed_rows(main, schema, settings.dates), target, y, test, layout, time_budget)
 
 
-def _infer(settings: TableSettings, folder: Path, main: Raw) -> tuple[Schema, dict[str, pl.DataFrame]]:
+def _target_name(settings: TableSettings, main: Raw) -> str:
     target = settings.target or next(filter(None, map(main.find, ("target", "label", "y"))), None)
     if target is None:
         raise InputError(
             f"Pass --target: which column of {main.path} is to be predicted?{listing(main.frame.columns, 30)}"
         )
+    if settings.time_column:
+        main.column(settings.time_column)  # refuses a wrong name
+    return main.column(target).name
+
+
+def _infer(settings: TableSettings, folder: Path, main: Raw, target: str) -> tuple[Schema, dict[str, pl.DataFrame]]:
     paths = {
         name: path
         for name, path in reading.list_tables(folder).items()

@@ -10,7 +10,7 @@ from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
-from tfcomp.tasks.tables import prediction, reading
+from tfcomp.tasks.tables import reading, submission
 from tfcomp.tasks.tables.model import Model, record
 
 METHODS = ("average", "best", "weighted")
@@ -63,7 +63,7 @@ def ensemble(settings: EnsembleSettings) -> Run:
         description = {name: leader.description[name] for name in ("target", "dates")}
         files.write_json(run.path / "model.json", description | {"members": entries})
         if layout:
-            prediction.save_test(run, layout, np.tensordot(weights[method], tests, 1))
+            submission.save_test(run, layout, np.tensordot(weights[method], tests, 1))
         return record(run, target, rows | {"predictions": predictions}) | {"weights": kept}
 
     return ensembles.write("tables", settings, fingerprints, clock, settings.method, compete)
@@ -71,7 +71,7 @@ def ensemble(settings: EnsembleSettings) -> Run:
 
 def _plan_test(
     members: list[Run], leader: Model, settings: EnsembleSettings
-) -> tuple[prediction.Layout | None, list[np.ndarray]]:
+) -> tuple[submission.Layout | None, list[np.ndarray]]:
     """A submission needs every member to have scored the same test rows."""
     paths = [member.path / "test_rows.parquet" for member in members]
     given = [reading.read(path) for path in paths if path.exists()]
@@ -80,9 +80,9 @@ def _plan_test(
             raise InputError("--sample_submission needs members that were trained with the same test rows.")
         return None, []
     stored = [files.read_arrays(member.path / "test_rows.npz") for member in members]
-    layout = prediction.Layout(
+    layout = submission.Layout(
         given[0].frame, np.arange(len(given[0].frame)), leader.target, stored[0]["headings"].tolist()
     )
     if settings.sample_submission:
-        layout = prediction.Layout.plan(given[0], leader.target, settings.sample_submission)
+        layout = submission.Layout.plan(given[0], leader.target, settings.sample_submission)
     return layout, [one["scores"] for one in stored]

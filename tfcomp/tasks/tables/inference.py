@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 def infer_schema(raws: Mapping[str, Raw], target: str, time_column: str | None, dates: str) -> Schema:
     main = raws[MAIN]
     kinds = {name: {c: columns.infer(raw, c) for c in raw.frame.columns} for name, raw in raws.items()}
-    target = main.column(target).name
     del kinds[MAIN][target]
     times = [main.column(time_column).name] if time_column else [c for c, kind in kinds[MAIN].items() if kind == "time"]
     if len(times) != 1 or times[0] == target:
