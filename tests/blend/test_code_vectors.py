@@ -37,6 +37,14 @@ def test_pca_and_its_sweep():
         close(swept.predict_proba(CODES), expected)
 
 
+def test_more_features_than_rows():
+    codes, labels = CODES[:16], np.arange(16) % 3
+    plain = LogisticRegression(C=1 / (16 * 0.1), tol=1e-8, max_iter=2000)
+    for ours, theirs in ((RidgeSoftmax(0.1, 1e-7), plain), (PCASoftmax(5, 0.1, 1e-7), make_pipeline(PCA(5), plain))):
+        close(ours.fit(codes, labels).predict_proba(CODES), theirs.fit(codes, labels).predict_proba(CODES))
+    close(RidgeSoftmax().fit(np.ones((15, 24)), labels[:15]).predict_proba(CODES), 1 / 3)
+
+
 def test_randomized_ridge_is_the_mean_of_its_classifiers():
     ours = RandomizedRidge(5, fraction=0.25, tolerance=1e-7).fit(CODES, LABELS)
     assert ours.features_.shape == (5, 6) and len(np.unique(ours.features_, axis=0)) == 5

@@ -60,3 +60,9 @@ def test_every_row_needs_a_group(tmp_path):
     assert read_groups(tmp_path / "g.csv", ["a", "b"]) == [None, "x"]
     with pytest.raises(InputError, match=r"needs a row(.|\n)*c$"):
         read_groups(tmp_path / "g.csv", ["a", "b", "c"])
+
+
+def test_spellings_of_one_group_stay_together(tmp_path):
+    cells = ["plate 1", "Plate\u00a01", "7", "7.0", "caf\u00e9", "cafe\u0301", "", ""]
+    (tmp_path / "g.csv").write_text("id,group\n" + "".join(f"i{n},{cell}\n" for n, cell in enumerate(cells)), "utf-8")
+    assert link(8, read_groups(tmp_path / "g.csv", [f"i{n}" for n in range(8)])).tolist() == [0, 0, 2, 2, 4, 4, 6, 7]

@@ -26,8 +26,14 @@ class _Problem:
 
     def __init__(self, centred: np.ndarray, truth: np.ndarray, multilabel: bool) -> None:
         self.x, self.truth, self.multilabel = centred, truth, multilabel
-        variances, basis = scipy.linalg.eigh(centred.T @ centred / len(centred), driver="evd", overwrite_a=True)
-        self.variances, self.basis = np.maximum(variances[::-1], 0), np.ascontiguousarray(basis[:, ::-1])
+        wide = len(centred) < centred.shape[1]
+        products = (centred @ centred.T if wide else centred.T @ centred) / len(centred)
+        variances, basis = scipy.linalg.eigh(products, driver="evd", overwrite_a=True)
+        variances, basis = np.maximum(variances[::-1], 0), basis[:, ::-1]
+        if wide:  # penalised weights lie in the span of the rows, whose own products are the smaller problem
+            variances = variances[: max(1, np.count_nonzero(variances > 1e-6 * variances[0]))]
+            basis = centred.T @ (basis[:, : len(variances)] / np.sqrt(len(centred) * variances + 1e-30))
+        self.variances, self.basis = variances, np.ascontiguousarray(basis)
 
     def solve(
         self, penalty: float, tolerance: float, components: int | None = None, near: np.ndarray | None = None

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.ids import IdIndex, without_suffix
-from tfcomp.core.table import read_table
+from tfcomp.core.table import one_spelling, read_table
 
 
 def read_groups(path: Path, ids: Sequence[str]) -> list[str | None]:
@@ -19,7 +19,11 @@ def read_groups(path: Path, ids: Sequence[str]) -> list[str | None]:
     column = others[0] if len(others) == 1 else table.find("group")
     if column is None:
         raise InputError(f"{path}: name the column of groups 'group'. It has:{listing(table.names)}")
-    return [table.columns[column][row] or None for row in index.rows_in(table, id_column)]
+    if not any(table.columns[column]):
+        raise InputError(f"{path}: the column {table.names[column]!r} is empty. Fill in the groups.")
+    # Two spellings of one group would leak between folds, while joining two groups does no harm.
+    names = [one_spelling(cell).casefold().removesuffix(".0") for cell in table.columns[column]]
+    return [names[row] or None for row in index.rows_in(table, id_column)]
 
 
 def link(count: int, *groupings: Sequence[Hashable]) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.table import Table
+from tfcomp.core.table import Table, one_spelling
 
 MAX_CLASSES = 20_000
 MAX_CELLS = 100_000_000  # rows times classes: every row's predictions are held in memory
@@ -136,7 +136,7 @@ def _separator(table: Table, heading: str, cells: list[str]) -> str:
 
 def _split(cell: str, separator: str) -> list[str]:
     parts = cell.split(None if separator == " " else separator) if separator else [cell]
-    return [part.strip() for part in parts if part.strip()]
+    return [one_spelling(part) for part in parts if part.strip()]
 
 
 def _refuse_two_spellings(table: Table, tags: list[list[str]]) -> None:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,11 @@ def is_name(heading: str) -> bool:
     return not _UNNAMED.fullmatch(heading)
 
 
+def one_spelling(name: str) -> str:
+    """Names that look the same are the same, whatever their kinds of space and however their accents are coded."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
 @dataclass(frozen=True)
 class Table:
     """Text cells by column. `lines` holds each row's line in the file, for messages."""
@@ -40,8 +46,8 @@ class Table:
         """The column of that name; letter case counts only where it tells two apart."""
         if name in self.names:
             return self.names.index(name)
-        folded = [n.casefold() for n in self.names]
-        return folded.index(name.casefold()) if folded.count(name.casefold()) == 1 else None
+        wanted, *folded = (one_spelling(one).casefold() for one in (name, *self.names))
+        return folded.index(wanted) if folded.count(wanted) == 1 else None
 
     def require(self, name: str) -> int:
         column = self.find(name)

@@ -12,6 +12,8 @@ from tfcomp.core.errors import InputError
 from tfcomp.tasks.tables import columns, reading
 from tfcomp.tasks.tables.data import read_inputs
 from tfcomp.tasks.tables.settings import TableSettings
+from tfcomp.tasks.tables.submission import Layout
+from tfcomp.tasks.tables.target import Target
 
 MOMENTS = [pd.Timestamp(text).value // 1000 for text in ("2024-02-01", "2024-03-25")]
 
@@ -92,8 +94,9 @@ def test_a_month_is_seen_only_once_it_is_over(shop, tmp_path):
     assert (seen >= pd.to_datetime(months.period) + pd.offsets.MonthBegin()).all()
 
 
-def test_day_numbers_beside_dates_are_refused(shop, tmp_path):
-    orders = shop.tables["orders"].assign(when=lambda t: t.pop("placed").dt.day_of_year + 45_291)
+@pytest.mark.parametrize("name", ["when", "order_date"])
+def test_day_numbers_beside_dates_are_refused(shop, tmp_path, name):
+    orders = shop.tables["orders"].assign(**{name: lambda t: t.pop("placed").dt.day_of_year + 45_291})
     with pytest.raises(InputError, match="times of orders are small numbers"):
         api.train(**shop.flags | {"tables": shop.write(tmp_path / "tables", {"orders": orders})}, run=tmp_path / "run")
 
@@ -106,6 +109,14 @@ def test_doubtful_dates_are_asked_about(tmp_path):
     for cell in ("2024-02-31", "01/02/24"):
         with pytest.raises(InputError, match=f"data row 2: '{cell}'"):
             typed(tmp_path, f"a,day\n1,2024-02-01\n2,{cell}\n")
+
+
+@pytest.mark.parametrize("text", ["user,churn\nb,0\n007,0\n", "Churn;User\n0;b\n0;007\n", "user,x\nb,0\n007,0\n"])
+def test_a_samples_columns_may_come_in_any_order(tmp_path, text):
+    (tmp_path / "sample.csv").write_text(text)
+    rows = reading.Raw(tmp_path, pl.DataFrame({"user": ["007", "7", "b"], "x": [1, 2, 3]}))
+    layout = Layout.plan(rows, Target("churn", "binary", ["0", "1"]), tmp_path / "sample.csv")
+    assert layout.frame(np.array([[0.1], [0.2], [0.3]])).rows() == [("b", 0.3), ("007", 0.1)]
 
 
 def test_written_text_stays_text(tmp_path):

@@ -12,6 +12,7 @@ from tfcomp.tasks.tables.schema import MAIN, Schema, TableSchema
 
 DAY = 86_400
 _TIME_NAME = re.compile(r"(?i:time|date|stamp|day|when|creat|(^|[ _])(t|ts|at|on)$)|[a-z](At|On)$")
+_DATE_NAME = re.compile(r"(?i:date|stamp|when|creat|[ _](at|on)$)|[a-z](At|On)$")  # and no length of time
 _EVENT_NAME = re.compile(r"creat|event|^(date|time|timestamp|datetime|ts)$", re.IGNORECASE)
 log = logging.getLogger(__name__)
 
@@ -29,11 +30,7 @@ def infer_schema(raws: Mapping[str, Raw], target: str, time_column: str | None, 
     for name, raw in raws.items():
         for column, kind in kinds[name].items():
             # Times that are written as numbers are known by their name and size.
-            stamp = (
-                kind == "number"
-                and _TIME_NAME.search(column)
-                and columns.convert(raw, column, kind, dates).ge(1.8e7).all()
-            )
+            stamp = kind == "number" and _TIME_NAME.search(column) and _counts_time(raw, column)
             if stamp or (plain(column) == plain(times[0]) and kind != "ignore"):
                 kinds[name][column] = "time"
 
@@ -62,6 +59,12 @@ def infer_schema(raws: Mapping[str, Raw], target: str, time_column: str | None, 
             kinds[name] |= {c: "ignore" for c in kinds[name].keys() - {time, *keys} if plain(c) == plain(target)}
         tables[name] = TableSchema(kinds[name], time, _known_after(raws[name], time, dates))
     return Schema(target, tables, [r for r in relations if r.left in reached]).checked("The inferred schema")
+
+
+def _counts_time(raw: Raw, column: str) -> bool:
+    """Whether numbers are as large as 20241231 or seconds since 1970, or are a spreadsheet's days from 1954 to 2064."""
+    values = columns.convert(raw, column, "number", "auto")
+    return bool(values.ge(1.8e7).all() or (_DATE_NAME.search(column) and values.is_between(20_000, 60_000).all()))
 
 
 def _date_column(raw: Raw, kinds: dict[str, str], main_time: str, described: bool) -> str | None:

@@ -31,7 +31,11 @@ class Layout:
             given = raw.frame.drop(pl.selectors.by_name(raw.find(target.name) or []))
             return cls(given, np.arange(len(given)), target, [target.name])
         wanted = reading.read(sample)
-        ids = [name for name in wanted.frame.columns[:-1] if raw.find(name) and name not in target.outputs]
+        if not len(wanted.frame):
+            raise InputError(f"{sample} has no rows.")
+        answers = {*target.outputs, wanted.find(target.name)}
+        ids = [name for name in wanted.frame.columns if raw.find(name) and name not in answers]
+        ids = ids[: wanted.frame.width - 1]  # where the rows have all its columns, the last is the answer
         headings = [name for name in wanted.frame.columns if name not in ids]
         if not ids or (len(headings) > 1 and set(headings) != set(target.outputs)):
             raise InputError(
