@@ -71,6 +71,12 @@ def test_a_full_disk_leaves_an_earlier_submission_whole(stored):
     assert flags["output"].read_bytes() == before
 
 
+def test_tensorflows_word_for_a_full_disk_is_not_taken_for_a_lack_of_memory(stored):
+    with files_of_at_most(20_000), pytest.raises(api.InputError, match=r"no room on the disk for .*model\."):
+        api.export(run=stored / "runs/probe", output=stored / "model")
+    assert not (stored / "model").exists()
+
+
 @pytest.mark.parametrize("flag", ["images", "masks", "events", "tables"])
 def test_a_second_job_is_refused_before_it_reads_its_input(tmp_path, flag):
     with api.Run(tmp_path).claim("any", TrainSettings(), {}), pytest.raises(api.InputError, match="Another job"):

@@ -36,7 +36,7 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     except Exception as error:
         # Each library has its own exception for a full disk, and few name the file.
-        if getattr(error, "errno", None) in NO_ROOM or free_bytes(path) < _NEARLY_FULL:
+        if any(os.strerror(code) in str(error) for code in NO_ROOM) or free_bytes(path) < _NEARLY_FULL:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
         raise
     finally:
