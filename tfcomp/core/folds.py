@@ -81,3 +81,9 @@ def make_folds(
     result = np.empty(len(ids), int)
     result[order] = fold_of_unit[unit]
     return result
+
+
+def tuning_parts(ids: Sequence[str], strata: np.ndarray, folds: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each out-of-fold row, the part to tune without: its fold or, if there is only one, a fifth of it."""
+    count = min(5, len(set(groups)))
+    return folds if len(set(folds)) > 1 or count < 2 else make_folds(ids, strata, count, 0, groups)

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol, cast
 
 from tfcomp.core.budget import Budget
@@ -36,6 +37,12 @@ class Task(Protocol):
 def deferred(package: str, module: str, name: str) -> Callable[..., Any]:
     """A task's function, whose module is imported only when it is called."""
     return lambda *arguments: getattr(importlib.import_module(f"{package}.{module}"), name)(*arguments)
+
+
+def functions(package: str) -> list[Callable[..., Any]]:
+    """`train`, `predict`, `export`, `ensemble` and `explain`, from the modules that every task has them in."""
+    modules = ("training", "prediction", "prediction", "ensembling", "explaining")
+    return list(map(partial(deferred, package), modules, ("train", "predict", "export", "ensemble", "explain")))
 
 
 def load(name: str) -> Task:

@@ -78,6 +78,17 @@ def test_the_mirror_view_is_what_mirrored_pulses_give(detector, direction_runs):
     np.testing.assert_allclose(ours.frame, theirs.frame * mirror, atol=1e-6)
 
 
+def test_features_bear_the_rounding_of_a_gpus_matrix_products(detector, direction_runs, monkeypatch):
+    def short(x):  # TensorFloat-32
+        return tf.bitcast((tf.bitcast(x, tf.int32) + 0x1000) & ~0x1FFF, tf.float32)
+
+    meta = read_meta(detector, "train", False)
+    pulses = read_events(meta, meta.windows()[0], Model(direction_runs[0]).sensors, 64).padded(np.arange(300), 64, 64)
+    exact = features.describe(tf.constant(pulses), True)
+    monkeypatch.setattr(features.ops, "matmul", lambda a, b: short(a) @ short(b))
+    np.testing.assert_allclose(features.describe(tf.constant(pulses), True).tokens, exact.tokens, atol=0.05)
+
+
 def test_predict_repeats_the_submission_and_follows_a_sample(detector, direction_runs, tmp_path):
     run = direction_runs[1]
     expected = pd.read_csv(run.path / "submission.csv")

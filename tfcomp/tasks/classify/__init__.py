@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfcomp.tasks import deferred
+from tfcomp.tasks import deferred, functions
 from tfcomp.tasks.classify.settings import ClassifySettings as Settings
 from tfcomp.tasks.classify.settings import ShardSettings
 
@@ -14,8 +14,4 @@ def accepts(flags: dict[str, Any]) -> bool:
 
 
 shard = deferred(__name__, "training", "shard")
-train = deferred(__name__, "training", "train")
-predict = deferred(__name__, "prediction", "predict")
-export = deferred(__name__, "prediction", "export")
-ensemble = deferred(__name__, "ensembling", "ensemble")
-explain = deferred(__name__, "explaining", "explain")
+train, predict, export, ensemble, explain = functions(__name__)

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from tfcomp import blend
 from tfcomp.blend.base import Combiner, Decision
 from tfcomp.blend.thresholds import Thresholds
-from tfcomp.core.folds import make_folds
+from tfcomp.core.folds import tuning_parts
 from tfcomp.core.labels import Schema
 from tfcomp.core.metrics import Metric, fbeta_from_counts, fbeta_rows, log_loss_rows, summarise
 from tfcomp.core.run import Run
@@ -43,10 +43,7 @@ class Judge:
             "expected": blend.ExpectedFBeta(beta),
             "flat": blend.FlatThreshold(self.metric.flat_threshold),
         }[settings.decision]
-        self.parts = rows.folds
-        groups = len(set(rows.groups))
-        if len(set(rows.folds)) == 1 and groups > 1:  # with one fold trained, its rows are split again
-            self.parts = make_folds(rows.ids.tolist(), rows.truth, min(5, groups), 0, rows.groups)
+        self.parts = tuning_parts(rows.ids.tolist(), rows.truth, rows.folds, rows.groups)
 
     def _splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for part in np.unique(self.parts):

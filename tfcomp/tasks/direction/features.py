@@ -2,6 +2,8 @@
 
 Light in ice looks the same from every azimuth. So an event is turned about the vertical until its line
 fit points along x, and the network learns only what differs from that, from far fewer events.
+
+Recent GPUs round the inputs of float32 matrix products to 11 bits, so distances and fits do without them.
 """
 
 from typing import Any, NamedTuple
@@ -37,7 +39,7 @@ def _squash(x: Any) -> Any:
 
 
 def _mean(x: Any, weights: Any) -> Any:
-    return ops.matmul(weights[:, None], x) / (ops.sum(weights, axis=1)[:, None, None] + 1e-9)
+    return ops.sum(weights[..., None] * x, axis=1, keepdims=True) / (ops.sum(weights, axis=1)[:, None, None] + 1e-9)
 
 
 def _line(places: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -52,9 +54,8 @@ def _company(places: Any, weights: Any) -> tuple[Any, Any]:
     """For each pulse, how many others light could link it to, and the way that they flow."""
     others, weights = places[:, :_NEIGHBOURS], weights[:, :_NEIGHBOURS]
     here, there = places[..., :3], others[..., :3]
-    squares = ops.sum(here**2, axis=2)[:, :, None] + ops.sum(there**2, axis=2)[:, None]
-    distance = ops.sqrt(ops.relu(squares - 2 * ops.matmul(here, ops.swapaxes(there, 1, 2))) + 1)
-    lag = others[:, None, :, 3] - places[..., 3:]
+    x, y, z, lag = (others[:, None, :, axis] - places[..., axis : axis + 1] for axis in range(4))
+    distance = ops.sqrt(x * x + y * y + z * z + 1)
     misfit = (ops.abs(lag) - 1.15 * distance) / (25 + 0.3 * distance)
     link = ops.exp(-misfit * misfit - distance / 250) * ops.clip(distance - 3, 0, 1) * weights[:, None]
     pull = link * ops.sign(lag) / (distance + 20)
@@ -100,8 +101,8 @@ def describe(pulses: Any, align: bool) -> Described:
         return ops.matmul(vectors, ops.swapaxes(frame, 1, 2))
 
     near, time = turned(offsets[..., :3]), offsets[..., 3:]
-    along = ops.matmul(offsets[..., :3], -fit[..., None])
-    across = ops.sqrt(ops.relu(ops.sum(near * near, axis=2, keepdims=True) - along * along) + 1)
+    along = -ops.sum(offsets[..., :3] * fit[:, None], axis=2, keepdims=True)
+    across = ops.sqrt(ops.relu(ops.sum(offsets[..., :3] ** 2, axis=2, keepdims=True) - along * along) + 1)
     delay = time - along - 0.86 * across  # after the Cherenkov cone of the fitted track has passed
     delay -= _mean(ops.clip(delay, -200, 200), robust)
     spots, moment = _squash(near / 60), _squash(time / 60)

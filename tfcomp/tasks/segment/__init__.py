@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tfcomp.tasks import deferred
+from tfcomp.tasks import deferred, functions
 from tfcomp.tasks.segment.mask_table import has_runs
 from tfcomp.tasks.segment.settings import SegmentSettings as Settings
 from tfcomp.tasks.segment.settings import ShardSettings
@@ -17,8 +17,4 @@ def accepts(flags: dict[str, Any]) -> bool:
 
 
 shard = deferred(__name__, "training", "shard")
-train = deferred(__name__, "training", "train")
-predict = deferred(__name__, "prediction", "predict")
-export = deferred(__name__, "prediction", "export")
-ensemble = deferred(__name__, "ensembling", "ensemble")
-explain = deferred(__name__, "explaining", "explain")
+train, predict, export, ensemble, explain = functions(__name__)

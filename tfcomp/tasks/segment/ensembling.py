@@ -57,7 +57,7 @@ def ensemble(settings: EnsembleSettings) -> Run:
 def _vote(method: str, voters: Sequence[Model], rows: Rows) -> list[Masks]:
     """The held-out images' masks, by rules that were tuned without them."""
     folds, gates_first = voters[0].folds, METHODS.get(method, True)
-    scored, parts = scoring.scored_rows(rows, folds), scoring.tuning_parts(rows, folds, len(voters[0].classes))
+    scored, parts = scoring.scored_parts(rows, folds, len(voters[0].classes))
     return [
         decide([m.held_out_maps[row] for m in voters], [m.rules(part) for m in voters], rows.sizes[row], gates_first)
         for row, part in counted(method, zip(scored.tolist(), parts.tolist(), strict=True), len(scored))

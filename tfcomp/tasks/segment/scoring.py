@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfcomp.core import files
-from tfcomp.core.folds import make_folds
+from tfcomp.core.folds import tuning_parts
 from tfcomp.core.metrics import summarise
 from tfcomp.core.run import Run
 from tfcomp.tasks.segment import rle, search
@@ -20,14 +20,11 @@ def scored_rows(rows: Rows, folds: Sequence[int]) -> np.ndarray:
     return np.flatnonzero(np.isin(rows.folds, folds))
 
 
-def tuning_parts(rows: Rows, folds: Sequence[int], classes: int) -> np.ndarray:
-    """For each scored row, the part that its rules are tuned without: its fold, unless only one was trained."""
+def scored_parts(rows: Rows, folds: Sequence[int], classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The scored rows, and for each the part that its rules are tuned without."""
     scored = scored_rows(rows, folds)
-    groups = len(set(rows.groups[scored]))
-    if len(folds) > 1 or groups < 2:
-        return rows.folds[scored]
     present = areas_of(rows.masks, classes)[scored] > 0
-    return make_folds(rows.ids[scored].tolist(), present, min(5, groups), 0, rows.groups[scored])
+    return scored, tuning_parts(rows.ids[scored].tolist(), present, rows.folds[scored], rows.groups[scored])
 
 
 def make_search(store: MapStore, rows: Rows, scored: np.ndarray, gate: float | None, total_area: bool) -> search.Search:

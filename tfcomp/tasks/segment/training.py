@@ -87,7 +87,7 @@ def _score(run: Run, settings: SegmentSettings, data: MaskedImages, rows: Rows) 
     """Tune the rules on the out-of-fold maps, and record the honest result."""
     folds, classes = run.done_folds(), data.classes
     store = MapStore(run.fold_path(fold) / "maps.npz" for fold in folds)
-    scored, parts = scoring.scored_rows(rows, folds), scoring.tuning_parts(rows, folds, len(classes))
+    scored, parts = scoring.scored_parts(rows, folds, len(classes))
     gate = 0 if settings.gate == "none" else settings.gate_threshold
     finder, numbers = scoring.make_search(store, rows, scored, gate, settings.total_area), np.unique(parts).tolist()
     everything = np.ones(len(scored), bool)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfcomp.tasks import deferred
+from tfcomp.tasks import functions
 from tfcomp.tasks.tables.settings import TableSettings as Settings
 
 __all__ = ["Settings", "accepts", "ensemble", "explain", "export", "predict", "train"]
@@ -12,8 +12,4 @@ def accepts(flags: dict[str, Any]) -> bool:
     return bool(flags.get("tables"))
 
 
-train = deferred(__name__, "training", "train")
-predict = deferred(__name__, "prediction", "predict")
-export = deferred(__name__, "prediction", "export")
-ensemble = deferred(__name__, "ensembling", "ensemble")
-explain = deferred(__name__, "explaining", "explain")
+train, predict, export, ensemble, explain = functions(__name__)
