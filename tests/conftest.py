@@ -1,5 +1,7 @@
 """Small data, and runs that several tests share. Nothing here needs the network."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,6 +21,12 @@ TINY = {
     "backbone": "vgg_like", "filters": 8, "hidden_layers": 1, "hidden_width": 32, "convolutions": 4, "dropout": 0.1,
     "image_size": 16, "folds": 3, "passes": 5, "batch_size": 16, "learning_rate": 3e-3, "precision": "float32",
 }  # fmt: skip
+TWO_DEVICES = (
+    "import sys, tensorflow as tf; from tfcomp import train; from tfcomp.nets import hardware\n"
+    "cpu, = tf.config.list_physical_devices('CPU'); tf.config.set_visible_devices([], 'GPU')\n"
+    "tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)\n"
+    "assert hardware.detect().strategy().num_replicas_in_sync == 2; train.main(sys.argv[1:])"
+)
 
 
 def paint(path, tags, random):
@@ -68,6 +76,15 @@ def interrupted(monkeypatch):
             patch.setattr(files, "write_arrays", write_and_stop)
             api.train(**flags, checkpoint_seconds=0.1)
         return api.train(**flags)
+
+    return train
+
+
+@pytest.fixture
+def on_two_devices():
+    def train(**flags):
+        subprocess.run([sys.executable, "-c", TWO_DEVICES, *(f"--{name}={v}" for name, v in flags.items())], check=True)
+        return api.Run.open(flags["run"])
 
     return train
 

@@ -115,6 +115,13 @@ def test_a_stage_is_trained_again_only_if_its_checkpoint_is_of_no_use(data, full
     np.testing.assert_array_equal(*(one.fold_result(0)["branches"] for one in (run, full_run)))
 
 
+def test_a_deleted_fold_of_a_timed_run_is_made_again(data, tmp_path):
+    flags = data.tagged | {"passes": 0.25, "test_images": None, "time_limit": 600, "run": tmp_path}
+    run = api.train(**flags)
+    shutil.rmtree(run.fold_path(1))
+    assert api.train(**flags).done_folds() == [0, 1, 2]
+
+
 def huge_png(side):
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))

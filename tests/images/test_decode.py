@@ -126,6 +126,7 @@ def test_black_images_are_not_taken_for_damage(tmp_path, name, lossless):
 
 def test_images_that_cannot_be_read_are_not_taken_for_stray_files(tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a.jfif")
-    (tmp_path / "b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    for name in ("a.heic", "b.HEIC"):  # the first has been converted
+        (tmp_path / name).write_bytes(b"\0\0\0\x18ftypheic")
     with pytest.raises(InputError, match=r"them:\n.*b.HEIC: not a JPEG"):
         decode.check_all([tmp_path / name for name in decode.list_images(tmp_path)])

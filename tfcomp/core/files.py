@@ -34,6 +34,8 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(path)
+    except InputError:
+        raise
     except Exception as error:
         # Each library has its own exception for a full disk, and few name the file.
         if any(os.strerror(code) in str(error) for code in NO_ROOM) or free_bytes(path) < _NEARLY_FULL:
@@ -67,7 +69,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 def damaged(path: Path) -> InputError:
     cure = "Restore it from a copy, or "
-    if path.parent.name.startswith("fold_"):
+    if path.with_name("predictions.npz").exists():  # a trained fold
         cure += "delete that fold's folder and give the command that made the run again."
     else:
         cure += "make the run again in a new folder."

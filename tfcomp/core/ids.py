@@ -9,17 +9,15 @@ import numpy as np
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.table import Table
 
-# The second line's cannot be read. They count as images so that they are named, and not passed over as stray files.
-IMAGE_SUFFIXES = frozenset(
-    {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff"}
-    | {"avif", "heic", "heif", "jp2", "jxl", "dcm", "pgm", "ppm"}
-)
+# These count as images, so that they are named and not passed over as stray files.
+UNREADABLE_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".dcm", ".pgm", ".ppm")
+_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", *UNREADABLE_SUFFIXES}
 _AMBIGUOUS = -1
 
 
 def without_suffix(name: str) -> str:
     stem, dot, suffix = name.rpartition(".")
-    return stem if dot and suffix.lower() in IMAGE_SUFFIXES else name
+    return stem if dot + suffix.lower() in _SUFFIXES else name
 
 
 def ids_for(names: list[str], suffixed: bool) -> list[str]:

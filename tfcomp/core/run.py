@@ -145,9 +145,10 @@ class Run:
         done = self.done_folds()
         if not settings.finish:
             return settings, [fold for fold in settings.only_folds or range(settings.folds) if fold not in done]
-        wanted = sorted({*done, *(settings.only_folds or range(settings.folds))})
+        had = sorted({*done, *(self.metrics["fold_numbers"] if self.finished else ())})  # with any that were deleted
+        wanted = sorted({*had, *(settings.only_folds or range(settings.folds))})
         if self.finished and settings.time_limit and self.flags["only_folds"] == settings.as_flags()["only_folds"]:
-            wanted = done  # it has the folds that there was time for
+            wanted = had  # it has the folds that there was time for
         if self.finished and wanted == done:
             log.info("%s is already finished.", self.path)
         settings = replace(settings, only_folds=tuple(wanted) if len(wanted) < settings.folds else ())

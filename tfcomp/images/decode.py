@@ -20,7 +20,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.files import digest
-from tfcomp.core.ids import without_suffix
+from tfcomp.core.ids import UNREADABLE_SUFFIXES, without_suffix
 from tfcomp.core.machine import CORES
 from tfcomp.images import tiff
 from tfcomp.images.tiff import Bands
@@ -65,7 +65,9 @@ def list_images(folder: Path) -> list[str]:
         names += [prefix + f for f in files if without_suffix(f) != f and not f.startswith(".")]
     if not names:
         raise InputError(f"{folder} holds no JPEG, PNG, BMP, GIF, WebP or TIFF files.")
-    return sorted(names)
+    readable = {name for name in names if not name.lower().endswith(UNREADABLE_SUFFIXES)}
+    converted = set(map(without_suffix, readable))  # an original beside its readable copy is no further image
+    return sorted(name for name in names if name in readable or without_suffix(name) not in converted)
 
 
 def _check_size(height: int, width: int) -> None:

@@ -103,9 +103,8 @@ def fetch_preset(choice: Choice) -> Path:
     from huggingface_hub import snapshot_download
 
     name, weights = choice.name.removeprefix("hf://"), ("*.safetensors", "*.h5") * choice.pretrained
-    with suppress(
-        FileNotFoundError, ValueError
-    ):  # a whole copy spares the network, and keeps a resumed run's weights the same
+    # A whole copy spares the network, and keeps a resumed run's weights the same.
+    with suppress(FileNotFoundError, ValueError):
         folder = Path(snapshot_download(name, allow_patterns=["*.json", *weights], local_files_only=True))
         if (folder / "config.json").is_file() and (not weights or any(any(folder.glob(one)) for one in weights)):
             return folder

@@ -64,7 +64,7 @@ def make_optimizer(
 ) -> keras.Optimizer:
     """The `slow` variables, such as pretrained ones beside new ones, get `slow_share` of the rate.
 
-    `clip` bounds the norm of the whole gradient.
+    `clip` bounds the norm of each replica's whole gradient.
     """
     kind: Any = keras.optimizers.SGD if name == "sgd" else keras.optimizers.Adam
 
@@ -148,6 +148,13 @@ class Trainer:
     def _distributed_step(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
         def replica_step(part: Batch) -> tf.Tensor:
             loss, gradients = self._gradients(part)
+            if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+                # Keras skips a step that overflowed by the first replica's gradients alone. So tell it of the others'.
+                overflow = tf.where(self.optimizer.check_finite(gradients), 0.0, np.nan)
+                gradients = [
+                    gradients[0] + tf.distribute.get_replica_context().all_reduce("SUM", overflow),
+                    *gradients[1:],
+                ]
             self.optimizer.apply(gradients, self.model.trainable_variables)  # sums over the replicas
             return loss
 

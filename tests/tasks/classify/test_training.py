@@ -156,21 +156,15 @@ def test_a_killed_job_resumes_mid_fold_to_the_same_result(data, full_run, tmp_pa
 
 
 @pytest.mark.parametrize("recipe", ["full", "fast"])
-def test_two_devices_give_the_one_device_result(data, tmp_path, recipe):
+def test_two_devices_give_the_one_device_result(data, on_two_devices, tmp_path, recipe):
     # 80 views in batches of 18 leave a last batch that is short and uneven.
     settings = data.tagged | {"dropout": 0, "passes": 0.25, "batch_size": 18, "optimizer": "sgd", "learning_rate": 0.1}
     settings |= {"recipe": recipe}
     settings |= {"only_folds": 0, "calibrate": False, "test_images": ""}
-    program = (
-        "import sys, tensorflow as tf; from tfcomp import train; from tfcomp.nets import hardware\n"
-        "cpu, = tf.config.list_physical_devices('CPU'); tf.config.set_visible_devices([], 'GPU')\n"
-        "tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)\n"
-        "assert hardware.detect().strategy().num_replicas_in_sync == 2; train.main(sys.argv[1:])"
-    )
-    subprocess.run([sys.executable, "-c", program, *flags(settings), f"--run={tmp_path}/two"], check=True)
+    two = oof(on_two_devices(**settings, run=tmp_path / "two"))
     one = oof(api.train(**settings | {"only_folds": [0]}, run=tmp_path / "one"))
     assert one.red.std() > 0.01
-    pd.testing.assert_frame_equal(oof(api.Run.open(tmp_path / "two")), one, atol=1e-5)
+    pd.testing.assert_frame_equal(two, one, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,15 @@
+"""What several GPUs bring, on two logical CPU devices: a mirrored strategy, XLA, and float16 with its loss scale."""
+
+import pytest
+
+
+@pytest.mark.parametrize("task", ["masks", "directions"])
+def test_masks_and_directions_learn(plates, detector, on_two_devices, tmp_path, task):
+    directions = {"events": detector, "width": 32, "depth": 1, "max_pulses": 24, "long_pulses": 0, "passes": 8}
+    flags = plates.flags | {"test_images": ""} if task == "masks" else directions
+    flags |= {"precision": "mixed_float16", "xla": "on", "folds": 2, "only_folds": 0, "run": tmp_path}
+    metrics = on_two_devices(**flags).metrics
+    if task == "masks":
+        assert metrics["oof"] > metrics["baseline"] + 0.1
+    else:
+        assert metrics["stages"]["transformer"] < 1.1  # untrained, it is 1.57
