@@ -28,6 +28,7 @@ def test_scores_are_scikit_learns(seed, beta):
 def test_intervals_count_groups_and_not_rows():
     scores = np.random.default_rng(0).normal(size=400)
     error = scores.std() / 20
+    assert standard_error(scores) == pytest.approx(error)
     for rows, groups in ((scores, np.arange(400)), (np.repeat(scores, 9), np.repeat(np.arange(400), 9))):
         assert standard_error(rows, groups) == pytest.approx(error)
         assert interval(rows[:, None], groups)[0] == pytest.approx(

@@ -151,10 +151,7 @@ class Trainer:
             if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
                 # Keras skips a step that overflowed by the first replica's gradients alone. So tell it of the others'.
                 overflow = tf.where(self.optimizer.check_finite(gradients), 0.0, np.nan)
-                gradients = [
-                    gradients[0] + tf.distribute.get_replica_context().all_reduce("SUM", overflow),
-                    *gradients[1:],
-                ]
+                gradients[0] += tf.distribute.get_replica_context().all_reduce("SUM", overflow)
             self.optimizer.apply(gradients, self.model.trainable_variables)  # sums over the replicas
             return loss
 

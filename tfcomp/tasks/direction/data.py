@@ -107,17 +107,16 @@ class TrainingEvents:
         settings, step = self.settings, 0
         seed = (settings.model_seed or 0, fold, long)
         order = np.random.default_rng(seed)
+        # Each new shape costs a compilation or memory, and each window would bring some.
+        # Rows that fill a batch up have no share in the loss.
+        fill = settings.xla == "on" or len(self.windows) > 1
         while True:
             for number in order.permutation(len(self.windows)):
                 for rows, length, full in self.plan(self.windows[number], fold, long, order):
                     step += 1
                     if step > first:
-                        events, size = self.read(self.windows[number]), -(-full // replicas) * replicas
-                        # Each new shape costs a compilation or memory, and each window would bring some.
-                        # Rows that fill a batch up have no share in the loss.
-                        size = (
-                            size if settings.xla == "on" or self.windows[1:] else -(-len(rows) // replicas) * replicas
-                        )
+                        events, wanted = self.read(self.windows[number]), full if fill else len(rows)
+                        size = -(-wanted // replicas) * replicas
                         share = (np.arange(size) < len(rows)) / np.float32(settings.batch_size or 1)
                         yield self._changed(
                             events, np.resize(rows, size), length, np.random.default_rng([*seed, step])

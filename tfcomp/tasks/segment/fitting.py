@@ -88,7 +88,7 @@ class FoldFitter:
             return None
         settings, gate, unet = self.settings, self.network.gate, self.network.unet
         assert settings.output_stride and settings.passes and settings.gate_passes
-        if self.network.trunk:
+        if self.network.trunk and fold == self.clock.waiting[0]:
             storage.save(self.network.trunk, self.run.path / "trunk.npz")
         for trainer in self.trainers.values():
             trainer.reset()
