@@ -16,7 +16,7 @@ lint: .venv/installed
 
 flags-page: .venv/installed
 	printf '# Flags\n\nWhat each command prints for `--help`. Settings without a default follow from the data and the machine.\n' > docs/flags.md
-	for name in train predict ensemble export report shard demo; do \
+	for name in check train predict ensemble export report shard demo; do \
 		printf '\n## %s\n\n```text\n%s\n```\n' $$name "$$($(BIN)/python -m tfcomp $$name --help)"; \
 	done >> docs/flags.md
 

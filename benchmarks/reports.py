@@ -14,9 +14,9 @@ import pandas as pd
 
 from tfcomp import api
 from tfcomp.core import files
-from tfcomp.core.labels import Schema
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.images.decode import list_images
+from tfcomp.inputs.labels import Schema
 from tfcomp.tasks.classify.model import Rows, describe
 from tfcomp.tasks.classify.scoring import CrossFit, Judge
 

@@ -53,7 +53,7 @@ def features(data, run, peer):
     started = time.perf_counter()
     parts = [reading.read(Path(data, name)) for name in ("train.csv", "test_labels.csv")]
     _, x = Model(api.Run.open(run)).features(
-        Path(data, "tables"), reading.Raw(Path(data), pl.concat(p.frame for p in parts))
+        Path(data, "tables"), reading.Table(Path(data), pl.concat(p.frame for p in parts))
     )
     seconds = time.perf_counter() - started
     print(f"Peer: {theirs}\ntfcomp: {x.shape[1]} features of {len(x)} rows in {seconds:.2f} s,", end=" ")

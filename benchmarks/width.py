@@ -22,7 +22,7 @@ def make_data(task, count, folder):
     from tables import make_clicks
 
     from tfcomp import demo
-    from tfcomp.core.table import write_table
+    from tfcomp.inputs.writing import write_table
     from tfcomp.tasks.direction.simulate import simulate
     from tfcomp.tasks.segment import rle
 

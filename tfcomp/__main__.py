@@ -6,6 +6,7 @@ import sys
 from tfcomp import __version__
 
 COMMANDS = {
+    "check": "show how train would read its input, and its plan",
     "train": "cross-validate a model, and write a run",
     "predict": "write a submission from a run",
     "ensemble": "combine runs or probability CSVs into a run",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tfcomp import tasks
+from tfcomp.core import findings
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError, plain_errors
 from tfcomp.core.options import Settings
@@ -15,7 +16,7 @@ from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings, ExportSettings, JobSettings, PredictSettings, ReportSettings
 from tfcomp.tasks import classify, segment
 
-__all__ = ["InputError", "Run", "ensemble", "export", "predict", "report", "shard", "sweep", "train"]
+__all__ = ["InputError", "Run", "check", "ensemble", "export", "predict", "report", "shard", "sweep", "train"]
 _JOB_FLAGS = {field.name for field in dataclasses.fields(JobSettings)}
 S = TypeVar("S", bound=Settings)
 
@@ -38,6 +39,15 @@ def train(**flags: Any) -> Run:
     Run(settings.required("run")).check_free(shared=not settings.finish)
     settings.check_inputs()
     return task.train(settings, Budget(settings.time_limit))
+
+
+@plain_errors()
+def check(**flags: Any) -> str:
+    """Show how the input of `train` is read, what is left out, and the plan. Nothing is trained or written."""
+    task = tasks.for_input(flags)
+    settings = _settings(task.Settings, {name: value for name, value in flags.items() if name not in _JOB_FLAGS})
+    settings.check_inputs()
+    return findings.as_text(task.check(settings), details=True)
 
 
 @plain_errors()

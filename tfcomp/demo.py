@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from tfcomp import cli, ensemble, export, predict, report, train
 from tfcomp.core import files
 from tfcomp.core.options import Settings, option
-from tfcomp.core.table import write_table
+from tfcomp.inputs.writing import write_table
 
 TAGS = ("lake", "road", "village")
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfcomp import api, cli, tasks
+from tfcomp.core.options import Settings
 from tfcomp.core.settings import JobSettings
 
 
@@ -16,8 +17,12 @@ def _train(**flags: Any) -> None:
         print(run.summary() if run.finished else f"Folds {run.done_folds()} are in {run.path}")
 
 
+def settings_kinds() -> list[type[Settings]]:
+    return [*(tasks.load(name).Settings for name in tasks.TASKS[::-1]), JobSettings]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    cli.run("train", _train, [*(tasks.load(name).Settings for name in tasks.TASKS[::-1]), JobSettings], arguments)
+    cli.run("train", _train, settings_kinds(), arguments)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_EXTRAS = {"cv2": "segment", "distributed": "cluster", "lightgbm": "tables", "polars": "tables", "psutil": "tables"}
+_EXTRAS = {"cv2": "segment", "distributed": "cluster", "lightgbm": "tables", "psutil": "tables"}
 
 
 class InputError(ValueError):

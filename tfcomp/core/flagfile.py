@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.table import read_text
+from tfcomp.core.files import read_text
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # An installed package holds the flagfiles; a checkout has them beside it.

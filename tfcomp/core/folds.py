@@ -6,23 +6,24 @@ from pathlib import Path
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.ids import IdIndex, without_suffix
-from tfcomp.core.table import one_spelling, read_table
+from tfcomp.inputs.ids import IdIndex, without_suffix
+from tfcomp.inputs.reader import read_rows
+from tfcomp.inputs.values import one_spelling
 
 
-def read_groups(path: Path, ids: Sequence[str]) -> list[str | None]:
-    """Each id's group, from a CSV of id and group. An empty cell stands alone."""
-    table = read_table(path)
+def read_groups(path: Path, ids: Sequence[str], id_column: str = "") -> list[str | None]:
+    """Each id's group, from a table of id and group. An empty cell stands alone."""
+    table = read_rows(path)
     index = IdIndex(ids)
-    id_column = index.id_column(table)
-    others = table.others(id_column)
+    id_column = index.id_column(table, id_column)
+    others = [name for name in table.names if name != id_column]
     column = others[0] if len(others) == 1 else table.find("group")
     if column is None:
         raise InputError(f"{path}: name the column of groups 'group'. It has:{listing(table.names)}")
-    if not any(table.columns[column]):
-        raise InputError(f"{path}: the column {table.names[column]!r} is empty. Fill in the groups.")
     # Two spellings of one group would leak between folds, while joining two groups does no harm.
-    names = [one_spelling(cell).casefold().removesuffix(".0") for cell in table.columns[column]]
+    names = [one_spelling(cell).casefold() for cell in table.text(column)]
+    if not any(names):
+        raise InputError(f"{path}: the column {column!r} is empty. Fill in the groups.")
     return [names[row] or None for row in index.rows_in(table, id_column)]
 
 

@@ -6,17 +6,15 @@ from typing import ClassVar
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
+from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.core.options import Seconds, Settings, option, place
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings(Settings):
+class RunSettings(FoldSettings):
     """What everything that writes a run takes."""
 
     run: Path | None = place("The folder to write the run to.")
-    folds: int = option(5, "Number of cross-validation folds.", least=2)
-    groups: Path | None = place("CSV of id and group. The rows of a group share a fold.")
-    seed: int = option(0, "Seed of the folds and of the training.", least=0, below=2**31)
     sample_submission: Path | None = place("CSV whose rows and columns the submission follows.")
 
     def check_inputs(self) -> None:
@@ -64,10 +62,34 @@ class DateSettings(Settings):
         "Tables: how to read 01/02/2024, where a column leaves it open.",
         choices=("auto", "day_first", "month_first"),
     )
+    decimal_mark: str = option(
+        "auto", "Tables: how to read 1.234, where a file leaves it open.", choices=("auto", "point", "comma")
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(DateSettings, UseSettings):
+class IdSettings(Settings):
+    id_column: str = option(
+        "", "The column of ids in the labels, the groups and the sample, where several fit.", shapes_result=False
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BinarySettings(Settings):
+    positive_class: str = option("", "Of two classes, the one whose probability a submission holds.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerSettings(BinarySettings):
+    answers: str = option(
+        "auto",
+        "Images: what a submission holds. auto follows the sample submission, or else the metric.",
+        choices=("auto", "labels", "probabilities"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(AnswerSettings, IdSettings, DateSettings, UseSettings):
     images: Path | None = place("The folder of images to predict.")
     events: Path | None = place("The folder with test_meta.parquet and test/batch_N.parquet.")
     tables: Path | None = place("The folder of tables, as they are now.")
@@ -117,10 +139,12 @@ class LabelFileSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelSettings(LabelFileSettings):
+class LabelSettings(IdSettings, LabelFileSettings):
     """How to read class labels."""
 
-    label_column: str = option("", "The column of labels, where the CSV has others too.", shapes_result=False)
+    label_column: str = option(
+        "", "The column of labels, or several 0/1 columns with commas between.", shapes_result=False
+    )
     tag_separator: str = option("auto", "Between the tags in a cell: space, a character, or none.", shapes_result=False)
     problem: str = option(
         "auto",
@@ -142,7 +166,7 @@ class ScoreSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnsembleSettings(LabelSettings, ScoreSettings, RunSettings):
+class EnsembleSettings(AnswerSettings, LabelSettings, ScoreSettings, RunSettings):
     members: tuple[Path, ...] = option(
         (), "Runs, or CSVs of out-of-fold probabilities, with commas between.", shapes_result=False
     )

@@ -20,11 +20,11 @@ from PIL import ExifTags, Image, ImageOps
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.files import digest
-from tfcomp.core.ids import UNREADABLE_SUFFIXES, without_suffix
 from tfcomp.core.machine import CORES
 from tfcomp.images import tiff
 from tfcomp.images.tiff import Bands
 from tfcomp.images.views import VIEW_OF_EXIF
+from tfcomp.inputs.ids import UNREADABLE_SUFFIXES, without_suffix
 
 MAX_PIXELS = 80_000_000
 PLAIN = Bands()
@@ -51,23 +51,34 @@ class ImageFile:
 
 
 def list_images(folder: Path) -> list[str]:
-    """The sorted paths of the images under a folder, relative to it, without hidden and stray files."""
+    """The sorted paths of the images under a folder, relative to it."""
+    return scan_folder(folder)[0]
+
+
+def scan_folder(folder: Path) -> tuple[list[str], list[str]]:
+    """The sorted paths, relative to a folder, of its images; and of its hidden and other files, which are not used."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder." + (" Unpack it first." if folder.suffix == ".zip" else ""))
 
     def unreadable(error: OSError) -> None:
         raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}.")
 
-    names = []
+    names: list[str] = []
+    skipped: list[str] = []
     for parent, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
-        folders[:] = [f for f in folders if not f.startswith(".") and f not in ("__MACOSX", "lost+found")]
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        names += [prefix + f for f in files if without_suffix(f) != f and not f.startswith(".")]
+        hidden = [name for name in folders if name.startswith(".") or name in ("__MACOSX", "lost+found")]
+        folders[:] = [name for name in folders if name not in hidden]
+        skipped += [f"{prefix}{name}/" for name in hidden]
+        for name in files:
+            is_image = without_suffix(name) != name and not name.startswith(".")
+            (names if is_image else skipped).append(prefix + name)
     if not names:
         raise InputError(f"{folder} holds no JPEG, PNG, BMP, GIF, WebP or TIFF files.")
     readable = {name for name in names if not name.lower().endswith(UNREADABLE_SUFFIXES)}
     converted = set(map(without_suffix, readable))  # an original beside its readable copy is no further image
-    return sorted(name for name in names if name in readable or without_suffix(name) not in converted)
+    originals = {name for name in names if name not in readable and without_suffix(name) in converted}
+    return sorted(set(names) - originals), sorted([*skipped, *originals])
 
 
 def _check_size(height: int, width: int) -> None:

@@ -13,8 +13,8 @@ import numpy as np
 
 from tfcomp.core import files, resampling
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.ids import without_suffix
 from tfcomp.core.run import Run
+from tfcomp.inputs.ids import without_suffix
 
 _LOWER_IS_BETTER = ("log_loss", "angular_error", "mean_squared_error")
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from tfcomp.core import files
 from tfcomp.core.exhibits import Bars, Exhibit, Grid, Lines, Listing, Pictures, Points
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ReportSettings
-from tfcomp.core.table import write_table
+from tfcomp.inputs.writing import write_table
 from tfcomp.reporting import charts, overview
 from tfcomp.reporting.leaderboard import Board
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
 from tfcomp.core.exhibits import Exhibit
+from tfcomp.core.findings import Finding
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings, ExportSettings, PredictSettings, TrainSettings
 
@@ -21,6 +22,9 @@ class Task(Protocol):
 
     def accepts(self, flags: dict[str, Any]) -> bool:
         """Whether the flags given to `train` describe this task's input."""
+
+    def check(self, settings: Any) -> list[Finding]:
+        """How the input is read, and what `train` would do with it. Nothing is written."""
 
     def train(self, settings: Any, budget: Budget) -> Run: ...
 
@@ -40,9 +44,11 @@ def deferred(package: str, module: str, name: str) -> Callable[..., Any]:
 
 
 def functions(package: str) -> list[Callable[..., Any]]:
-    """`train`, `predict`, `export`, `ensemble` and `explain`, from the modules that every task has them in."""
-    modules = ("training", "prediction", "prediction", "ensembling", "explaining")
-    return list(map(partial(deferred, package), modules, ("train", "predict", "export", "ensemble", "explain")))
+    """`check`, `train`, `predict`, `export`, `ensemble` and `explain`, from the modules that every task has them in."""
+    modules = ("training", "training", "prediction", "prediction", "ensembling", "explaining")
+    return list(
+        map(partial(deferred, package), modules, ("check", "train", "predict", "export", "ensemble", "explain"))
+    )
 
 
 def load(name: str) -> Task:

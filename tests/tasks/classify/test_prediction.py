@@ -9,7 +9,7 @@ import pytest
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
-from tfcomp.core.labels import Schema
+from tfcomp.inputs.labels import Schema
 from tfcomp.tasks.classify import submission
 
 SERVE = """

@@ -9,6 +9,7 @@ import pytest
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import columns, reading
 from tfcomp.tasks.tables.data import read_inputs
 from tfcomp.tasks.tables.settings import TableSettings
@@ -49,14 +50,14 @@ def test_every_spelling_gives_the_same_table(tmp_path, text):
     "cells", [("20240201", "20240325"), *([str(m * 1000 // unit) for m in MOMENTS] for unit in (10**9, 10**6, 1))]
 )
 def test_times_as_numbers(tmp_path, cells):
-    raw = reading.Raw(tmp_path, pl.DataFrame({"t": cells}))
+    raw = Table(tmp_path, pl.DataFrame({"t": cells}))
     assert columns.convert(raw, "t", "time", "auto").to_list() == MOMENTS
 
 
 def test_numbers_as_spreadsheets_show_them_and_a_typo_among_them(tmp_path):
     cells = ["1\u00a0234,5", "(7)", "\u22127", "7-", "12 %", "1.234,5 \u20ac"]
     assert typed(tmp_path, "a;b\n" + "".join(f"x;{cell}\n" for cell in cells))["b"] == [1234.5, -7, -7, -7, 12, 1234.5]
-    with pytest.raises(InputError, match="data row 201: '1O' under 'b' is no number"):
+    with pytest.raises(InputError, match="line 202: '1O' under 'b' is no number"):
         typed(tmp_path, "a,b\n" + "x,1.5\n" * 200 + "x,1O\n")
     assert typed(tmp_path, "a,b\n" + "x,10\n" * 200 + "x,D\n")["b"][-2:] == ["10", "D"]
 
@@ -107,14 +108,14 @@ def test_doubtful_dates_are_asked_about(tmp_path):
         typed(tmp_path, text)
     assert typed(tmp_path, text, "day_first")["day"][0] == MOMENTS[0]
     for cell in ("2024-02-31", "01/02/24"):
-        with pytest.raises(InputError, match=f"data row 2: '{cell}'"):
+        with pytest.raises(InputError, match=f"line 3: '{cell}'"):
             typed(tmp_path, f"a,day\n1,2024-02-01\n2,{cell}\n")
 
 
 @pytest.mark.parametrize("text", ["user,churn\nb,0\n007,0\n", "Churn;User\n0;b\n0;007\n", "user,x\nb,0\n007,0\n"])
 def test_a_samples_columns_may_come_in_any_order(tmp_path, text):
     (tmp_path / "sample.csv").write_text(text)
-    rows = reading.Raw(tmp_path, pl.DataFrame({"user": ["007", "7", "b"], "x": [1, 2, 3]}))
+    rows = Table(tmp_path, pl.DataFrame({"user": ["007", "7", "b"], "x": [1, 2, 3]}))
     layout = Layout.plan(rows, Target("churn", "binary", ["0", "1"]), tmp_path / "sample.csv")
     assert layout.frame(np.array([[0.1], [0.2], [0.3]])).rows() == [("b", 0.3), ("007", 0.1)]
 
@@ -160,7 +161,7 @@ def test_an_edited_schema_is_followed_and_checked(shop, tmp_path):
         (tmp_path / "schema.json").write_text(json.dumps(stored))
         return read_inputs(TableSettings(**shop.flags, schema=tmp_path / "schema.json"))
 
-    with pytest.raises(InputError, match=r"data row 1: '\w+' under 'state' is not a number"):
+    with pytest.raises(InputError, match=r"line 2: '\w+' under 'state' is not a number"):
         with_kind("state", "number")
     assert "state" not in with_kind("state", "ignore").sides["orders"].columns
     with pytest.raises(InputError, match=r"orders.amount is 'money'"):

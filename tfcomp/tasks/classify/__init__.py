@@ -6,7 +6,18 @@ from tfcomp.tasks import deferred, functions
 from tfcomp.tasks.classify.settings import ClassifySettings as Settings
 from tfcomp.tasks.classify.settings import ShardSettings
 
-__all__ = ["Settings", "ShardSettings", "accepts", "ensemble", "explain", "export", "predict", "shard", "train"]
+__all__ = [
+    "Settings",
+    "ShardSettings",
+    "accepts",
+    "check",
+    "ensemble",
+    "explain",
+    "export",
+    "predict",
+    "shard",
+    "train",
+]
 
 
 def accepts(flags: dict[str, Any]) -> bool:
@@ -14,4 +25,4 @@ def accepts(flags: dict[str, Any]) -> bool:
 
 
 shard = deferred(__name__, "training", "shard")
-train, predict, export, ensemble, explain = functions(__name__)
+check, train, predict, export, ensemble, explain = functions(__name__)

@@ -10,11 +10,12 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.folds import link, make_folds, read_groups
-from tfcomp.core.ids import IdIndex
-from tfcomp.core.labels import Schema, read_labels
 from tfcomp.core.run import Run, member_names
 from tfcomp.core.settings import EnsembleSettings
-from tfcomp.core.table import Table, read_table
+from tfcomp.inputs.ids import IdIndex
+from tfcomp.inputs.labels import Schema, read_labels
+from tfcomp.inputs.reader import read_rows
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.classify.model import Model, Rows
 
 log = logging.getLogger(__name__)
@@ -78,15 +79,15 @@ def read_members(settings: EnsembleSettings) -> Members:
 
 
 def _labels_for(ids: list[str], settings: EnsembleSettings) -> tuple[Schema, np.ndarray]:
-    table, index = read_table(settings.required("labels")), IdIndex(ids)
-    column = index.id_column(table)
-    schema, truth = read_labels(table, column, settings.label_column, settings.tag_separator, settings.problem)
+    table, index = read_rows(settings.required("labels")), IdIndex(ids)
+    column = index.id_column(table, settings.id_column)
+    schema, truth = read_labels(table, column, settings, (settings.group_column, settings.fold_column))
     return schema, truth[index.rows_in(table, column)]
 
 
 def _rows_from_labels(settings: EnsembleSettings) -> tuple[Schema, Rows]:
-    table = read_table(settings.members[0])
-    ids = sorted(set(table.columns[_id_column(table)]))
+    table = read_rows(settings.members[0])
+    ids = sorted(set(table.text(_id_column(table))))
     schema, truth = _labels_for(ids, settings)
     groups = link(len(ids), read_groups(settings.groups, ids) if settings.groups else [])
     return schema, Rows(np.array(ids), truth, make_folds(ids, truth, settings.folds, settings.seed, groups), groups)
@@ -117,19 +118,19 @@ def _from_run(model: Model, name: str, schema: Schema) -> Predictions:
     return Predictions(model.run.path / name, ids.tolist(), values[:, order], *folds)
 
 
-def _id_column(table: Table) -> int:
+def _id_column(table: Table) -> str:
     """The first column of distinct values that are not fractions, with a heading if possible."""
 
-    def merit(column: int) -> tuple[bool, bool, bool]:
-        cells = table.columns[column][:200]
+    def merit(column: str) -> tuple[bool, bool, bool]:
+        cells = table.text(column, 200)
         fractions = all(re.fullmatch(r"[01]?([.,]\d*)?|[\d.,]+e-\d+", cell, re.IGNORECASE) for cell in cells)
-        return not fractions, len(set(cells)) > 0.9 * len(cells), table.is_named(column)
+        return not fractions, len(set(cells)) > 0.9 * len(cells), column in table.names
 
-    return max(range(len(table.names)), key=merit)
+    return max(table.frame.columns, key=merit)
 
 
 def _from_csv(path: Path, schema: Schema) -> Predictions:
-    table = read_table(path)
+    table = read_rows(path)
     columns = [table.find(name) for name in schema.classes]
     if missing := [name for name, column in zip(schema.classes, columns, strict=True) if column is None]:
         raise InputError(f"{path} needs a column of probabilities for each class. It lacks:{listing(missing)}")
@@ -143,7 +144,7 @@ def _from_csv(path: Path, schema: Schema) -> Predictions:
         values /= np.maximum(values.sum(1, keepdims=True), 1e-30)
     fold = next((c for c in map(table.find, ("fold", "kfold")) if c is not None and c not in columns), None)
     return Predictions(
-        path, table.columns[_id_column(table)], values, None if fold is None else np.array(table.columns[fold])
+        path, table.text(_id_column(table)), values, None if fold is None else np.array(table.text(fold))
     )
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.core.labels import Schema
 from tfcomp.core.run import Run
+from tfcomp.inputs.labels import Schema
 
 if TYPE_CHECKING:  # scikit-learn takes longer to load than bad input should to be answered
     from tfcomp.blend.base import Decision, Estimator
@@ -57,7 +57,9 @@ class Model:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.description = files.read_json(run.path / "model.json")
-        self.schema = Schema(**self.description["schema"])
+        stored = self.description["schema"]
+        # Runs from before `answers` was stored answer in the layout of their labels.
+        self.schema = Schema(**{"answers": "labels" if stored["label_heading"] else "auto"} | stored)
         self.folds: list[int] = self.description["folds"]
 
     @cached_property

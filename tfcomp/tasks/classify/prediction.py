@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core.ids import ids_for
-from tfcomp.core.labels import Schema
 from tfcomp.core.progress import progress
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.images import decode
 from tfcomp.images.originals import bands_of
 from tfcomp.images.tiff import Bands
+from tfcomp.inputs.ids import ids_for
+from tfcomp.inputs.labels import Schema
 from tfcomp.nets import exporting, hardware
 from tfcomp.tasks import deferred
 from tfcomp.tasks.classify import submission
@@ -34,11 +34,11 @@ class Prediction:
 
 
 def plan_folder(
-    folder: Path, schema: Schema, metric: str, sample: Path | None, bands: Bands
+    folder: Path, schema: Schema, metric: str, sample: Path | None, bands: Bands, id_column: str = ""
 ) -> tuple[submission.Layout, list[decode.ImageFile]]:
     """The submission's layout and its rows' files, every one of which has been decoded once to be sure."""
     names = decode.list_images(folder)
-    layout = submission.plan(schema, metric, names, ids_for(names, schema.suffixed_ids), sample)
+    layout = submission.plan(schema, metric, names, ids_for(names, schema.suffixed_ids), sample, id_column)
     return layout, decode.check_all([folder / names[row] for row in layout.rows], bands)
 
 
@@ -64,10 +64,11 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
     outputs = settings.checked_outputs()
     layout, images = plan_folder(
         settings.required("images"),
-        model.schema,
+        submission.with_answers(model.schema, settings),
         model.description["metric"],
         settings.sample_submission,
         bands_of(first.run),
+        settings.id_column,
     )
 
     parts = run_networks(model, images, hardware.detect(settings.precision).precision)

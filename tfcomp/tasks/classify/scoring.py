@@ -11,10 +11,10 @@ from tfcomp import blend
 from tfcomp.blend.base import Combiner, Decision
 from tfcomp.blend.thresholds import Thresholds
 from tfcomp.core.folds import tuning_parts
-from tfcomp.core.labels import Schema
 from tfcomp.core.metrics import Metric, fbeta_from_counts, fbeta_rows, log_loss_rows, summarise
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ScoreSettings
+from tfcomp.inputs.labels import Schema
 from tfcomp.tasks.classify.model import Rows
 
 

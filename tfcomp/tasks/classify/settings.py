@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.options import option
-from tfcomp.core.settings import LabelSettings, ScoreSettings
+from tfcomp.core.settings import AnswerSettings, LabelSettings, ScoreSettings
 from tfcomp.images.settings import ImageSettings, TrainingImageSettings, parse_size, spell_size
 from tfcomp.nets.settings import BackboneSettings
 
@@ -13,6 +13,12 @@ from tfcomp.nets.settings import BackboneSettings
 class ShardSettings(LabelSettings, ImageSettings):
     title = "classes"
     image_size: str | None = option(None, "What images are resized to: 128, or height x width as 64x256.")
+    class_level: int | None = option(
+        None,
+        "Without --labels: which level of folders names the classes, counted from 1.",
+        least=1,
+        shapes_result=False,
+    )
     store_views: bool = option(
         True, "Store every view. With --nostore_views they are turned on reading.", shapes_result=False
     )
@@ -30,7 +36,7 @@ class ShardSettings(LabelSettings, ImageSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifySettings(ShardSettings, ScoreSettings, TrainingImageSettings, BackboneSettings):
+class ClassifySettings(ShardSettings, AnswerSettings, ScoreSettings, TrainingImageSettings, BackboneSettings):
     head: str = option(
         "pool",
         "pool: a new layer on the pooled map. imagenet: one on the 1000-way layer.",

@@ -5,11 +5,11 @@ from typing import Any
 from tfcomp.tasks import functions
 from tfcomp.tasks.direction.settings import DirectionSettings as Settings
 
-__all__ = ["Settings", "accepts", "ensemble", "explain", "export", "predict", "train"]
+__all__ = ["Settings", "accepts", "check", "ensemble", "explain", "export", "predict", "train"]
 
 
 def accepts(flags: dict[str, Any]) -> bool:
     return bool(flags.get("events"))
 
 
-train, predict, export, ensemble, explain = functions(__name__)
+check, train, predict, export, ensemble, explain = functions(__name__)

@@ -18,7 +18,7 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.core.progress import progress
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
-from tfcomp.core.table import read_table
+from tfcomp.inputs.reader import read_rows
 from tfcomp.nets import exporting, hardware
 from tfcomp.tasks import deferred
 from tfcomp.tasks.direction import angles
@@ -46,8 +46,8 @@ def rows_in_sample(sample: Path, ids: np.ndarray) -> np.ndarray:
         with parquet(sample, ["event_id"]) as (file, spelling):
             wanted = numbers(file.read([spelling["event_id"]])[0], "event_id", sample)
     else:
-        table = read_table(sample)
-        wanted = table.numbers(table.require("event_id")).astype(np.int64)
+        table = read_rows(sample)
+        wanted = table.numbers("event_id").astype(np.int64)
     order = np.argsort(ids)
     rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
     if len(unknown := wanted[ids[rows] != wanted]):

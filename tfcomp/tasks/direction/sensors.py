@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.table import Table, read_table
+from tfcomp.inputs.reader import read_rows
+from tfcomp.inputs.table import Table
 
 GEOMETRY = "sensor_geometry.csv"
 ORIGIN_DEPTH = 1948.07  # metres below the surface at which IceCube has z = 0
@@ -41,7 +42,7 @@ class Sensors:
         return rows
 
 
-def _finite(table: Table, columns: list[int]) -> np.ndarray:
+def _finite(table: Table, columns: list[str]) -> np.ndarray:
     values = np.column_stack([table.numbers(column) for column in columns])
     for row, _ in np.argwhere(~np.isfinite(values))[:1]:
         raise InputError(f"{table.where(row)}: a value is missing.")
@@ -49,7 +50,7 @@ def _finite(table: Table, columns: list[int]) -> np.ndarray:
 
 
 def read_geometry(folder: Path, ice: np.ndarray) -> Sensors:
-    table = read_table(folder / GEOMETRY)
+    table = read_rows(folder / GEOMETRY)
     values = _finite(table, [table.require(name) for name in ("sensor_id", "x", "y", "z")])
     ids, first, counts = np.unique(values[:, 0].astype(np.int64), return_index=True, return_counts=True)
     if (counts > 1).any():
@@ -61,9 +62,9 @@ def read_ice(folder: Path, path: Path | None) -> np.ndarray:
     path = path or next(iter(sorted(folder.glob("ice_transparency.*"))), None)
     if path is None:
         return np.zeros((0, 3))
-    table = read_table(path, separators="\t;,| ")
+    table = read_rows(path, separators="\t;,| ")
     starts = ("depth", "scat", "abs")
-    columns = [c for start in starts for c, name in enumerate(table.names) if name.lower().startswith(start)]
+    columns = [name for start in starts for name in table.names if name.lower().startswith(start)]
     if len(columns) != len(starts):
         raise InputError(
             f"{path} needs the columns depth, scattering_len and absorption_len. It has:{listing(table.names)}"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfcomp.core.table import write_table
+from tfcomp.inputs.writing import write_table
 from tfcomp.tasks.direction import angles
 from tfcomp.tasks.direction.sensors import GEOMETRY, ORIGIN_DEPTH
 

@@ -4,11 +4,24 @@ from pathlib import Path
 from typing import Any
 
 from tfcomp.tasks import deferred, functions
-from tfcomp.tasks.segment.mask_table import has_runs
 from tfcomp.tasks.segment.settings import SegmentSettings as Settings
 from tfcomp.tasks.segment.settings import ShardSettings
 
-__all__ = ["Settings", "ShardSettings", "accepts", "ensemble", "explain", "export", "predict", "shard", "train"]
+__all__ = [
+    "Settings",
+    "ShardSettings",
+    "accepts",
+    "check",
+    "ensemble",
+    "explain",
+    "export",
+    "predict",
+    "shard",
+    "train",
+]
+
+
+has_runs = deferred(__name__, "mask_table", "has_runs")
 
 
 def accepts(flags: dict[str, Any]) -> bool:
@@ -17,4 +30,4 @@ def accepts(flags: dict[str, Any]) -> bool:
 
 
 shard = deferred(__name__, "training", "shard")
-train, predict, export, ensemble, explain = functions(__name__)
+check, train, predict, export, ensemble, explain = functions(__name__)

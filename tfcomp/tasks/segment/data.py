@@ -12,10 +12,10 @@ from PIL import Image
 
 from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
-from tfcomp.core.ids import ids_for
 from tfcomp.images import decode
 from tfcomp.images.records import Sharder
 from tfcomp.images.views import turn
+from tfcomp.inputs.ids import ids_for
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.mask_files import MAX_CLASSES, read_masks
 from tfcomp.tasks.segment.mask_table import Form, Masks, read_mask_table, read_runs

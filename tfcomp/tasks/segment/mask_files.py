@@ -10,8 +10,8 @@ import numpy as np
 from PIL import ImageOps
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.ids import IdIndex, without_suffix
 from tfcomp.images import decode
+from tfcomp.inputs.ids import IdIndex, without_suffix
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.mask_table import ONE_CLASS, Masks, sort_classes
 from tfcomp.tasks.segment.settings import ShardSettings

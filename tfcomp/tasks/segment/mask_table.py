@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.ids import IdIndex, without_suffix
-from tfcomp.core.table import Table, read_table, write_table
+from tfcomp.inputs.ids import IdIndex, without_suffix
+from tfcomp.inputs.reader import column_names, read_rows
+from tfcomp.inputs.table import Table
+from tfcomp.inputs.writing import write_table
 from tfcomp.tasks.segment import rle
 
 ONE_CLASS = "defect"
@@ -44,44 +47,40 @@ class MaskTable:
 
 def has_runs(path: Path) -> bool:
     """Whether a label file has a column of run lengths, by its first lines."""
-    if not path.is_file():
+    if not path.exists():
         return False
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = [line for line in file.read(2**14).splitlines() if line.strip(",;\t ")][:5]
-    rows = [[cell.strip("\"' ") for cell in re.split(r"[,;\t|]", line)] for line in lines]
-    header = next((row for row in rows if any(row[1:])), [])
-    return any(map(RUNS_HEADING.fullmatch, header))
+    return any(map(RUNS_HEADING.fullmatch, column_names(path)))
 
 
 def read_mask_table(path: Path, names: Sequence[str], among: str) -> MaskTable:
     """Read `id_class,runs`, `id,class,runs` or `id,runs`, and find the images among `names`."""
-    table, index = read_table(path), IdIndex(names)
-    runs = next((c for c, name in enumerate(table.names) if RUNS_HEADING.fullmatch(name)), None)
+    table, index = read_rows(path), IdIndex(names)
+    runs = next(filter(RUNS_HEADING.fullmatch, table.names), None)
     if runs is None:
         raise InputError(f"{path} needs a column EncodedPixels. It has:{listing(table.names)}")
-    others = table.others(runs) or [c for c in range(len(table.names)) if c != runs]
-    parts = {c: [cell.rpartition("_") for cell in table.columns[c]] for c in others}
-    readings = {(c, False): table.columns[c] for c in others} | {(c, True): [p[0] for p in parts[c]] for c in others}
-    column, joined = max(readings, key=lambda key: index.count_known(readings[key]))
+    others = [name for name in table.names if name != runs] or [name for name in table.frame.columns if name != runs]
+    parts = {c: [cell.rpartition("_") for cell in table.text(c)] for c in others}
+    readings = {(c, False): table.text(c) for c in others} | {(c, True): [p[0] for p in parts[c]] for c in others}
+    column, joined = max(readings, key=lambda key: index.count_known(readings[key][:200]))
     rest = [c for c in others if c != column]
-    named = [c for c in rest if _CLASS_HEADING.fullmatch(table.names[c])]
+    named = [c for c in rest if _CLASS_HEADING.fullmatch(c)]
     if joined:
         classes, header = [part[2] for part in parts[column]], [column, runs]
     elif len(named) == 1:
-        classes, header = table.columns[named[0]], [column, named[0], runs]
+        classes, header = table.text(named[0]), [column, named[0], runs]
     elif rest:
         raise InputError(
             f"{path}: name the column of classes ClassId, or leave only the id and the runs. "
             f"It has:{listing(table.names)}"
         )
     else:
-        classes, header = [ONE_CLASS] * len(table.lines), [column, runs]
+        classes, header = [ONE_CLASS] * table.height, [column, runs]
     ids = readings[column, joined]
-    images = index.match(Table(path, [table.names[column]], [ids], table.lines), 0, among, repeats_ok=True)
+    images = index.match(replace(table, frame=pl.DataFrame({column: ids})), column, among, repeats_ok=True)
     # A column with empty cells comes back from pandas as "1.0".
     classes = [re.sub(r"^(\d+)[.,]0$", r"\1", kind) for kind in classes]
-    form = Form([table.names[c] for c in header], joined, all(without_suffix(name) != name for name in ids))
-    return MaskTable(table, form, ids, images, classes, table.columns[runs])
+    form = Form(header, joined, all(without_suffix(name) != name for name in ids))
+    return MaskTable(table, form, ids, images, classes, table.text(runs))
 
 
 def read_runs(read: MaskTable, sizes: np.ndarray) -> tuple[list[str], list[Masks]]:
@@ -98,7 +97,7 @@ def read_runs(read: MaskTable, sizes: np.ndarray) -> tuple[list[str], list[Masks
             if len(runs) and not kind:
                 raise ValueError("the mask has no class")
         except ValueError as error:
-            faults.append(f"line {read.table.lines[row]}, {read.ids[row]}: {error}")
+            faults.append(f"{read.table.line(row)}, {read.ids[row]}: {error}")
             continue
         if len(runs):
             before = masks[image].get(number[kind])

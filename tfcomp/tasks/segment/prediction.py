@@ -12,14 +12,14 @@ from PIL import Image
 
 from tfcomp import nets
 from tfcomp.core import files
-from tfcomp.core.ids import ids_for
 from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
-from tfcomp.core.table import write_table
 from tfcomp.images import decode
 from tfcomp.images.originals import bands_of
 from tfcomp.images.tiff import Bands
+from tfcomp.inputs.ids import ids_for
+from tfcomp.inputs.writing import write_table
 from tfcomp.nets import exporting, hardware
 from tfcomp.tasks import deferred
 from tfcomp.tasks.segment import maps, pictures, rle

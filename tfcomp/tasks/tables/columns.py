@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from tfcomp.core.errors import InputError
-from tfcomp.tasks.tables.reading import Raw
+from tfcomp.inputs.table import Table
 
 KINDS = ("number", "category", "multi_category", "time", "ignore")
 KEY_NAME = re.compile(
@@ -14,7 +14,6 @@ KEY_NAME = re.compile(
 _MISSING = ["NaN", "nan", "null", "NULL", "\\N", "<NA>"]
 _NO_VALUE = [*_MISSING, "NA", "N/A", "n/a", "#N/A", "None", "NaT", "?", "-"]  # as categories, these may be real
 _NO_VALUE += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
-_THOUSANDS = r"^\D{0,2}[1-9]\d{0,2}(\.\d{3})+(,\d+)?\D{0,2}$"
 _TYPOS = 0.01  # with no more text than this, a column is taken to mean numbers
 _SAMPLE = 20_000
 _CLOCKS = ("", " %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S %p", " %I:%M %p")
@@ -36,39 +35,7 @@ def _given(values: pl.Series, blanks: list[str]) -> pl.Series:
     return text.set(text.is_in(blanks).fill_null(False), None)
 
 
-def _without_dotted_thousands(text: pl.Series, raw: Raw) -> pl.Series:
-    """Files with semicolons come from where 1.234 can be above a thousand. Their other numbers tell."""
-    dotted = text.filter(text.str.contains(".", literal=True))
-    if raw.decimal_marks == "." or not len(dotted) or not dotted.str.contains(_THOUSANDS).all():
-        return text
-    if raw.decimal_marks != "," and not text.str.contains(r",|\..*\.").any():
-        raise InputError(
-            f"{raw.path}: is {dotted[0]!r} under {text.name!r} a fraction, or above a thousand? "
-            "Save the file with commas between its cells, or without marks between thousands."
-        )
-    return text.str.replace_all(".", "", literal=True)
-
-
-def _numbers(text: pl.Series, raw: Raw) -> pl.Series:
-    """Null where it is no number. A comma is decimal unless it always parts thousands, in a file without semicolons."""
-    text = _without_dotted_thousands(text, raw) if raw.separator == ";" else text
-    if (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
-        return plain
-    # As spreadsheets show them: with a currency or per cent sign, spaced thousands, or another minus.
-    text = text.str.normalize("NFKC").str.replace("\u2212", "-").str.replace_all(r" ?[\p{Sc}%] ?", "")
-    text = text.str.replace_all(r"[ '](\d{3})\b", "$1").str.replace(r"^\((.+)\)$|^(.+)-$", "-$1$2")
-    with_comma = text.filter(text.str.contains(",", literal=True))
-    if len(with_comma):
-        thousands = raw.separator != ";" and with_comma.str.contains(r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$").all()
-        text = (
-            text.str.replace_all(",", "")
-            if thousands
-            else text.str.replace_all(r"\.(\d{3})\b", "$1").str.replace(",", ".")
-        )
-    return text.cast(pl.Float64, strict=False)
-
-
-def infer(raw: Raw, name: str) -> str:
+def infer(raw: Table, name: str) -> str:
     values = raw.column(name).drop_nulls()
     if values.dtype in (pl.Date, pl.Datetime):
         return "time"
@@ -86,10 +53,10 @@ def infer(raw: Raw, name: str) -> str:
         return "ignore"
     if sample.str.contains(_DATE_LIKE).mean() > 0.5:  # type: ignore[operator]
         return "time"
-    numbers = _numbers(sample, raw)
+    numbers = raw.parse_numbers(sample)
     if numbers.null_count() <= _TYPOS * len(sample):
         cells = _given(raw.column(name), _NO_VALUE)
-        odd = _numbers(cells, raw).is_null() & cells.is_not_null()
+        odd = raw.parse_numbers(cells).is_null() & cells.is_not_null()
         # A few whole numbers with some letters, such as places with a "D" for disqualified, are codes.
         measured = numbers.n_unique() > 1000 or (numbers % 1 != 0).any()
         if sample.str.contains(r"^(0\d+|-?\d{16,})$").any() or (odd.any() and not measured):
@@ -107,7 +74,7 @@ def _items(text: pl.Series) -> pl.Series:
     return text.str.extract_all(r"[^,;|\s\[\]'\"](?:[^,;|\[\]\"]*[^,;|\s\[\]'\"])?")
 
 
-def convert(raw: Raw, name: str, kind: str, dates: str) -> pl.Series:
+def convert(raw: Table, name: str, kind: str, dates: str) -> pl.Series:
     """Numbers are Float64, categories Categorical, lists List(String), and times microseconds since 1970."""
     values = raw.column(name)
     if kind == "category":
@@ -124,13 +91,13 @@ def convert(raw: Raw, name: str, kind: str, dates: str) -> pl.Series:
         return _times(raw, values, dates)
     if values.dtype in (pl.String, pl.Categorical, pl.Enum):
         text = _given(values, _NO_VALUE)
-        values = _numbers(text, raw)
+        values = raw.parse_numbers(text)
         raw.refuse(text, values.is_null() & text.is_not_null(), "is not a number.")
     values = values.to_physical().cast(pl.Float64) if values.dtype.is_temporal() else values.cast(pl.Float64)
     return values.set(~values.is_finite().fill_null(True), None)
 
 
-def _times(raw: Raw, values: pl.Series, dates: str) -> pl.Series:
+def _times(raw: Table, values: pl.Series, dates: str) -> pl.Series:
     if values.dtype in (pl.Date, pl.Datetime):
         return values.dt.epoch("us")
     text = values if values.dtype.is_numeric() else _given(values, _NO_VALUE)

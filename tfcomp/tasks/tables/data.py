@@ -11,10 +11,12 @@ import polars as pl
 import psutil
 
 from tfcomp.core.errors import InputError, listing
+from tfcomp.inputs.folders import find_tables
+from tfcomp.inputs.reader import Source, cell_count
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import reading
 from tfcomp.tasks.tables.database import typed, typed_rows
 from tfcomp.tasks.tables.inference import infer_schema
-from tfcomp.tasks.tables.reading import Raw
 from tfcomp.tasks.tables.schema import MAIN, Schema, from_kdd, read_schema
 from tfcomp.tasks.tables.settings import TableSettings
 from tfcomp.tasks.tables.submission import Layout
@@ -31,7 +33,7 @@ class Inputs:
     rows: pl.DataFrame  # in the order of the file
     target: Target
     y: np.ndarray
-    test: Raw | None
+    test: Table | None
     layout: Layout | None
     time_budget: float | None
 
@@ -52,8 +54,8 @@ def spare_bytes(limit: float | None) -> float:
     return min(free, limit * 1e9 - psutil.Process().memory_info().rss) if limit else free
 
 
-def _check_room(paths: Iterable[Path], limit: float | None) -> None:
-    needed, spare = _BYTES_A_CELL * sum(map(reading.cells_in, paths)), spare_bytes(limit)
+def _check_room(paths: Iterable[Source], limit: float | None) -> None:
+    needed, spare = _BYTES_A_CELL * sum(map(cell_count, paths)), spare_bytes(limit)
     if needed > spare:
         raise InputError(
             f"The tables need about {needed / 1e9:.1f} GB of memory, and {spare / 1e9:.1f} GB are to be had. "
@@ -61,8 +63,10 @@ def _check_room(paths: Iterable[Path], limit: float | None) -> None:
         )
 
 
-def side_paths(folder: Path, schema: Schema) -> dict[str, Path]:
-    found = {name.casefold(): path for name, path in reading.list_tables(kdd_folder(folder) or folder).items()}
+def side_paths(folder: Path, schema: Schema) -> dict[str, Source]:
+    found = {
+        name.casefold(): path for name, path in find_tables(kdd_folder(folder) or folder, schema.tables).tables.items()
+    }
     if missing := [name for name in schema.tables if name != MAIN and name.casefold() not in found]:
         raise InputError(f"{folder} lacks these tables of the schema:{listing(missing)}")
     return {name: found[name.casefold()] for name in schema.tables if name != MAIN}
@@ -80,7 +84,7 @@ def read_inputs(settings: TableSettings) -> Inputs:
     schema = read_schema(settings.schema) if settings.schema else None
     path = kdd / "main_train.data" if kdd else settings.required("labels")
     test_path = settings.test_rows or (kdd and kdd_test_rows(folder))
-    _check_room(filter(None, (path, test_path)), settings.memory_limit)
+    _check_room(map(Source.of, filter(None, (path, test_path))), settings.memory_limit)
     main = labelled = reading.read(path)
     if kdd:
         labelled = reading.read(kdd / "main_train.solution")
@@ -110,7 +114,7 @@ def read_inputs(settings: TableSettings) -> Inputs:
     return Inputs(schema, sides, typed_rows(main, schema, settings.dates), target, y, test, layout, time_budget)
 
 
-def _target_name(settings: TableSettings, main: Raw) -> str:
+def _target_name(settings: TableSettings, main: Table) -> str:
     target = settings.target or next(filter(None, map(main.find, ("target", "label", "y"))), None)
     if target is None:
         raise InputError(
@@ -121,12 +125,9 @@ def _target_name(settings: TableSettings, main: Raw) -> str:
     return main.column(target).name
 
 
-def _infer(settings: TableSettings, folder: Path, main: Raw, target: str) -> tuple[Schema, dict[str, pl.DataFrame]]:
-    paths = {
-        name: path
-        for name, path in reading.list_tables(folder).items()
-        if path not in (main.path, settings.test_rows, settings.sample_submission)
-    }
+def _infer(settings: TableSettings, folder: Path, main: Table, target: str) -> tuple[Schema, dict[str, pl.DataFrame]]:
+    taken = [path for path in (main.path, settings.test_rows, settings.sample_submission) if path]
+    paths = find_tables(folder, taken=taken).tables
     _check_room(paths.values(), settings.memory_limit)
     ours = {name.casefold() for name in main.frame.columns}
     raws = {MAIN: main}
@@ -135,9 +136,9 @@ def _infer(settings: TableSettings, folder: Path, main: Raw, target: str) -> tup
         theirs = {column.casefold() for column in raw.frame.columns}
         # As a side table, a file of rows or their labels would give answers away.
         if theirs <= ours and (target.casefold() in theirs or re.search("train|valid|test", name, re.IGNORECASE)):
-            log.info("%s holds rows or labels like those of --labels, and is not used as a table.", path.name)
+            log.info("%s holds rows or labels like those of --labels, and is not used as a table.", path.path.name)
         elif name == MAIN:
-            raise InputError(f"Rename {path}: in a schema, {MAIN!r} stands for the rows of --labels.")
+            raise InputError(f"Rename {path.path}: in a schema, {MAIN!r} stands for the rows of --labels.")
         elif raw.frame.width:
             raws[name] = raw
     schema = infer_schema(raws, target, settings.time_column, settings.dates)

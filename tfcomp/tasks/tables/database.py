@@ -5,18 +5,18 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import columns
 from tfcomp.tasks.tables.past import ALWAYS, NEVER, Past, pick
-from tfcomp.tasks.tables.reading import Raw
 from tfcomp.tasks.tables.schema import MAIN, Link, Schema, TableSchema
 
 
-def typed(raw: Raw, table: TableSchema, dates: str) -> pl.DataFrame:
+def typed(raw: Table, table: TableSchema, dates: str) -> pl.DataFrame:
     used = {name: kind for name, kind in table.columns.items() if kind != "ignore"}
     return pl.DataFrame({name: columns.convert(raw, name, kind, dates) for name, kind in used.items()})
 
 
-def typed_rows(raw: Raw, schema: Schema, dates: str) -> pl.DataFrame:
+def typed_rows(raw: Table, schema: Schema, dates: str) -> pl.DataFrame:
     """Rows to learn from or to score, each of which needs a time."""
     frame, time = typed(raw, schema.tables[MAIN], dates), schema.tables[MAIN].time or ""
     raw.refuse(raw.column(time), frame[time].is_null(), "leaves the row without a time. Fill it in, or remove the row.")

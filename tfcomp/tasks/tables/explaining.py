@@ -5,7 +5,7 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.exhibits import Bars, Exhibit, Lines, Listing
 from tfcomp.core.run import Run
-from tfcomp.core.table import read_table
+from tfcomp.inputs.reader import read_table
 from tfcomp.tasks.tables.model import Model
 
 
@@ -29,7 +29,7 @@ def explain(run: Run) -> list[Exhibit]:
     ]
     if "feature_stages" in metrics:
         table = read_table(run.path / "importance.csv")
-        gains = dict(zip(table.columns[0][:15], table.numbers(1).tolist(), strict=False))
+        gains = dict(zip(table.text(table.names[0], 15), table.numbers(table.names[1]).tolist(), strict=False))
         stages = [list(stage.values()) for stage in metrics["feature_stages"]]
         found += [
             Bars(

@@ -12,7 +12,7 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.budget import Budget
 from tfcomp.core.run import Run
-from tfcomp.core.table import write_table
+from tfcomp.inputs.writing import write_table
 from tfcomp.tasks.tables import selection, submission
 from tfcomp.tasks.tables.boosting import Learner
 from tfcomp.tasks.tables.builder import Builder

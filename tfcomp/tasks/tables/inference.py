@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 
 from tfcomp.core.errors import InputError, listing
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import columns
-from tfcomp.tasks.tables.reading import Raw
 from tfcomp.tasks.tables.relations import infer_relations, plain
 from tfcomp.tasks.tables.schema import MAIN, Schema, TableSchema
 
@@ -17,7 +17,7 @@ _EVENT_NAME = re.compile(r"creat|event|^(date|time|timestamp|datetime|ts)$", re.
 log = logging.getLogger(__name__)
 
 
-def infer_schema(raws: Mapping[str, Raw], target: str, time_column: str | None, dates: str) -> Schema:
+def infer_schema(raws: Mapping[str, Table], target: str, time_column: str | None, dates: str) -> Schema:
     main = raws[MAIN]
     kinds = {name: {c: columns.infer(raw, c) for c in raw.frame.columns} for name, raw in raws.items()}
     del kinds[MAIN][target]
@@ -61,13 +61,13 @@ def infer_schema(raws: Mapping[str, Raw], target: str, time_column: str | None, 
     return Schema(target, tables, [r for r in relations if r.left in reached]).checked("The inferred schema")
 
 
-def _counts_time(raw: Raw, column: str) -> bool:
+def _counts_time(raw: Table, column: str) -> bool:
     """Whether numbers are as large as 20241231 or seconds since 1970, or are a spreadsheet's days from 1954 to 2064."""
     values = columns.convert(raw, column, "number", "auto")
     return bool(values.ge(1.8e7).all() or (_DATE_NAME.search(column) and values.is_between(20_000, 60_000).all()))
 
 
-def _date_column(raw: Raw, kinds: dict[str, str], main_time: str, described: bool) -> str | None:
+def _date_column(raw: Table, kinds: dict[str, str], main_time: str, described: bool) -> str | None:
     """Any table with a time is dated by one: hiding a row for too long is safer than showing it too soon.
 
     But in a table that `described` the main rows, a time with gaps, such as the day a user left, dates no row.
@@ -78,7 +78,7 @@ def _date_column(raw: Raw, kinds: dict[str, str], main_time: str, described: boo
     return None if time and described and all(ranks[time]) else time
 
 
-def _known_after(raw: Raw, time: str | None, dates: str) -> float:
+def _known_after(raw: Table, time: str | None, dates: str) -> float:
     """What has only a day, or a month, may have happened at its very end."""
     if time and columns.in_months(raw.column(time)):
         return 31 * DAY - 1e-3

@@ -10,11 +10,11 @@ import polars as pl
 from tfcomp.core import files
 from tfcomp.core.metrics import summarise
 from tfcomp.core.run import Run
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.data import read_sides
 from tfcomp.tasks.tables.database import typed_rows
 from tfcomp.tasks.tables.features import Feature
-from tfcomp.tasks.tables.reading import Raw
 from tfcomp.tasks.tables.schema import read_schema
 from tfcomp.tasks.tables.target import Target
 from tfcomp.tasks.tables.timeline import assemble
@@ -36,7 +36,7 @@ class Model:
                 raise files.damaged(home / name)
         return home
 
-    def features(self, tables: Path, rows: Raw, dates: str = "auto") -> tuple[list[Feature], np.ndarray]:
+    def features(self, tables: Path, rows: Table, dates: str = "auto") -> tuple[list[Feature], np.ndarray]:
         """A trained model's features of some rows, `(rows, features)`, in the order that its LightGBM models take."""
         home, dates = self.home, self.description["dates"] if dates == "auto" else dates
         schema, plan = read_schema(home / "schema.json"), files.read_json(home / "plan.json")
@@ -44,7 +44,7 @@ class Model:
         builder = Builder(*assemble(schema, read_sides(tables, schema, dates), history, typed))
         return builder.matrix(list(map(Feature.from_json, plan["features"])))
 
-    def predict(self, tables: Path, rows: Raw, dates: str) -> np.ndarray:
+    def predict(self, tables: Path, rows: Table, dates: str) -> np.ndarray:
         if self.members:
             return np.sum([weight * member.predict(tables, rows, dates) for member, weight in self.members], axis=0)
         _, x = self.features(tables, rows, dates)

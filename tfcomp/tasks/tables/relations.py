@@ -8,8 +8,8 @@ from itertools import combinations
 
 import polars as pl
 
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import columns
-from tfcomp.tasks.tables.reading import Raw
 from tfcomp.tasks.tables.schema import MAIN, Relation
 
 _SAMPLE = 50_000
@@ -25,7 +25,7 @@ class _Column:
     table: str
     name: str
     kind: str
-    raw: Raw
+    raw: Table
 
     @property
     def named_as_key(self) -> bool:
@@ -54,7 +54,7 @@ class _Column:
         return tuple(stem + end for stem in stems for end in (*_BARE, ""))
 
     def _codes(self, every: int = 1) -> pl.Series:
-        some = Raw(self.raw.path, self.raw.frame.select(self.name).gather_every(every))
+        some = Table(self.raw.path, self.raw.frame.select(self.name).gather_every(every))
         return columns.convert(some, self.name, "category", "auto").drop_nulls().unique()
 
     def overlaps(self, other: "_Column") -> bool:
@@ -71,7 +71,7 @@ class _Column:
         return Relation(self.table, [self.name], other.table, [other.name], kind)
 
 
-def infer_relations(raws: Mapping[str, Raw], kinds: Mapping[str, Mapping[str, str]]) -> list[Relation]:
+def infer_relations(raws: Mapping[str, Table], kinds: Mapping[str, Mapping[str, str]]) -> list[Relation]:
     everything = [
         _Column(table, name, kind, raw)
         for table, raw in raws.items()

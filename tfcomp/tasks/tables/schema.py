@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.table import read_text
+from tfcomp.core.files import read_text
 from tfcomp.tasks.tables.columns import KINDS
 
 MAIN = "main"  # the table of rows to predict

@@ -9,8 +9,8 @@ import polars as pl
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import reading
-from tfcomp.tasks.tables.reading import Raw
 from tfcomp.tasks.tables.target import Target
 
 
@@ -24,7 +24,7 @@ class Layout:
     headings: list[str]
 
     @classmethod
-    def plan(cls, raw: Raw, target: Target, sample: Path | None) -> "Layout":
+    def plan(cls, raw: Table, target: Target, sample: Path | None) -> "Layout":
         if not len(raw.frame):
             raise InputError(f"{raw.path} has no rows to score.")
         if sample is None:

@@ -8,8 +8,8 @@ import polars as pl
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.metrics import log_loss_rows
+from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import columns
-from tfcomp.tasks.tables.reading import Raw
 
 MAX_CLASSES = 200
 
@@ -75,7 +75,7 @@ def auc_rows(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return auc + (placed - auc) / np.where(positive, positive.mean(), 1 - positive.mean())
 
 
-def read_target(raw: Raw, name: str, problem: str) -> tuple[Target, np.ndarray]:
+def read_target(raw: Table, name: str, problem: str) -> tuple[Target, np.ndarray]:
     """Classes are numbered in their sorted order, so 1, true and yes are the positive ones."""
     numeric = problem == "regression" or columns.infer(raw, name) == "number"
     values = columns.convert(raw, name, "number" if numeric else "category", "auto")

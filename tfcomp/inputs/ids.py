@@ -1,18 +1,28 @@
 """Matching the ids in a table to things that are already known: files, or a run's rows."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.table import Table
+
+if TYPE_CHECKING:  # naming image files does not need Polars
+    from tfcomp.inputs.table import Table
 
 # These count as images, so that they are named and not passed over as stray files.
 UNREADABLE_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".dcm", ".pgm", ".ppm")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", *UNREADABLE_SUFFIXES}
 _AMBIGUOUS = -1
+_SAMPLE = 200
+_WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:[.,]0+)?")
+_IMAGE_HEADING = re.compile(r"image|img|file|path|photo|picture|fname", re.IGNORECASE)
+_ID_HEADING = re.compile(r"id|name|key", re.IGNORECASE)
+_INDEX_HEADING = re.compile(r"unnamed: \d+|__index_level_\d+__|index|idx|level_0|row.*|#|n[or]?\.?", re.IGNORECASE)
 
 
 def without_suffix(name: str) -> str:
@@ -28,10 +38,24 @@ def ids_for(names: list[str], suffixed: bool) -> list[str]:
 
 
 def _spellings(name: str) -> list[str]:
-    """From the most exact to the loosest: with and without the suffix, then the folder."""
+    """From the most exact to the loosest: with and without the suffix, then the folder, then a number's zeros."""
     name = unicodedata.normalize("NFC", name).replace("\\", "/")
     base = name.rpartition("/")[2]
-    return [name, without_suffix(name), base, without_suffix(base)]
+    stem = without_suffix(base)
+    number = _WHOLE_NUMBER.fullmatch(stem)  # a spreadsheet turns 007 into 7, and pandas 7 into 7.0
+    return [name, without_suffix(name), base, stem, *([f"\0{number[1]}"] if number else [])]
+
+
+def _evidence(heading: str, cells: Sequence[str]) -> tuple[bool, ...]:
+    """What speaks for a column as the ids, the weightiest first."""
+    counts_rows = all(cell.isdigit() for cell in cells) and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
+    return (
+        len(set(cells)) > 0.9 * len(cells),
+        all(without_suffix(cell) != cell for cell in cells),
+        bool(_IMAGE_HEADING.search(heading)),
+        not (_INDEX_HEADING.fullmatch(heading) and counts_rows),
+        bool(_ID_HEADING.fullmatch(heading)) and not counts_rows,
+    )
 
 
 class IdIndex:
@@ -65,22 +89,39 @@ class IdIndex:
         return None if row == _AMBIGUOUS else row
 
     def count_known(self, cells: Sequence[str]) -> int:
-        """How many known things the first cells of a column name."""
-        return len({self._find(cell) for cell in cells[:200]} - {None})
+        """How many known things some cells name."""
+        return len({self._find(cell) for cell in set(cells)} - {None})
 
-    def id_column(self, table: Table) -> int:
-        """The column that names the most known things."""
-        return max(range(len(table.names)), key=lambda c: (self.count_known(table.columns[c]), table.is_named(c)))
+    def id_column(self, table: "Table", given: str = "", usual: str = "") -> str:
+        """The column that names the known things. Asks if two do, differently, and nothing speaks for one.
+
+        It is the one `given` by `--id_column`, if the table has that. The `usual` heading settles a tie.
+        """
+        if given and (column := table.find(given)):
+            return column
+        for rows in (_SAMPLE, table.height):  # a table that holds many other rows too may have to be read through
+            cells = {name: table.text(name, rows) for name in table.frame.columns}
+            known = {name: self.count_known(column) for name, column in cells.items()}
+            if max(known.values()) >= min(20, len(self.names)):
+                break
+        # Row numbers can fit better than ids with a typo, so all that fit well are weighed.
+        most = max(known.values())
+        evidence = {name: _evidence(name, cells[name]) for name in cells if 2 * known[name] > most}
+        best = [name for name in evidence if evidence[name] == max(evidence.values())] or table.frame.columns[:1]
+        if usual and (column := table.find(usual)) in best:
+            return str(column)
+        if len({tuple(map(self._find, cells[name])) for name in best}) > 1:
+            flags = " or ".join(f"--id_column={name}" for name in best)
+            raise InputError(f"{table.path}: several columns could be the ids. Pass {flags}.")
+        return best[0]
 
     def match(
-        self, table: Table, column: int, among: str, extra_ok: bool = False, repeats_ok: bool = False
+        self, table: "Table", column: str, among: str, extra_ok: bool = False, repeats_ok: bool = False
     ) -> np.ndarray:
         """For each row of the table, the position of its id; -1 for unknown ids if `extra_ok`."""
-        if table.is_named(column) and self._find(table.names[column]) is not None:
-            raise InputError(
-                f"{table.path} starts with the id {table.names[column]!r}. Add a header line that names the columns."
-            )
-        ids = table.columns[column]
+        if self._find(column) is not None:
+            raise InputError(f"{table.path} starts with the id {column!r}. Add a header line that names the columns.")
+        ids = table.text(column)
         found = [self._find(name) for name in ids]
         counts = Counter(found)
         for bad, problem in (
@@ -88,8 +129,8 @@ class IdIndex:
             (lambda f: f == _AMBIGUOUS, f"fit several of {among}. Give the folder and the suffix"),
             (lambda f: f is not None and counts[f] > 1 and not repeats_ok, "are duplicates. Keep one row for each"),
         ):
-            if rows := [f"line {table.lines[r]}: {ids[r]!r}" for r, f in enumerate(found) if bad(f)]:
-                raise InputError(f"{table.path}: these ids {problem}:{listing(rows)}")
+            if rows := [f"{table.line(r)}: {ids[r]!r}" for r, f in enumerate(found) if bad(f)]:
+                raise InputError(f"{table.path}: these ids under {column!r} {problem}:{listing(rows)}")
         return np.array([-1 if f is None else f for f in found])
 
     def order_of(self, ids: Sequence[str], theirs: str, ours: str) -> np.ndarray:
@@ -103,7 +144,7 @@ class IdIndex:
             raise InputError(f"The rows of {theirs} are not those of {ours}:{listing(reasons)}")
         return np.argsort(np.array(found))
 
-    def rows_in(self, table: Table, column: int) -> np.ndarray:
+    def rows_in(self, table: "Table", column: str) -> np.ndarray:
         """For each known name, its row in a table that may hold others too."""
         found = self.match(table, column, "the known ids", extra_ok=True)
         rows = np.full(len(self.names), -1)

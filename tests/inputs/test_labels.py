@@ -1,9 +1,10 @@
 import pytest
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.ids import IdIndex
-from tfcomp.core.labels import encode, read_labels
-from tfcomp.core.table import read_table
+from tfcomp.core.settings import LabelSettings
+from tfcomp.inputs.ids import IdIndex
+from tfcomp.inputs.labels import encode, read_labels
+from tfcomp.inputs.reader import read_table
 
 FILES = ["01.jpg", "02.jpg", "03.JPG"]
 
@@ -15,7 +16,7 @@ def read(tmp_path):
         table, index = read_table(tmp_path / "l.csv"), IdIndex(files)
         column = index.id_column(table)
         found = index.match(table, column, "the images")
-        schema, truth = read_labels(table, column, **options)
+        schema, truth = read_labels(table, column, LabelSettings(**options))
         tags = {
             files[f]: {c for c, on in zip(schema.classes, row, strict=True) if on}
             for f, row in zip(found, truth, strict=True)
@@ -53,8 +54,8 @@ def test_shared_words_need_the_separator(read):
     text = "id,breed\n01,border collie\n02,collie\n03,pug\n"
     with pytest.raises(InputError, match=r"line 2.*--tag_separator"):
         read(text)
-    assert read(text, separator="none") == (False, [{"border collie"}, {"collie"}, {"pug"}])
-    assert read(text, separator="space") == (True, [{"border", "collie"}, {"collie"}, {"pug"}])
+    assert read(text, tag_separator="none") == (False, [{"border collie"}, {"collie"}, {"pug"}])
+    assert read(text, tag_separator="space") == (True, [{"border", "collie"}, {"collie"}, {"pug"}])
 
 
 @pytest.mark.parametrize(

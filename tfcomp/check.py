@@ -1,0 +1,19 @@
+"""The `check` command."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfcomp import api, cli, train
+
+
+def _check(**flags: Any) -> None:
+    """Show how train would read its input, what it would leave out, and its plan. It takes train's flags."""
+    print(api.check(**flags))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.run("check", _check, train.settings_kinds(), arguments)
+
+
+if __name__ == "__main__":
+    main()

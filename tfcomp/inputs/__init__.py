@@ -1,0 +1,1 @@
+"""Users' tables: the one reader, ids, labels, and what was found in them."""
