@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from PIL import Image
 
 from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
+from tfcomp.core.findings import Finding
 from tfcomp.images import decode
 from tfcomp.images.records import Sharder
 from tfcomp.images.views import turn
@@ -35,6 +36,7 @@ class MaskedImages:
     masks: list[Masks]
     classes: list[str]
     form: Form
+    findings: Sequence[Finding] = ()
 
     @cached_property
     def sizes(self) -> np.ndarray:
