@@ -29,6 +29,14 @@ TWO_DEVICES = (
 )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Where tfcomp notes the files that it wrote."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def paint(path, tags, random):
     """Noise of a random size, brighter in the channel of each tag."""
     pixels = random.integers(0, 120, (*random.integers(18, 30, 2), 3))

@@ -4,21 +4,37 @@ Bad input raises `InputError`. To see notes and progress bars, set the `tfcomp` 
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from tfcomp import tasks
-from tfcomp.core import findings
+from tfcomp.core import findings, outputs
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError, plain_errors
 from tfcomp.core.options import Settings
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings, ExportSettings, JobSettings, PredictSettings, ReportSettings
+from tfcomp.inputs import frames
 from tfcomp.tasks import classify, segment
 
 __all__ = ["InputError", "Run", "check", "ensemble", "export", "predict", "report", "shard", "sweep", "train"]
 _JOB_FLAGS = {field.name for field in dataclasses.fields(JobSettings)}
+P = ParamSpec("P")
 S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+
+
+def _command(function: Callable[P, T]) -> Callable[P, T]:
+    """What every command does around its work: it takes DataFrames, and explains a lack of disk or memory."""
+
+    @functools.wraps(function)
+    def command(*arguments: P.args, **flags: P.kwargs) -> T:
+        with plain_errors(), frames.as_files(flags) as saved:
+            return function(*arguments, **saved)  # type: ignore[arg-type]
+
+    return command
 
 
 def _settings(kind: type[S], flags: dict[str, Any]) -> S:
@@ -27,7 +43,7 @@ def _settings(kind: type[S], flags: dict[str, Any]) -> S:
     return kind(**flags)
 
 
-@plain_errors()
+@_command
 def train(**flags: Any) -> Run:
     """Cross-validate a model, and predict the test set if there is one. The task follows from the input."""
     if flags.get("sweep") or flags.get("vary"):
@@ -41,7 +57,7 @@ def train(**flags: Any) -> Run:
     return task.train(settings, Budget(settings.time_limit))
 
 
-@plain_errors()
+@_command
 def check(**flags: Any) -> str:
     """Show how the input of `train` is read, what is left out, and the plan. Nothing is trained or written."""
     task = tasks.for_input(flags)
@@ -50,7 +66,7 @@ def check(**flags: Any) -> str:
     return findings.as_text(task.check(settings), details=True)
 
 
-@plain_errors()
+@_command
 def sweep(**flags: Any) -> list[Run]:
     """One run for each flagfile in `sweep` and each combination in `vary`, here or on a `cluster`."""
     from tfcomp import sweeps
@@ -60,7 +76,7 @@ def sweep(**flags: Any) -> list[Run]:
     return sweeps.train_all([_settings(tasks.for_input(one).Settings, one) for one in variants], jobs.cluster)
 
 
-@plain_errors()
+@_command
 def report(**flags: Any) -> str:
     """A leaderboard of runs as text, and a page that explains them."""
     from tfcomp import reporting
@@ -68,15 +84,17 @@ def report(**flags: Any) -> str:
     return reporting.report(_settings(ReportSettings, flags), lambda run: tasks.load(run.identity["task"]).explain(run))
 
 
-@plain_errors()
+@_command
 def predict(**flags: Any) -> Any:
     """Predict new data with a run, and write a submission."""
     settings = _settings(PredictSettings, flags)
     run = Run.open(settings.required("run"))
-    return tasks.load(run.identity["task"]).predict(run, settings)
+    prediction = tasks.load(run.identity["task"]).predict(run, settings)
+    outputs.remember(filter(None, (settings.output, settings.probabilities)))
+    return prediction
 
 
-@plain_errors()
+@_command
 def export(**flags: Any) -> None:
     """Write a run as one SavedModel."""
     settings = _settings(ExportSettings, flags)
@@ -84,7 +102,7 @@ def export(**flags: Any) -> None:
     tasks.load(run.identity["task"]).export(run, settings)
 
 
-@plain_errors()
+@_command
 def ensemble(**flags: Any) -> Run:
     """Combine runs, or other tools' out-of-fold predictions, into a new run."""
     settings = _settings(EnsembleSettings, flags)
@@ -98,7 +116,7 @@ def ensemble(**flags: Any) -> Run:
     return tasks.load(kinds.pop()).ensemble(settings)
 
 
-@plain_errors()
+@_command
 def shard(**flags: Any) -> Path:
     """Write images and labels to TFRecords, ahead of training."""
     task: Any = segment if segment.accepts(flags) else classify

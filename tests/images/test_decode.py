@@ -1,5 +1,6 @@
 """`decode`, and its twin in TensorFlow operations, against known pixels and each other."""
 
+import imagecodecs
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,15 +10,16 @@ from PIL import Image
 
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, in_graph
+from tfcomp.images.tiff import Bands
 from tfcomp.images.views import turn
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 
 
-def both(path):
-    ours = np.asarray(decode.decode(path).convert("RGB"))
-    np.testing.assert_array_equal(in_graph.decode(tf.constant(path.read_bytes())), ours)
-    header = decode.inspect(path)
+def both(path, bands=decode.PLAIN):
+    ours = np.asarray(decode.decode(path, bands).convert("RGB"))
+    np.testing.assert_array_equal(in_graph.decode(tf.constant(path.read_bytes()), bands), ours)
+    header = decode.inspect(path, bands)
     assert (header.height, header.width) == ours.shape[:2]
     return ours
 
@@ -61,6 +63,28 @@ def test_sixteen_bits_are_scaled(tmp_path):
     assert (both(tmp_path / "a.png") == PIXELS[..., :1]).all()
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("bands", [Bands(white=3255, black=3000), Bands(stretch=True)])
+def test_levels_reach_the_lower_byte_of_any_png(tmp_path, channels, bands):
+    colour = PIXELS[..., : 1 if channels < 3 else 3].copy()
+    colour[0, :2] = [[0], [255]]
+    values = np.dstack([colour.astype(np.uint16) + 3000, np.full((12, 20, 1 - channels % 2), 65535, np.uint16)])
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(values))
+    assert (both(tmp_path / "a.png", bands) == colour).all()
+    Image.fromarray(PIXELS).save(tmp_path / "b.png")
+    assert (both(tmp_path / "b.png", bands) == PIXELS).all()
+
+
+def test_a_white_level_for_eight_bits(tmp_path):
+    Image.fromarray(PIXELS // 4).save(tmp_path / "a.png")
+    assert (both(tmp_path / "a.png", Bands(white=63.75, black=0)) == PIXELS // 4 * 4).all()
+
+
+def test_a_large_colour_profile(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png", icc_profile=bytes(range(256)) * 6000)
+    assert (both(tmp_path / "a.png") == PIXELS).all()
+
+
 def test_black_on_transparent_stays_visible(tmp_path):
     Image.fromarray(np.dstack([0 * PIXELS, PIXELS[..., 0]])).save(tmp_path / "a.png")
     assert (both(tmp_path / "a.png") == 255 - PIXELS[..., :1]).all()
@@ -85,7 +109,7 @@ def test_resizing_in_the_graph_is_pillows(sides):
 
 def test_the_graph_refuses_what_it_cannot_read():
     with pytest.raises(tf.errors.InvalidArgumentError, match="JPEG or PNG"):
-        tf.function(in_graph.decode)(tf.constant(b"BM not this"))
+        tf.function(in_graph.decode)(tf.constant(b"BM not this"), decode.PLAIN)
 
 
 def test_all_bad_files_are_named_together(tmp_path):

@@ -5,7 +5,7 @@ import math
 import re
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -96,6 +96,18 @@ class Settings:
             field = next(f for f in dataclasses.fields(self) if f.name == name)
             raise InputError(f"--{name} is needed. {field.metadata['help']}")
         return path
+
+    def given(self) -> list[str]:
+        """The flags that differ from their defaults."""
+        usual = type(self)()
+        return [
+            field.name for field in dataclasses.fields(self) if getattr(self, field.name) != getattr(usual, field.name)
+        ]
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """Refuse flags that would be ignored. `reason` completes "--flag ..."."""
+        if ignored := [name for name in self.given() if name in set(names)]:
+            raise InputError(f"--{ignored[0]} {reason}.")
 
     def as_flags(self, shaping_only: bool = False) -> dict[str, str]:
         """The fields that have values, as a flagfile spells them."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from tfcomp.core import files
+from tfcomp.core import files, outputs
 from tfcomp.core.errors import InputError
 from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.core.options import Seconds, Settings, option, place
@@ -89,7 +89,12 @@ class AnswerSettings(BinarySettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(AnswerSettings, IdSettings, DateSettings, UseSettings):
+class OverwriteSettings(Settings):
+    overwrite: bool = option(False, "Replace an output file that tfcomp did not write. Inputs are never replaced.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(OverwriteSettings, AnswerSettings, IdSettings, DateSettings, UseSettings):
     images: Path | None = place("The folder of images to predict.")
     events: Path | None = place("The folder with test_meta.parquet and test/batch_N.parquet.")
     tables: Path | None = place("The folder of tables, as they are now.")
@@ -102,16 +107,17 @@ class PredictSettings(AnswerSettings, IdSettings, DateSettings, UseSettings):
 
     def checked_outputs(self) -> list[Path]:
         """The files to write, once it is sure that they can be, and that none replaces an input."""
-        outputs = [path for path in (self.output, self.probabilities) if path]
-        for path in outputs:
-            files.check_writable(path)
-            if list(vars(self).values()).count(path) > 1:
-                raise InputError(f"{path} is named twice, and would be overwritten. Choose another name.")
+        paths = [path for path in (self.output, self.probabilities) if path]
+        if self.output and self.output == self.probabilities:
+            raise InputError("--output and --probabilities need files of their own.")
+        inputs = (self.run, self.images, self.events, self.tables, self.rows, self.sample_submission)
+        for path in paths:
+            outputs.check(path, list(filter(None, inputs)), self.overwrite)
         for folder in filter(None, (self.masks, self.overlays)):
             files.check_empty(folder)
         if self.masks and self.masks == self.overlays:
             raise InputError("--masks and --overlays need folders of their own.")
-        return outputs
+        return paths
 
     def allow(self, *names: str) -> None:
         """Refuse the paths that a task has no use for."""
@@ -195,7 +201,7 @@ class JobSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportSettings(Settings):
+class ReportSettings(OverwriteSettings):
     runs: tuple[Path, ...] = option((), "Runs, or folders of runs, with commas between.")
     output: Path | None = place("The HTML page to write. Without it, only the leaderboard is printed.")
     public_scores: tuple[str, ...] = option((), "Leaderboard scores to record in the runs, as NAME=0.931,NAME=0.929.")

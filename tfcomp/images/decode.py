@@ -16,22 +16,31 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.files import digest
 from tfcomp.core.machine import CORES
 from tfcomp.images import tiff
 from tfcomp.images.tiff import Bands
-from tfcomp.images.views import VIEW_OF_EXIF
+from tfcomp.images.views import VIEW_OF_EXIF, turn
 from tfcomp.inputs.ids import UNREADABLE_SUFFIXES, without_suffix
 
 MAX_PIXELS = 80_000_000
 PLAIN = Bands()
 _ZEROS = 128
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
-_DAMAGE = (OSError, ValueError, SyntaxError, KeyError, struct.error, zlib.error)
+_DAMAGE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    KeyError,
+    struct.error,
+    zlib.error,
+    RuntimeError,
+)  # the last from imagecodecs
 T = TypeVar("T")
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # its own 1 MB refuses printers' colour profiles
 
 
 @dataclass(frozen=True)
@@ -104,34 +113,86 @@ def open_image(data: bytes) -> Image.Image:
     return image
 
 
+def _is_deep_png(data: bytes) -> bool:
+    return data[:4] == b"\x89PNG" and data[24:25] == b"\x10"
+
+
+def is_deep(path: Path) -> bool:
+    """Whether a file has more than 8 bits a value."""
+    with path.open("rb") as file:
+        return _is_deep_png(file.read(25)) or tiff.is_deep(path)
+
+
+def _exif_view(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 0
+    return VIEW_OF_EXIF[int(orientation or 0)] if orientation in range(9) else 0
+
+
+def _is_grey(image: Image.Image, data: bytes) -> bool:
+    # Pillow opens 16-bit grey with transparency as RGBA.
+    return Image.getmodebase(image.mode) == "L" or (_is_deep_png(data) and data[25] == 4)
+
+
 def inspect(path: Path, bands: Bands = PLAIN) -> ImageFile:
     data = path.read_bytes()
+    levels = [bands.black, bands.stretch] if bands.black or bands.stretch else []
     if shape := tiff.layout(path, bands):
         _check_size(*shape[:2])
-        return ImageFile(path, digest(data, bands.numbers, bands.white), *shape[:2], shape[2] == 1, bands)
+        return ImageFile(path, digest(data, bands.numbers, bands.white, *levels), *shape[:2], shape[2] == 1, bands)
     with open_image(data) as image:
-        orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 0
-        view = VIEW_OF_EXIF[int(orientation or 0)] if orientation in range(9) else 0
+        view = _exif_view(image)
         height, width = image.size if view & 4 else image.size[::-1]
-        return ImageFile(path, digest(data), height, width, Image.getmodebase(image.mode) == "L", bands, view)
+        scaled = bands.scales_eight_bits or (bands.has_levels and _is_deep_png(data))
+        fingerprint = digest(data, bands.white, *levels) if scaled else digest(data)
+        return ImageFile(path, fingerprint, height, width, _is_grey(image, data), bands, view)
+
+
+def _png_values(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """A 16-bit PNG's colour and its alpha, which may have no channel. Pillow would keep only a colour's upper byte."""
+    import imagecodecs
+
+    values = np.atleast_3d(imagecodecs.png_decode(data))
+    colours = 1 if values.shape[2] < 3 else 3
+    return values[..., :colours], values[..., colours:]
+
+
+def stored_values(path: Path, bands: Bands) -> np.ndarray:
+    """`(height, width, channels)` of a file that `is_deep`, before any levels are applied."""
+    if shape := tiff.layout(path, Bands(bands.numbers, stretch=True)):
+        _check_size(*shape[:2])
+        return tiff.read(path, bands, shape.channels)
+    with open_image(data := path.read_bytes()):
+        return _png_values(data)[0]
+
+
+def _from_pixels(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def decode(path: Path, bands: Bands = PLAIN) -> Image.Image:
     """An upright 8-bit image, grey or RGB, with anything transparent laid over white."""
     if shape := tiff.layout(path, bands):
         _check_size(*shape[:2])
-        pixels = tiff.read(path, bands, shape[2])
-        return Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels)
-    with open_image(path.read_bytes()) as opened:
+        return _from_pixels(bands.to_bytes(tiff.read(path, bands, shape.channels)))
+    data = path.read_bytes()
+    with open_image(data) as opened:
+        mode = "L" if _is_grey(opened, data) else "RGB"
+        if bands.has_levels and _is_deep_png(data):
+            colour, alpha = _png_values(data)
+            pixels = np.dstack([bands.to_bytes(colour), (alpha >> 8).astype(np.uint8)])
+            return _over_white(_from_pixels(turn(pixels[None], _exif_view(opened))[0])).convert(mode)
         ImageOps.exif_transpose(opened, in_place=True)
         opened.load()
-        image: Image.Image = opened
-        if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255
-            return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return image.convert(mode)
+        if opened.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255
+            return Image.fromarray((np.asarray(opened) >> 8).astype(np.uint8))
+        image = _over_white(opened).convert(mode)
+    return Image.fromarray(bands.to_bytes(np.asarray(image))) if bands.scales_eight_bits else image
+
+
+def _over_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
 
 
 def resize(image: Image.Image, height: int, width: int, channels: int = 3) -> np.ndarray:

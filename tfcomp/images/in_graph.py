@@ -1,10 +1,13 @@
 """What `decode` does, in TensorFlow operations, so that an exported model sees the same pixels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import keras
 import tensorflow as tf
 
+from tfcomp.core.errors import InputError
+from tfcomp.images.tiff import Bands
 from tfcomp.images.views import VIEW_OF_EXIF, turn
 
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
@@ -12,12 +15,12 @@ _EXIF_ENTRIES = (b"\x01\x12\x00\x03\x00\x00\x00\x01\x00", b"\x12\x01\x03\x00\x01
 _FRACTION = 2.0**22  # Pillow's fixed point
 
 
-def decode(data: tf.Tensor) -> tf.Tensor:
+def decode(data: tf.Tensor, bands: Bands) -> tf.Tensor:
     """Upright uint8 pixels `(height, width, 3)` from a JPEG or PNG file's bytes. Other formats raise."""
     is_jpeg = tf.strings.substr(data, 0, 2) == b"\xff\xd8"
     is_png = tf.strings.substr(data, 0, 4) == b"\x89PNG"
     with tf.control_dependencies([tf.Assert(is_jpeg | is_png, ["Send JPEG or PNG bytes, or decoded pixels."])]):
-        pixels = tf.cond(is_jpeg, lambda: _jpeg(data), lambda: _png(data))[None]
+        pixels = tf.cond(is_jpeg, lambda: _eight_bits(_jpeg(data), bands), lambda: _png(data, bands))[None]
     branches = [lambda view=view: turn(pixels, view, keras.ops)[0] for view in VIEW_OF_EXIF]
     return tf.switch_case(_exif_orientation(data), branches, default=branches[0])
 
@@ -30,17 +33,45 @@ def _jpeg(data: tf.Tensor) -> tf.Tensor:
     return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
 
 
-def _png(data: tf.Tensor) -> tf.Tensor:
-    def over_white() -> tf.Tensor:
-        pixels = tf.cast(tf.io.decode_png(data, channels=4), tf.float32)
-        colour, alpha = pixels[..., :3], pixels[..., 3:] / 255
-        return tf.cast(tf.round(colour * alpha + 255 * (1 - alpha)), tf.uint8)
+def _to_bytes(values: tf.Tensor, bands: Bands) -> tf.Tensor:
+    """`Bands.to_bytes`."""
+    values = tf.cast(values, tf.float32)
+    if bands.stretch:
+        black = tf.reduce_min(values)
+        factor = tf.cast(255 / tf.cast(tf.maximum(tf.reduce_max(values) - black, 1), tf.float64), tf.float32)
+    else:
+        black = bands.black
+        factor = 255 / ((bands.white or 0) - (bands.black or 0))
+    return tf.cast(tf.clip_by_value((values - black) * factor + 0.5, 0, 255), tf.uint8)
 
-    # TensorFlow makes up a wrong alpha channel for some PNGs that have none.
-    colour_type = tf.io.decode_raw(tf.strings.substr(data, 25, 1), tf.uint8)[0]
+
+def _eight_bits(pixels: tf.Tensor, bands: Bands) -> tf.Tensor:
+    return _to_bytes(pixels, bands) if bands.scales_eight_bits else pixels
+
+
+def _png(data: tf.Tensor, bands: Bands) -> tf.Tensor:
+    depth, colour_type = tf.unstack(tf.io.decode_raw(tf.strings.substr(data, 24, 2), tf.uint8), 2)
     head = tf.strings.split(data, b"IDAT", maxsplit=1)[0]
     transparent = (colour_type >= 4) | (tf.size(tf.strings.split(head, b"tRNS", maxsplit=1)) > 1)
-    return tf.cond(transparent, over_white, lambda: tf.io.decode_png(data, channels=3))
+
+    def opaque(read: Callable[[int], tf.Tensor]) -> tf.Tensor:
+        def over_white() -> tf.Tensor:
+            pixels = tf.cast(read(4), tf.float32)
+            colour, alpha = pixels[..., :3], pixels[..., 3:] / 255
+            return tf.cast(tf.round(colour * alpha + 255 * (1 - alpha)), tf.uint8)
+
+        # TensorFlow makes up a wrong alpha channel for some PNGs that have none.
+        return tf.cond(transparent, over_white, lambda: read(3))
+
+    def sixteen_bits(channels: int) -> tf.Tensor:
+        values = tf.io.decode_png(data, channels, tf.uint16)
+        alpha = tf.cast(tf.bitwise.right_shift(values[..., 3:], 8), tf.uint8)
+        return tf.concat([_to_bytes(values[..., :3], bands), alpha], -1)
+
+    def plain() -> tf.Tensor:
+        return _eight_bits(opaque(lambda channels: tf.io.decode_png(data, channels)), bands)
+
+    return tf.cond(depth == 16, lambda: opaque(sixteen_bits), plain) if bands.has_levels else plain()
 
 
 def _exif_orientation(data: tf.Tensor) -> tf.Tensor:
@@ -71,10 +102,18 @@ def _triangle_weights(before: tf.Tensor, after: int | tf.Tensor) -> tf.Tensor:
 
 def signatures(
     answer: Callable[[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]], dict[str, tf.Tensor]],
+    bands_of_models: Iterable[Bands],
 ) -> dict[str, tuple[Callable[[tf.Tensor], dict[str, tf.Tensor]], list[tf.TensorSpec]]]:
     """Functions of files' bytes and of pixels, with their specs. `answer(items, read)` gets pixels from `read`."""
+    bands, *others = {replace(one, numbers=()) if one.has_levels else Bands() for one in bands_of_models}
+    if others:
+        raise InputError("The members have different --white_level, --black_level or --stretch. Export each alone.")
+
+    def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(image_bytes, lambda data: decode(data, bands))
+
     return {
-        "serve": (lambda image_bytes: answer(image_bytes, decode), [tf.TensorSpec((None,), tf.string, "image_bytes")]),
+        "serve": (serve, [tf.TensorSpec((None,), tf.string, "image_bytes")]),
         "pixels": (
             lambda pixels: answer(pixels, tf.identity),
             [tf.TensorSpec((None, None, None, 3), tf.uint8, "pixels")],

@@ -34,18 +34,22 @@ class ImageSettings(Settings):
         None, "Views of each image: 8 (flips and turns), 4 (flips), 2 (mirrored; for upright images) or 1."
     )
     bands: tuple[int, ...] = option((), "TIFF: the one band, or the three, to show as grey or RGB; counted from 1.")
-    white_level: float | None = option(None, "TIFF: the value that is white, such as 4095 for 12 bits.", least=1e-9)
+    white_level: float | None = option(None, "The pixel value that is white, such as 4095 for 12 bits.")
+    black_level: float | None = option(None, "The pixel value that is black.")
+    stretch: bool = option(False, "Scale each image of more than 8 bits from its own lowest to its own highest value.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(self.bands) not in (0, 1, 3) or min(self.bands, default=1) < 1:
             raise InputError("--bands: expected one number or three, counted from 1.")
+        if self.white_level is not None and self.white_level <= (self.black_level or 0):
+            raise InputError(f"--white_level={self.white_level:g}: expected more than the black level.")
         if self.orientations not in (None, 1, 2, 4, 8):
             raise InputError(f"--orientations={self.orientations}: expected 1, 2, 4 or 8.")
 
     @property
     def tiff_bands(self) -> Bands:
-        return Bands(self.bands, self.white_level)
+        return Bands(self.bands, self.white_level, self.black_level, self.stretch)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from tfcomp.core import files
+from tfcomp.core import outputs
 from tfcomp.core.exhibits import Exhibit
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ReportSettings
@@ -13,9 +13,11 @@ log = logging.getLogger(__name__)
 
 
 def report(settings: ReportSettings, explain: Callable[[Run], list[Exhibit]]) -> str:
-    if settings.output:
-        files.check_writable(settings.output)
     runs = leaderboard.find_runs(settings.runs)
+    if settings.output:
+        outputs.check(settings.output, [run.path for run in runs.values()], settings.overwrite)
+    else:
+        settings.refuse(("public_rows", "private_rows", "details", "overwrite"), "is for the page, and needs --output")
     leaderboard.record_public_scores(runs, settings.public_scores)
     boards = leaderboard.rank(runs)
     if settings.output:

@@ -55,7 +55,8 @@ def test_exports_answer_as_predict_does_without_tfcomp(data, full_run, fast_run,
         api.export(run=run.path, output=tmp_path / str(number), precision="float32")
     printed = subprocess.check_output([sys.executable, "-c", SERVE, data.home / "test", "0", "1", "2"], cwd=tmp_path)
     for run, answer in zip(runs, map(json.loads, printed.splitlines()), strict=True):
-        expected = api.predict(run=run.path, images=data.home / "test", output=tmp_path / "s.csv", precision="float32")
+        flags = {"images": data.home / "test", "output": tmp_path / "s.csv", "precision": "float32"}
+        expected = api.predict(run=run.path, **flags, answers="labels")
         np.testing.assert_allclose(answer["probabilities"], expected.probabilities, atol=1e-4)
         np.testing.assert_allclose(answer["first"], expected.probabilities[:1], atol=1e-4)
         np.testing.assert_allclose(
@@ -75,7 +76,10 @@ def test_exports_answer_as_predict_does_without_tfcomp(data, full_run, fast_run,
         ("id,dog,cat\nb,0,1\na,0,1", "accuracy", "id,dog,cat b,1,0 a,0,1"),
         ("id,dog,cat\nb,0,1\na,0,1", "log_loss", "id,dog,cat b,0.75,0.25 a,0.1,0.9"),
         ("id,dog,cat\nb,0.5,0.5", "accuracy", "id,dog,cat b,0.75,0.25"),
-        ("id,label\na,0.5\nb,0.5", "log_loss", "id,label a,0.1 b,0.75"),
+        (None, "log_loss", "id,label_dog a,0.1 b,0.75"),
+        ("id,is_cat\na,0.5\nb,0.5", "accuracy", "id,is_cat a,0.9 b,0.25"),
+        ("id,Dog\na,0\nb,0", "log_loss", "id,Dog a,0.1 b,0.75"),
+        ("id,hasDog\na,0\nb,0", "accuracy", "id,hasDog a,0 b,1"),
     ],
 )
 def test_submissions_follow_the_sample(tmp_path, sample, metric, expected):
@@ -84,6 +88,33 @@ def test_submissions_follow_the_sample(tmp_path, sample, metric, expected):
     layout = submission.plan(schema, metric, ["a.jpg", "b.jpg"], ["a", "b"], sample and tmp_path / "sample.csv")
     layout.write(tmp_path / "s.csv", schema, p[layout.rows], p[layout.rows] > 0.5)
     assert (tmp_path / "s.csv").read_text().split() == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("classes", "sample", "expected"),
+    [
+        (["0", "1"], None, "id,label a,0.1"),
+        (["0", "1"], "id,target\na,0", "id,target a,0.1"),
+        (["Yes", "no"], "id,target\na,0", "id,target a,0.9"),
+        (["fraud", "not_fraud"], "id,target\na,0", "id,target a,0.9"),
+        (["fraud", "not_fraud"], None, "id,label_fraud a,0.9"),
+        (["x", "y", "z"], None, "id,x,y,z a,0.9,0.1,0"),
+    ],
+)
+def test_log_loss_gets_probabilities_of_a_named_class(tmp_path, classes, sample, expected):
+    schema, p = Schema(classes, False), np.array([[0.9, 0.1, 0]])[:, : len(classes)]
+    (tmp_path / "sample.csv").write_text(sample or "")
+    layout = submission.plan(schema, "log_loss", ["a.jpg"], ["a"], sample and tmp_path / "sample.csv")
+    layout.write(tmp_path / "s.csv", schema, p, p > 0.5)
+    assert (tmp_path / "s.csv").read_text().split() == expected.split()
+
+
+def test_whose_probability_a_sample_wants_is_asked(tmp_path):
+    (sample := tmp_path / "sample.csv").write_text("id,target\na,0.5")
+    with pytest.raises(InputError, match="--positive_class=fraud or --positive_class=legit"):
+        submission.plan(Schema(["fraud", "legit"], False), "log_loss", ["a"], ["a"], sample)
+    schema = Schema(["fraud", "legit"], False, positive_class="Fraud")
+    assert submission.plan(schema, "log_loss", ["a"], ["a"], sample).classes == [0]
 
 
 def test_a_sample_id_without_an_image_is_named(data, full_run, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.core.findings import Finding, class_counts, left_out
-from tfcomp.images import decode
+from tfcomp.images import decode, levels
 from tfcomp.images.tiff import Bands
 from tfcomp.inputs.class_folders import read_class_folders
 from tfcomp.inputs.ids import IdIndex, ids_for, without_suffix
@@ -56,13 +56,15 @@ def read_training_images(settings: ShardSettings) -> LabelledImages:
     if isinstance(settings, ClassifySettings):
         schema = replace(schema, answers=settings.answers, positive_class=settings.positive_class)
     counts = dict(zip(schema.classes, data.truth.sum(0).tolist(), strict=True))
+    bands = levels.fit([folder / name for name in data.names], data.bands)
     findings = [
         Finding("Files", f"{folder.name}: {len(data.ids):,} labelled images"),
+        *levels.findings(bands),
         *data.findings,
         *left_out(skipped, f"file(s) in {folder.name} are hidden or not images"),
         class_counts(counts, "tags" if schema.multilabel else "classes"),
     ]
-    return replace(data, schema=schema, findings=findings)
+    return replace(data, schema=schema, bands=bands, findings=findings)
 
 
 def _from_table(settings: ShardSettings, names: list[str]) -> LabelledImages:

@@ -33,6 +33,7 @@ def default_size(sizes: np.ndarray, gpus: int, square: bool) -> tuple[int, int]:
 def resolve_records(settings: S, data: LabelledImages, hardware: Hardware) -> S:
     size = settings.size if settings.image_size else default_size(data.sizes, hardware.gpus, settings.orientations == 8)
     orientations = settings.orientations or (8 if size[0] == size[1] else 4)
+    settings = replace(settings, white_level=data.bands.white, black_level=data.bands.black)
     return replace(settings, image_size=spell_size(size), orientations=orientations)
 
 

@@ -11,7 +11,7 @@ from tfcomp import nets
 from tfcomp.core.progress import progress
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
-from tfcomp.images import decode
+from tfcomp.images import decode, levels
 from tfcomp.images.originals import bands_of
 from tfcomp.images.tiff import Bands
 from tfcomp.inputs.ids import ids_for
@@ -39,7 +39,9 @@ def plan_folder(
     """The submission's layout and its rows' files, every one of which has been decoded once to be sure."""
     names = decode.list_images(folder)
     layout = submission.plan(schema, metric, names, ids_for(names, schema.suffixed_ids), sample, id_column)
-    return layout, decode.check_all([folder / names[row] for row in layout.rows], bands)
+    paths = [folder / names[row] for row in layout.rows]
+    levels.check_fit(paths, bands)
+    return layout, decode.check_all(paths, bands)
 
 
 def run_networks(model: Model, images: Sequence[decode.ImageFile], precision: str) -> Iterator[dict[Model, Outputs]]:

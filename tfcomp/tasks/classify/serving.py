@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import ops
 
 from tfcomp.images import in_graph
+from tfcomp.inputs import tags
 from tfcomp.nets import exporting
 from tfcomp.tasks.classify.model import Model
 from tfcomp.tasks.classify.predictor import Predictor
@@ -16,6 +17,7 @@ def save(model: Model, precision: str, folder: Path) -> None:
     predictors = {one: Predictor(one, precision) for one in model.trained_models()}
     sizes = sorted({predictor.size for predictor in predictors.values()})
     classes = model.schema.classes
+    separator = tags.free_separator(classes) if model.schema.separator in tags.LIST_STYLES else model.schema.separator
 
     def answer(items: tf.Tensor, read: Callable[[tf.Tensor], tf.Tensor]) -> dict[str, tf.Tensor]:
         def prepare(item: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -28,8 +30,8 @@ def save(model: Model, precision: str, folder: Path) -> None:
         probabilities = model.probabilities(outputs.__getitem__, ops)
         chosen = model.choose(probabilities, ops)
         names = tf.broadcast_to(classes, tf.shape(chosen))
-        labels = tf.strings.reduce_join(tf.ragged.boolean_mask(names, chosen), 1, separator=model.schema.separator)
+        labels = tf.strings.reduce_join(tf.ragged.boolean_mask(names, chosen), 1, separator=separator)
         return {"probabilities": probabilities, "chosen": chosen, "labels": labels, "classes": names}
 
     variables = [variable for predictor in predictors.values() for variable in predictor.variables]
-    exporting.save_signatures(folder, variables, **in_graph.signatures(answer))
+    exporting.save_signatures(folder, variables, **in_graph.signatures(answer, (p.bands for p in predictors.values())))

@@ -6,6 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfcomp.images import in_graph
+from tfcomp.images.originals import bands_of
 from tfcomp.nets import exporting
 from tfcomp.tasks.segment.model import Model
 from tfcomp.tasks.segment.predictor import Predictor
@@ -94,4 +95,6 @@ def save(model: Model, precision: str, folder: Path) -> None:
         return {"masks": masks, "sizes": sizes, "runs": runs, "gates": gates, "classes": names}
 
     variables = [variable for predictor in predictors for variable in predictor.variables]
-    exporting.save_signatures(folder, variables, **in_graph.signatures(answer))
+    exporting.save_signatures(
+        folder, variables, **in_graph.signatures(answer, (bands_of(voter.run) for voter in model.voters))
+    )
