@@ -1,10 +1,19 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.settings import LabelSettings
+from tfcomp.inputs import tags
 from tfcomp.inputs.ids import IdIndex
 from tfcomp.inputs.labels import encode, read_labels
 from tfcomp.inputs.reader import read_table
+from tfcomp.inputs.table import Table
 
 FILES = ["01.jpg", "02.jpg", "03.JPG"]
 
@@ -17,11 +26,11 @@ def read(tmp_path):
         column = index.id_column(table)
         found = index.match(table, column, "the images")
         schema, truth = read_labels(table, column, LabelSettings(**options))
-        tags = {
+        found_tags = {
             files[f]: {c for c, on in zip(schema.classes, row, strict=True) if on}
             for f, row in zip(found, truth, strict=True)
         }
-        return schema.multilabel, [tags[name] for name in files if name in tags]
+        return schema.multilabel, [found_tags[name] for name in files if name in found_tags]
 
     return read
 
@@ -86,3 +95,92 @@ def test_an_id_never_finds_another_folders_file(read):
         read("id,label\ncat/1.jpg,a\ndog/2.jpg,b\n", ["dog/1.jpg", "dog/2.jpg"])
     with pytest.raises(InputError, match="fit several"):
         read("id,label\n1,a\n2,b\n", ["cat/1.jpg", "dog/1.jpg", "dog/2.jpg"])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("['cat', 'sea lion']", "['sea lion']", "[]"),
+        ('["cat","sea lion"]', '["sea lion"]', "[]"),
+        ("['cat' 'sea lion']", "['sea lion']", "nan"),
+        ("('cat', 'sea lion')", "('sea lion',)", "()"),
+        ("{'cat', 'sea lion'}", "{'sea lion'}", "set()"),
+        ('{cat,"sea lion"}', '{"sea lion"}', "{}"),
+        ('c("cat", "sea lion")', 'c("sea lion")', "character(0)"),
+    ],
+)
+def test_lists_of_tags(read, cells):
+    text = pd.DataFrame({"id": ["01", "02", "03"], "animals": cells}).to_csv(index=False)
+    assert read(text) == (True, [{"cat", "sea lion"}, {"sea lion"}, set()])
+
+
+@pytest.mark.parametrize(
+    "cells", [("[0, 2]", "[1]"), ("[1, 0, 1]", "[0, 1, 0]"), ("1 0 1", "0 1 0"), ("['0', '2']", "['1']")]
+)
+def test_answers_are_spelt_as_the_labels(tmp_path, cells):
+    table = Table(tmp_path, pl.DataFrame({"id": ["a", "b"], "y": cells}))
+    schema, truth = read_labels(table, "id", LabelSettings())
+    assert truth.tolist() == [[True, False, True], [False, True, False]]
+    assert [tags.spell(np.array(schema.classes)[row].tolist(), schema.classes, schema.separator) for row in truth] == [
+        *cells
+    ]
+
+
+@pytest.mark.parametrize("cells", [("1", "1.0", "0"), ("1,0", "1", "0,00"), ("1", "TRUE", "0"), ("1", "yes", "0")])
+def test_one_class_in_two_spellings(read, cells):
+    text = "id;label\n" + "".join(f"0{n};{cell}\n" for n, cell in enumerate(cells, 1))
+    assert read(text) == (False, [{"1"}, {"1"}, {"0"}])
+
+
+@pytest.mark.parametrize("gap", ["NaN", "NA", "#N/A", "null"])
+def test_a_missing_label_is_no_class(read, gap):
+    with pytest.raises(InputError, match="line 3 has 0 labels"):
+        read(f"id,label\n01,cat\n02,{gap}\n03,dog\n")
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "are_classes"),
+    [
+        ("age", np.arange(20, 80), False),
+        ("label", np.arange(60) / 10, False),
+        ("count", np.arange(60) % 30, False),
+        ("label", np.arange(60) % 30, True),
+        ("landmark_id", np.arange(60) % 30 * 17, True),
+        ("stage", np.arange(60) % 4 / 2, True),
+    ],
+)
+def test_measurements_are_not_classes(tmp_path, heading, values, are_classes):
+    table = Table(tmp_path, pl.DataFrame({"id": range(60), heading: values}))
+    if not are_classes:
+        with pytest.raises(InputError, match=f"{heading}.*measurements.*--problem=multiclass"):
+            read_labels(table, "id", LabelSettings())
+    schema, _ = read_labels(table, "id", LabelSettings(problem="auto" if are_classes else "multiclass"))
+    assert len(schema.classes) == len(set(values))
+
+
+@pytest.mark.parametrize(
+    ("header", "labels"),
+    [("id,y,kfold", ["0", "1"]), ("id,target,blurry", ["0", "1"]), ("id,a,b,c,d,is_valid", ["a", "b", "c", "d"])],
+)
+def test_bookkeeping_is_no_label(tmp_path, header, labels):
+    table = Table(tmp_path, pl.DataFrame({name: [0, 1, 1] for name in header.split(",")}))
+    assert read_labels(table, "id", LabelSettings())[0].classes == labels
+
+
+@given(st.permutations(range(30)), st.sampled_from(["index", "Unnamed: 0", "id", "No."]), st.integers(0, 1))
+def test_row_numbers_are_not_the_ids(order, counter, start):
+    ids = [str(number) for number in order]
+    table = Table(Path(), pl.DataFrame({counter: range(start, 30 + start), "image": [*ids[:-1], "typo"]}))
+    assert IdIndex([f"{number}.png" for number in range(30)]).id_column(table) == "image"
+
+
+def test_two_columns_that_fit_alike_are_asked_about():
+    table = Table(Path(), pl.DataFrame({"a": [0, 2, 1], "b": [2, 0, 1], "label": list("xyx")}))
+    index = IdIndex(["0.png", "1.png", "2.png"])
+    with pytest.raises(InputError, match="--id_column=a or --id_column=b"):
+        index.id_column(table)
+    assert index.id_column(table, "B") == "b"
+
+
+def test_ids_that_have_been_through_a_spreadsheet(read):
+    assert read("id,label\n1,a\n2.0,b\n03,b\n") == (False, [{"a"}, {"b"}, {"b"}])

@@ -175,14 +175,14 @@ def _repeated_headers(table: Table) -> list[int]:
     if len(table.names) < 2:
         return []
     first, last = table.names[0], table.names[-1]
-    return ((table.frame[first] == first) & (table.frame[last] == last)).arg_true().to_list()
+    return ((table.column(first) == first) & (table.column(last) == last)).arg_true().to_list()
 
 
 def _has_units(table: Table) -> bool:
     """Whether the first row has no number, and its words all stand above numbers."""
     if table.height < 5 or table.frame.width < 2:
         return False
-    for column in table.frame.head(_HEAD_ROWS):
+    for column in (table.column(name)[:_HEAD_ROWS] for name in table.frame.columns):
         if column[0] is None:
             continue
         below = column[1:].drop_nulls()
@@ -203,7 +203,7 @@ def _has_total(table: Table) -> bool:
     if named and None in last.values() and all(map(_TOTAL.fullmatch, words)) and table.frame.width > 2:
         return True
     for name in (name for name, cell in last.items() if cell and cell not in words):
-        numbers = table.parse_numbers(table.frame[name]).fill_null(0).to_numpy()
+        numbers = table.parse_numbers(table.column(name)).fill_null(0).to_numpy()
         if np.count_nonzero(numbers) > 2 and np.isclose(numbers[:-1].sum(), numbers[-1], rtol=1e-4):
             return True
     return False

@@ -21,13 +21,14 @@ _LABEL_HEADING = re.compile(
 )
 _CLASS_WORD = re.compile(r"label|class|categor|code|kind|type|species|(^|[ _])id$|[a-z]I[dD]$", re.IGNORECASE)
 # Columns that are kept beside labels, and are hardly ever the labels.
+_SPLIT = re.compile(r"k?fold([ _]?id)?|is[ _]?(train|test|val|valid)", re.IGNORECASE)
 _BOOKKEEPING = re.compile(
-    r"index|idx|level_0|row([ _]?(id|number))?|k?fold([ _]?id)?|split|(sub)?set|usage|is[ _]?(train|test|val|valid)"
-    r"|group|(patient|subject|study|case|group|lesion)[ _]?id|remarks?|notes?|comments?",
+    r"index|idx|level_0|row([ _]?(id|number))?|split|(sub)?set|usage|group|remarks?|notes?|comments?"
+    r"|(patient|subject|study|case|group|lesion)[ _]?id",
     re.IGNORECASE,
 )
 _DESCRIPTIVE = re.compile(
-    r".*[ _]id|.*(age|sex|gender|side|site|source|view|width|height|date|path|url)", re.IGNORECASE
+    r"(.*[ _])?(id|age|sex|gender|side|site|source|view|width|height|date|path|url)", re.IGNORECASE
 )
 _MOST_NUMBERED_CLASSES = 20  # past this, numbers are classes only if something else says so
 
@@ -133,26 +134,23 @@ def _label_columns(table: Table, id_column: str, given: str, reserved: Collectio
         return [table.require(name.strip()) for name in ([given] if table.find(given) else given.split(","))]
     taken = {id_column, *(table.find(name) for name in reserved if name)}
     columns = [name for name in table.names if name not in taken]
+    columns = [name for name in columns if not _SPLIT.fullmatch(name)] or columns
     non_bits = {name: reason for name in columns if (reason := _first_non_bit(table, name))}
-    # Among many 0/1 columns, one called "group" or "set" is a class like the others.
-    many_bits = len(columns) - len(non_bits) > 3
-    columns = [
-        name for name in columns if not _BOOKKEEPING.fullmatch(name) or (many_bits and name not in non_bits)
-    ] or columns
     bits = [name for name in columns if name not in non_bits]
-    named = [name for name in columns if _LABEL_HEADING.fullmatch(name)]
-    if len(columns) == 1:
+    if len(bits) > 3:  # among these, one called "group" or "target" is a class like the others
+        if not non_bits:
+            return bits
+        described = all(_DESCRIPTIVE.fullmatch(name) or _BOOKKEEPING.fullmatch(name) for name in non_bits)
+        if described and not any(map(_LABEL_HEADING.fullmatch, columns)):
+            return [name for name in bits if name.casefold() not in ("sex", "gender")]
+    columns = [name for name in columns if table.column(name).count() and not _BOOKKEEPING.fullmatch(name)] or columns
+    if len(headed := list(filter(_LABEL_HEADING.fullmatch, columns))) == 1:
+        return headed
+    if len(columns) == 1 or (columns and not non_bits.keys() & columns):
         return columns
-    if len(named) == 1 and not (many_bits and bits == columns):
-        return named
-    described = all(_DESCRIPTIVE.fullmatch(name) for name in columns if name in non_bits)
-    if bits and not named and (bits == columns or (many_bits and described)):
-        return [name for name in bits if bits == columns or not _DESCRIPTIVE.fullmatch(name)]
-    if many_bits and bits == columns:
-        return bits
     raise InputError(
         f"{table.path}: cannot tell which columns hold the labels. Name one with --label_column=NAME, "
-        f"or several 0/1 columns with --label_column=A,B,C:{listing([non_bits.get(name, name) for name in columns])}"
+        f"or several 0/1 columns with --label_column=A,B,C:{listing([*(non_bits[name] for name in columns if name in non_bits), *bits])}"
     )
 
 

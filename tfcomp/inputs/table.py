@@ -13,6 +13,7 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs import values
 
 _UNNAMED = re.compile(r"(unnamed: \d+|__index_level_\d+__)?", re.IGNORECASE)
+_PATTERN = re.compile(r"\*|\^.*\$", re.DOTALL)
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _ROWS_FOR_MARK = 500
 
@@ -30,7 +31,7 @@ def _plain(name: str) -> str:
 class Table:
     """Text files and sheets give text columns, so that no id loses a digit or a zero. An empty cell is null.
 
-    Take columns with `column` or `frame[name]`. Polars's expressions would read a name such as "^a$" as a pattern.
+    Take columns with `column`, and never by name in a Polars expression.
     """
 
     path: Path
@@ -74,7 +75,9 @@ class Table:
         return found
 
     def column(self, name: str) -> pl.Series:
-        return self.frame[self.require(name)]
+        """Polars reads a name such as "^a$" as a pattern, even in a Series's methods. Such a one gains a space."""
+        values = self.frame[self.require(name)]
+        return values.alias(f"{values.name} ") if _PATTERN.fullmatch(values.name) else values
 
     def text(self, name: str, rows: int | None = None) -> list[str]:
         """A column, or its first `rows`. An empty cell is ""."""
@@ -107,7 +110,7 @@ class Table:
         if doubtful.str.contains(likely, literal=True).all():
             return by_mark[likely]
         raise InputError(
-            f"{self.path}: is {doubtful[0]!r} under {cells.name!r} a fraction, or above a thousand? "
+            f"{self.path}: is {doubtful[0]!r} under {cells.name.strip()!r} a fraction, or above a thousand? "
             "Pass --decimal_mark=point or --decimal_mark=comma, or save it without marks between thousands."
         )
 
@@ -118,8 +121,7 @@ class Table:
             return self.decimal_mark
         if not self.separator:
             return "."
-        head = self.frame.head(_ROWS_FOR_MARK)
-        cells = (cell for column in head if column.dtype == pl.String for cell in column.drop_nulls())
+        cells = (cell for row in self.frame.head(_ROWS_FOR_MARK).rows() for cell in row if isinstance(cell, str))
         return values.decimal_mark(cells) or ("." if self.separator == "," else "")
 
     def line(self, row: int) -> str:
@@ -136,7 +138,7 @@ class Table:
         """Name the first of a column's cells that is `bad`."""
         if bad.any():
             row = int(bad.arg_true()[0])
-            raise InputError(f"{self.where(row)}: {cells[row] or ''!r} under {cells.name!r} {problem}")
+            raise InputError(f"{self.where(row)}: {cells[row] or ''!r} under {cells.name.strip()!r} {problem}")
 
     def __str__(self) -> str:
         facts = [f"{self.height:,} rows and {len(self.names):,} columns"]
