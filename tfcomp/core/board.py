@@ -26,24 +26,27 @@ class Board:
     @classmethod
     def summary(cls, run: Run, metrics: Mapping[str, Any]) -> "Board":
         """The board of a whole run, with its settings and scores."""
-        board, metric = cls(run.path / "tensorboard" / "summary"), metrics["metric"]
-        files.remove(board.folder)  # from when the run had fewer folds
+        board = cls(run.path / "tensorboard" / "summary")
+        files.remove(board.folder)  # an earlier summary may cover fewer folds
         board.settings(run.identity["settings"])
-        board.scalars(
-            0, {f"oof/{name}": value for name, value in (metrics["scores"] | {metric: metrics["oof"]}).items()}
-        )
-        board.scalars(0, {f"methods/{name}": row["score"] for name, row in metrics.get("comparison", {}).items()})
+        metric = metrics["metric"]
+        scores = metrics["scores"] | {metric: metrics["oof"]}
+        board.scalars(0, {f"oof/{name}": value for name, value in scores.items()})
+        methods = metrics.get("comparison", {})
+        board.scalars(0, {f"methods/{name}": row["score"] for name, row in methods.items()})
         for fold, score in zip(metrics["fold_numbers"], metrics["folds"], strict=True):
             board.scalars(fold, {f"by_fold/{metric}": score})
         return board
 
     def _add(self, summary: Summary, step: int = 0) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
+        event = Event(wall_time=time.time(), step=step, summary=summary)
         with self._events.open("ab") as file:
-            file.write(tfrecord.frame(Event(wall_time=time.time(), step=step, summary=summary).SerializeToString()))
+            file.write(tfrecord.frame(event.SerializeToString()))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
-        self._add(Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]), step)
+        entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self._add(Summary(value=entries), step)
 
     def settings(self, flags: Mapping[str, str]) -> None:
         start = plugin_data_pb2.HParamsPluginData()
@@ -60,9 +63,8 @@ class Board:
         """uint8 `(height, width, 3)`."""
         png = io.BytesIO()
         Image.fromarray(pixels).save(png, "PNG", compress_level=1)
-        image = Summary.Image(
-            height=len(pixels), width=pixels.shape[1], colorspace=3, encoded_image_string=png.getvalue()
-        )
+        height, width, _ = pixels.shape
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png.getvalue())
         self._add(Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def projector(self, vectors: np.ndarray, notes: Mapping[str, Sequence[str]]) -> None:
@@ -74,6 +76,7 @@ class Board:
             vectors.astype("<f4").tofile(partial)
         files.write_text(
             self.folder / "projector_config.pbtxt",
-            'embeddings { tensor_name: "code_vectors" tensor_path: "code_vectors.bytes" metadata_path: "metadata.tsv" '
+            'embeddings { tensor_name: "code_vectors" tensor_path: "code_vectors.bytes" '
+            'metadata_path: "metadata.tsv" '
             f"tensor_shape: {len(vectors)} tensor_shape: {vectors.shape[1]} }}\n",
         )

@@ -1,6 +1,8 @@
 """The one exception that commands show without a traceback."""
 
 import errno
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,20 +11,38 @@ _EXTRAS = {"cv2": "segment", "distributed": "cluster", "lightgbm": "tables", "ps
 
 
 class InputError(ValueError):
-    """Something that the user can put right. The message names the place and the cure."""
+    """Something that the user can put right. The message names the place and the remedy."""
+
+
+def means_full_disk(error: Exception) -> bool:
+    """Whether a failed write was for lack of space.
+
+    TensorFlow, among others, raises its own exception without an `errno`. The system's wording of
+    the error, which it quotes, is then the only evidence.
+    """
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        return True
+    return any(os.strerror(code) in str(error) for code in NO_ROOM)
+
+
+def _means_full_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError):
+        return True
+    tf = sys.modules.get("tensorflow")  # if it is not loaded, it did not raise the error
+    return tf is not None and isinstance(error, tf.errors.ResourceExhaustedError)
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Turn what the machine lacks (an optional library, disk space or memory) into a message with the cure."""
+    """Turn a lack of an optional library, disk space or memory into a message with the remedy."""
     try:
         yield
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise
-        raise InputError(
-            f"This needs {error.name}. In tfcomp's source folder, run: pip install '.[{_EXTRAS[error.name]}]'"
-        ) from None
+        command = f"pip install '.[{_EXTRAS[error.name]}]'"
+        message = f"This needs {error.name}. In tfcomp's source folder, run: {command}"
+        raise InputError(message) from None
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
@@ -31,12 +51,11 @@ def plain_errors() -> Iterator[None]:
             "Finished work is kept: free some space, and give the same command again."
         ) from None
     except Exception as error:
-        # TensorFlow's goes by its name, so that TensorFlow need not be loaded.
-        if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":
+        if not _means_full_memory(error):
             raise
         raise InputError(
-            "Memory ran out. Finished work is kept. Free some and give the same command again, or start a new --run "
-            "with a smaller --batch_size, smaller images or less data."
+            "Memory ran out. Finished work is kept. Free some and give the same command again, "
+            "or start a new --run with a smaller --batch_size, smaller images or less data."
         ) from None
 
 

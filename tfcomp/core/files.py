@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import google_crc32c
 import numpy as np
 
-from tfcomp.core.errors import NO_ROOM, InputError
+from tfcomp.core.errors import InputError, means_full_disk
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,7 +29,7 @@ _NEARLY_FULL = 2**16  # bytes
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a name to write a file or folder to; it becomes `path` when the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Jobs may write the same file at once. The name keeps the suffix, which Keras and NumPy go by.
+    # Random, since jobs may write the same file at once. Keras and NumPy need the suffix kept.
     partial = path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
     try:
         yield partial
@@ -38,7 +38,7 @@ def atomic(path: Path) -> Iterator[Path]:
         raise
     except Exception as error:
         # Each library has its own exception for a full disk, and few name the file.
-        if any(os.strerror(code) in str(error) for code in NO_ROOM) or free_bytes(path) < _NEARLY_FULL:
+        if means_full_disk(error) or free_bytes(path) < _NEARLY_FULL:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
         raise
     finally:
@@ -73,22 +73,22 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Mapping[str, object]) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
 def damaged(path: Path) -> InputError:
-    cure = "Restore it from a copy, or "
+    remedy = "Restore it from a copy, or "
     if path.with_name("predictions.npz").exists():  # a trained fold
-        cure += "delete that fold's folder and give the command that made the run again."
+        remedy += "delete that fold's folder and give the command that made the run again."
     else:
-        cure += "make the run again in a new folder."
-    return InputError(f"{path} is {'damaged' if path.exists() else 'missing'}. {cure}")
+        remedy += "make the run again in a new folder."
+    return InputError(f"{path} is {'damaged' if path.exists() else 'missing'}. {remedy}")
 
 
 @contextmanager
 def intact(path: Path) -> Iterator[None]:
-    """Around the reading of a run's file."""
+    """Report any failure to read a run's file inside the block as damage to that file."""
     try:
         yield
     except PermissionError:
@@ -117,7 +117,8 @@ def read_parquet(path: Path) -> "pa.Table":
     import pyarrow.parquet as pq
 
     with intact(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        if not len(table := file.read()):  # the footer has no checksum
+        table = file.read()
+        if not len(table):  # the footer has no checksum, and a damaged one can list no rows
             raise EOFError
         return table
 
@@ -143,7 +144,12 @@ def digest(*parts: object) -> str:
 
 def digest_files(path: Path | None) -> str:
     """A fingerprint of what a file holds, or the files directly in a folder."""
-    paths = [] if path is None else sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
+    if path is None:
+        paths = []
+    elif path.is_dir():
+        paths = sorted(filter(Path.is_file, path.iterdir()))
+    else:
+        paths = [path]
     return digest([digest(one.read_bytes()) for one in paths])
 
 
