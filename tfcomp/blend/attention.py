@@ -8,11 +8,11 @@ from tfcomp.core.metrics import Metric
 
 
 class AttentionStack(WeightedAverage):
-    """One weight matrix a fold, trained by Adam on the cross-entropy and stopped early on the fold's metric.
+    """One weight matrix a fold, trained by Adam on the cross-entropy, with early stopping.
 
     Scheme 1 predicts with each fold's weights, and `fit_transform` gives the out-of-fold blend for
-    thresholds. Scheme 2 averages the matrices before the softmax, and gives the blended training set.
-    Without `folds`, rows are dealt into five.
+    thresholds. Scheme 2 averages the matrices before the softmax, and gives the blended training
+    set. Each fold stops on its own held-out metric. Without `folds`, rows are dealt into five.
     """
 
     def __init__(
@@ -30,43 +30,51 @@ class AttentionStack(WeightedAverage):
         metric = Metric.named(self.metric, self.multilabel_)
         rows = np.arange(len(y))
         fold = np.unique(rows % 5 if folds is None else folds, return_inverse=True)[1]
-        count = fold.max() + 1
-        trains = fold != np.arange(count)[:, None]
-        share = (trains / np.maximum(trains.sum(1, keepdims=True), 1)).astype(np.float32)
+        fold_count = fold.max() + 1
+        in_training = fold != np.arange(fold_count)[:, None]  # (folds, rows)
+        training_rows = np.maximum(in_training.sum(1, keepdims=True), 1)
+        row_weights = (in_training / training_rows).astype(np.float32)
         # All folds train at once, so a step is two matrix products over the data.
         by_class = np.ascontiguousarray(x.transpose(2, 0, 1))
-        wrong = np.ascontiguousarray(~y.T)[:, None].astype(np.float32)
+        negatives = np.ascontiguousarray(~y.T)[:, None].astype(np.float32)
 
-        logits = np.zeros((self.n_classes_, count, len(x)), np.float32)
-        momentum, power, kept = np.zeros_like(logits), np.zeros_like(logits), logits.copy()
-        best, best_step = np.full(count, -np.inf), np.zeros(count)
+        logits = np.zeros((self.n_classes_, fold_count, len(x)), np.float32)
+        first_moment = np.zeros_like(logits)
+        second_moment = np.zeros_like(logits)
+        best_logits = logits.copy()
+        best_scores = np.full(fold_count, -np.inf)
+        best_steps = np.zeros(fold_count)
         out_of_fold = np.empty(y.shape, np.float32)
         for step in range(1, self.steps + 2):
             weights = from_logits(logits, multilabel=False)
             blend = weights @ by_class  # (classes, folds, rows)
             held_out = as_distribution(blend[:, fold, rows].T, self.multilabel_)
             scores = metric.sign * np.bincount(fold, metric.rows(y, held_out))
-            better = (scores > best) & (step - best_step <= self.patience)
-            best[better], best_step[better], kept[:, better] = scores[better], step, logits[:, better]
-            out_of_fold[better[fold]] = held_out[better[fold]]
-            if step > self.steps or (step - best_step >= self.patience).all():
+            improved = (scores > best_scores) & (step - best_steps <= self.patience)
+            best_scores[improved] = scores[improved]
+            best_steps[improved] = step
+            best_logits[:, improved] = logits[:, improved]
+            out_of_fold[improved[fold]] = held_out[improved[fold]]
+            if step > self.steps or (step - best_steps >= self.patience).all():
                 break
 
             # The loss's slope in the blend b: -1/b where true and 1/(1 - b) where not, for tags;
             # for one class a row, -1/b where true, plus 1/sum(b) from the normalisation.
             np.clip(blend, EPSILON, 1 - EPSILON, out=blend)
             if self.multilabel_:
-                slope = np.divide(share, np.subtract(wrong, blend, out=blend), out=blend)
+                slope = np.divide(row_weights, np.subtract(negatives, blend, out=blend), out=blend)
             else:
-                slope = share * (1 / blend.sum(0) - (1 - wrong) / blend)
+                slope = row_weights * (1 / blend.sum(0) - (1 - negatives) / blend)
             gradient = (by_class @ slope.transpose(0, 2, 1)).transpose(0, 2, 1)
+            # Back through the softmax, and then one step of Adam.
             gradient = weights * (gradient - (weights * gradient).sum(-1, keepdims=True))
-            momentum += 0.1 * (gradient - momentum)
-            power += 0.001 * (gradient**2 - power)
-            logits -= self.rate * momentum / (1 - 0.9**step) / (np.sqrt(power / (1 - 0.999**step)) + 1e-8)
+            first_moment += 0.1 * (gradient - first_moment)
+            second_moment += 0.001 * (gradient**2 - second_moment)
+            scale = np.sqrt(second_moment / (1 - 0.999**step)) + 1e-8
+            logits -= self.rate * first_moment / (1 - 0.9**step) / scale
 
         if self.scheme == 1:
-            self.weights_ = from_logits(kept, multilabel=False).mean(1).T
+            self.weights_ = from_logits(best_logits, multilabel=False).mean(1).T
             return out_of_fold
-        self.weights_ = from_logits(kept.mean(1), multilabel=False).T
+        self.weights_ = from_logits(best_logits.mean(1), multilabel=False).T
         return None

@@ -2,14 +2,16 @@
 
 All are softmax classifiers (one sigmoid a class, for tags) that minimise the mean cross-entropy
 plus `penalty / 2` times the squared weights: scikit-learn's `LogisticRegression` with
-`C = 1 / (rows * penalty)`. They are solved in the eigenbasis of the features' covariance, where the
-Hessian is nearly diagonal. One decomposition then serves every number of components and every penalty.
+`C = 1 / (rows * penalty)`. They are solved in the eigenbasis of the features' covariance, where
+the Hessian is nearly diagonal. One decomposition then serves every number of components and every
+penalty.
 """
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import Any, Self
+from types import ModuleType
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
@@ -19,61 +21,91 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from tfcomp.blend.base import Estimator, as_truth, from_logits
 from tfcomp.blend.linear import cross_entropy, minimise
+from tfcomp.core.arrays import Array
+
+
+class _Solution(NamedTuple):
+    coef: np.ndarray  # (features, classes)
+    intercept: np.ndarray
+    logits: np.ndarray  # of the training rows
 
 
 class _Problem:
     """Centred features with the eigenvectors of their covariance, largest first."""
 
     def __init__(self, centred: np.ndarray, truth: np.ndarray, multilabel: bool) -> None:
-        self.x, self.truth, self.multilabel = centred, truth, multilabel
+        self.x = centred
+        self.truth = truth
+        self.multilabel = multilabel
+        # Penalised weights lie in the span of the rows. So with fewer rows than features, it is
+        # enough to decompose the rows' Gram matrix, which is smaller than the covariance.
         wide = len(centred) < centred.shape[1]
         products = (centred @ centred.T if wide else centred.T @ centred) / len(centred)
         variances, basis = scipy.linalg.eigh(products, driver="evd", overwrite_a=True)
-        variances, basis = np.maximum(variances[::-1], 0), basis[:, ::-1]
-        if wide:  # penalised weights lie in the span of the rows, whose own products are the smaller problem
-            variances = variances[: max(1, np.count_nonzero(variances > 1e-6 * variances[0]))]
-            basis = centred.T @ (basis[:, : len(variances)] / np.sqrt(len(centred) * variances + 1e-30))
-        self.variances, self.basis = variances, np.ascontiguousarray(basis)
+        variances = np.maximum(variances[::-1], 0)
+        basis = basis[:, ::-1]
+        if wide:
+            rank = max(1, np.count_nonzero(variances > 1e-6 * variances[0]))
+            variances = variances[:rank]
+            basis = centred.T @ (basis[:, :rank] / np.sqrt(len(centred) * variances + 1e-30))
+        self.variances = variances
+        self.basis = np.ascontiguousarray(basis)
 
     def solve(
-        self, penalty: float, tolerance: float, components: int | None = None, near: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Weights, intercepts and logits. `near` is the logits of a similar fit, to start from."""
-        basis, variances = self.basis[:, :components], self.variances[:components, None]
+        self,
+        penalty: float,
+        tolerance: float,
+        components: int | None = None,
+        warm_start: np.ndarray | None = None,
+    ) -> _Solution:
+        """`warm_start` is the logits of a similar fit.
+
+        The optimiser's `point` is the weights in the eigenbasis, with the intercepts as a last row.
+        """
+        basis = self.basis[:, :components]
+        variances = self.variances[:components, None]
         # With few components it pays to rotate the rows once; otherwise, the weights at each step.
-        x, turn = (self.x @ basis, None) if 2 * basis.shape[1] <= len(basis) else (self.x, basis)
+        rotate_rows = 2 * basis.shape[1] <= len(basis)
+        x = self.x @ basis if rotate_rows else self.x
 
         def logits(point: np.ndarray) -> np.ndarray:
-            return x @ (point[:-1] if turn is None else turn @ point[:-1]) + point[-1]
+            return x @ (point[:-1] if rotate_rows else basis @ point[:-1]) + point[-1]
 
-        def pull(slope: np.ndarray) -> np.ndarray:
-            return np.vstack([x.T @ slope if turn is None else turn.T @ (x.T @ slope), slope.sum(0)])
+        def backpropagate(slope: np.ndarray) -> np.ndarray:
+            gradient = x.T @ slope
+            return np.vstack([gradient if rotate_rows else basis.T @ gradient, slope.sum(0)])
 
-        # A trace of penalty keeps the intercept of a class without rows finite.
-        penalties = np.append(np.full(len(variances), max(penalty, 1e-8)), 1e-7).astype(np.float32)[:, None]
-        spread = np.vstack([variances, np.ones((1, 1), np.float32)])
+        # A tiny penalty on the intercepts keeps that of a class without rows finite.
+        penalties = np.append(np.full(len(variances), max(penalty, 1e-8)), 1e-7)
+        penalties = penalties.astype(np.float32)[:, None]
+        input_variances = np.vstack([variances, np.ones((1, 1), np.float32)])
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             loss, slope = cross_entropy(logits(point), self.truth, self.multilabel)
-            return loss + float(np.vdot(point, penalties * point)) / 2, pull(slope) + penalties * point
+            loss += float(np.vdot(point, penalties * point)) / 2
+            return loss, backpropagate(slope) + penalties * point
 
-        if near is None:
+        if warm_start is None:
             prior = ((self.truth.sum(0) + 0.5) / (len(x) + 1)).astype(np.float32)
-            start = np.zeros((len(spread), len(prior)), np.float32)
+            start = np.zeros((len(input_variances), len(prior)), np.float32)
             start[-1] = np.log(prior / (1 - prior) if self.multilabel else prior)
-            doubt = prior * (1 - prior) / 4
+            logit_curvature = prior * (1 - prior) / 4
         else:
-            p = from_logits(near, self.multilabel)
-            doubt = (p * (1 - p)).mean(0)
-            start = pull(near / len(x)) / (spread + 1e-4 * variances.mean() + 1e-12)
-        point = minimise(objective, start, spread * doubt + penalties, tolerance)
-        return basis @ point[:-1], point[-1], logits(point)
+            p = from_logits(warm_start, self.multilabel)
+            logit_curvature = (p * (1 - p)).mean(0)
+            # The least-squares fit to those logits.
+            damped_variances = input_variances + 1e-4 * variances.mean() + 1e-12
+            start = backpropagate(warm_start / len(x)) / damped_variances
+        curvature = input_variances * logit_curvature + penalties
+        point = minimise(objective, start, curvature, tolerance)
+        return _Solution(basis @ point[:-1], point[-1], logits(point))
 
 
 class CodeClassifier(Estimator):
     """The mean of linear classifiers: `coef_` is `(classifiers, features used, classes)`.
 
-    Codes are `(rows, features)`. The truth is class numbers `(rows,)`, or 0/1 `(rows, classes)` for tags.
+    Codes are `(rows, features)`. The truth is class numbers `(rows,)`, or 0/1 `(rows, classes)`
+    for tags.
     """
 
     features_: np.ndarray  # (classifiers, features used)
@@ -89,7 +121,8 @@ class CodeClassifier(Estimator):
         raise NotImplementedError
 
     def _read(self, codes: ArrayLike, truth: ArrayLike, classes: int | None) -> tuple[np.ndarray, np.ndarray]:
-        x, labels = check_array(codes, dtype=np.float32), np.asarray(truth)
+        x = check_array(codes, dtype=np.float32)
+        labels = np.asarray(truth)
         if classes is None:
             classes = labels.shape[1] if labels.ndim == 2 else int(labels.max()) + 1
         y, self.multilabel_ = as_truth(labels, len(x), classes)
@@ -97,16 +130,17 @@ class CodeClassifier(Estimator):
         self.mean_ = x.mean(0, dtype=float).astype(np.float32)
         return x, y
 
-    def _keep(self, features: Sequence[np.ndarray], fits: Sequence[Sequence[np.ndarray]]) -> None:
+    def _keep(self, features: Sequence[np.ndarray], fits: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         self.features_ = np.array(features, np.int32)
-        self.coef_, self.intercept_ = (np.array([fit[part] for fit in fits]) for part in (0, 1))
+        self.coef_ = np.array([coef for coef, _ in fits])
+        self.intercept_ = np.array([intercept for _, intercept in fits])
 
-    def _each(self, x: Any, xp: Any) -> Iterator[Any]:
+    def _each(self, x: Array, xp: ModuleType) -> Iterator[Array]:
         for features, coef, intercept in zip(self.features_, self.coef_, self.intercept_, strict=True):
             centred = xp.take(x, features, axis=1) - self.mean_[features]
             yield from_logits(xp.matmul(centred, coef) + intercept, self.multilabel_, xp)
 
-    def apply(self, x: Any, xp: Any = np) -> Any:
+    def apply(self, x: Array, xp: ModuleType = np) -> Array:
         return sum(self._each(x, xp)) / len(self.coef_)
 
     def staged_predict_proba(self, codes: ArrayLike) -> Iterator[np.ndarray]:
@@ -115,7 +149,7 @@ class CodeClassifier(Estimator):
         x = check_array(codes, dtype=np.float32)
         if x.shape[1] != self.n_features_in_:
             raise ValueError(f"Expected {self.n_features_in_} features, got {x.shape[1]}.")
-        total: Any = 0
+        total: Array = 0
         for count, probabilities in enumerate(self._each(x, np), 1):
             total = total + probabilities
             yield total / count
@@ -134,26 +168,32 @@ class RidgeSoftmax(CodeClassifier):
     def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
         self._solve(_Problem(x - self.mean_, y, self.multilabel_), None)
 
-    def _solve(self, problem: _Problem, near: np.ndarray | None) -> np.ndarray:
-        fit = problem.solve(self.penalty, self.tolerance, self.get_params().get("components"), near)
-        self._keep([np.arange(problem.x.shape[1])], [fit])
-        return fit[2]
+    def _solve(self, problem: _Problem, warm_start: np.ndarray | None) -> np.ndarray:
+        """Fit, and return the logits of the training rows."""
+        components = self.get_params().get("components")
+        fit = problem.solve(self.penalty, self.tolerance, components, warm_start)
+        self._keep([np.arange(problem.x.shape[1])], [(fit.coef, fit.intercept)])
+        return fit.logits
 
     def sweep(
         self, codes: ArrayLike, truth: ArrayLike, name: str, values: Sequence[float], classes: int | None = None
     ) -> list[Self]:
-        """A fitted copy for each value of a parameter. They share one decomposition, and each starts from the last."""
+        """A fitted copy for each value of a parameter.
+
+        They share one decomposition, and each starts from the solution of the one before.
+        """
         first = clone(self)
         x, y = first._read(codes, truth, classes)
         problem = _Problem(x - first.mean_, y, first.multilabel_)
-        copies, near = [copy(first).set_params(**{name: value}) for value in values], None
+        copies = [copy(first).set_params(**{name: value}) for value in values]
+        warm_start = None
         for one in copies:
-            near = one._solve(problem, near)
+            warm_start = one._solve(problem, warm_start)
         return copies
 
 
 class PCASoftmax(RidgeSoftmax):
-    """One classifier on the first `components` principal components, or on all if there are fewer."""
+    """One classifier on the first `components` principal components, or as many as there are."""
 
     def __init__(self, components: int = 768, penalty: float = 1e-2, tolerance: float = 1e-4) -> None:
         super().__init__(penalty, tolerance)
@@ -181,9 +221,11 @@ class RandomizedRidge(CodeClassifier):
         random = np.random.default_rng(self.random_state)
         size = max(1, round(self.fraction * x.shape[1]))
         subsets = [np.sort(random.choice(x.shape[1], size, replace=False)) for _ in range(self.classifiers)]
-        fits, near = [], None
+        fits = []
+        warm_start = None
         for features in subsets:
             problem = _Problem(x.take(features, axis=1) - self.mean_[features], y, self.multilabel_)
-            *fit, near = problem.solve(self.penalty, self.tolerance, near=near)
-            fits.append(fit)
+            fit = problem.solve(self.penalty, self.tolerance, warm_start=warm_start)
+            fits.append((fit.coef, fit.intercept))
+            warm_start = fit.logits
         self._keep(subsets, fits)

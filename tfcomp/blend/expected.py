@@ -1,17 +1,18 @@
 """The tag set with the highest expected F-beta."""
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from tfcomp.blend.base import Decision
+from tfcomp.core.arrays import Array
 
 
 class ExpectedFBeta(Decision):
-    """Picks each row's tags as if its probabilities were calibrated and independent. Nothing is tuned.
+    """Picks each row's tags as if its probabilities were calibrated and independent.
 
     The best set is always the k likeliest tags for some k. Up to `candidates` classes the choice is
-    exact; beyond that, the less likely ones are taken to be false.
+    exact; beyond that, the less likely ones are taken to be false. Nothing is tuned.
     """
 
     def __init__(self, beta: float = 2.0, candidates: int = 24) -> None:
@@ -21,20 +22,23 @@ class ExpectedFBeta(Decision):
     def _fit(self, views: np.ndarray, truth: np.ndarray) -> None:
         pass
 
-    def apply(self, x: Any, xp: Any = np) -> Any:
+    def apply(self, x: Array, xp: ModuleType = np) -> Array:
         count = min(self.n_classes_, self.candidates)
         order = xp.argsort(-x, axis=1)
         ranked = xp.take_along_axis(x, order[:, :count], axis=1)
 
-        def true_counts(columns: range) -> list[Any]:
-            """The distribution `(rows, n + 1)` of the number of true tags among the first n columns."""
-            found = [xp.ones_like(x[:, :1])]
-            for c in columns:
-                p = ranked[:, c : c + 1]
-                found.append(xp.pad(found[-1] * (1 - p), [[0, 0], [0, 1]]) + xp.pad(found[-1] * p, [[0, 0], [1, 0]]))
-            return found
+        def true_counts(columns: range) -> list[Array]:
+            """For each n, the distribution `(rows, n + 1)` of how many of the first n are true."""
+            distributions = [xp.ones_like(x[:, :1])]
+            for column in columns:
+                p = ranked[:, column : column + 1]
+                if_false = xp.pad(distributions[-1] * (1 - p), [[0, 0], [0, 1]])
+                if_true = xp.pad(distributions[-1] * p, [[0, 0], [1, 0]])
+                distributions.append(if_false + if_true)
+            return distributions
 
-        inside, outside = true_counts(range(count)), true_counts(range(count - 1, -1, -1))[::-1]
+        inside = true_counts(range(count))  # among the k likeliest tags
+        outside = true_counts(range(count - 1, -1, -1))[::-1]  # among the others
         expected = [outside[0][:, 0]]  # the empty set scores 1 when nothing is true
         for k in range(1, count + 1):
             hits, misses = np.ogrid[: k + 1, : count - k + 1]

@@ -25,23 +25,29 @@ def minimise(
     tolerance: float,
     steps: int = 200,
 ) -> np.ndarray:
-    """L-BFGS in the parameters' own dtype and shape, preconditioned by the Hessian's rough diagonal.
+    """L-BFGS in the parameters' own dtype and shape. SciPy's is float64 and has no preconditioner.
 
-    SciPy's has no preconditioner and works in float64. This stops when two steps in a row lower the
-    loss by less than `tolerance` of it.
+    `curvature` is an estimate of the Hessian's diagonal. The search stops when two steps in a row
+    lower the loss by less than `tolerance` of it.
     """
-    point, (loss, gradient) = start, objective(start)
+    point = start
+    loss, gradient = objective(start)
+    # Each recent step, the change of the gradient over it, and their dot product.
     history: list[tuple[np.ndarray, np.ndarray, float]] = []
-    scale, small = 1.0, 0
+    scale = 1.0
+    small_steps = 0
     for _ in range(steps):
-        direction, alphas = -gradient, []
-        for moved, change, overlap in reversed(history):
-            alphas.append(float(np.vdot(moved, direction)) / overlap)
+        # The two-loop recursion.
+        direction = -gradient
+        alphas = []
+        for moved, change, product in reversed(history):
+            alphas.append(float(np.vdot(moved, direction)) / product)
             direction -= alphas[-1] * change
         direction *= scale / curvature
-        for (moved, change, overlap), alpha in zip(history, reversed(alphas), strict=True):
-            direction += (alpha - float(np.vdot(change, direction)) / overlap) * moved
+        for (moved, change, product), alpha in zip(history, reversed(alphas), strict=True):
+            direction += (alpha - float(np.vdot(change, direction)) / product) * moved
 
+        # A backtracking line search, to the minimum of a parabola through what is known.
         for _ in range(20):
             new_loss, new_gradient = objective(point + direction)
             slope = float(np.vdot(gradient, direction))
@@ -49,13 +55,17 @@ def minimise(
                 break
             direction *= float(np.clip(-slope / (2 * (new_loss - loss - slope)), 0.1, 0.5))
         else:
-            break  # as low as this precision can tell
+            break  # no step lowers the loss at this precision
+
         change = new_gradient - gradient
-        if (overlap := float(np.vdot(direction, change))) > 0:
-            history = [*history[1 - _MEMORY :], (direction, change, overlap)]
-            scale = overlap / float(np.vdot(change, change / curvature))
-        small = small + 1 if loss - new_loss <= tolerance * loss else 0
-        point, loss, gradient = point + direction, new_loss, new_gradient
-        if small == 2:
+        product = float(np.vdot(direction, change))
+        if product > 0:
+            history = [*history[1 - _MEMORY :], (direction, change, product)]
+            scale = product / float(np.vdot(change, change / curvature))
+        small_steps = small_steps + 1 if loss - new_loss <= tolerance * loss else 0
+        point = point + direction
+        loss = new_loss
+        gradient = new_gradient
+        if small_steps == 2:
             break
     return point

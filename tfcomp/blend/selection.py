@@ -9,15 +9,17 @@ from tfcomp.blend.averages import WeightedAverage
 from tfcomp.core.machine import CORES
 from tfcomp.core.metrics import SMALLEST_PROBABILITY, Metric
 
-# From the sum of the models picked so far and their number: the score with one candidate added.
-Judge = Callable[[np.ndarray, int], Callable[[np.ndarray], float]]
+# Takes the sum of the models picked so far and their number. Returns a function that scores the
+# ensemble with one candidate added; higher is better.
+Scorer = Callable[[np.ndarray, int], Callable[[np.ndarray], float]]
 
 
 class BaggedSelection(WeightedAverage):
-    """Greedy selection with replacement, on `bags` random subsets of the models. The weights are the counts.
+    """Greedy selection with replacement, on `bags` random subsets of the models.
 
     Each bag holds `fraction` of the models (at least two), adds the one that most helps the metric
-    `steps` times, and is cut back to its best step. Tags are judged at the metric's flat threshold.
+    `steps` times, and is cut back to its best step. A model's weight is how often it was picked.
+    Tags are scored at the metric's flat threshold.
     """
 
     def __init__(
@@ -31,19 +33,23 @@ class BaggedSelection(WeightedAverage):
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
         metric = Metric.named(self.metric, self.multilabel_)
-        models, judge = (_fbeta if metric.is_fbeta else _accuracy if metric.name == "accuracy" else _log_loss)(
-            x, y, metric
-        )
+        if metric.is_fbeta:
+            models, scorer = _fbeta(x, y, metric)
+        elif metric.name == "accuracy":
+            models, scorer = _accuracy(x, y)
+        else:
+            models, scorer = _log_loss(x, y, metric)
         random = np.random.default_rng(self.random_state)
         size = min(len(x), max(2, round(self.fraction * len(x))))
         bags = [np.sort(random.choice(len(x), size, replace=False)).tolist() for _ in range(self.bags)]
         known: dict[tuple[int, ...], float] = {}  # bags often begin with the same picks
 
         def select(bag: list[int]) -> list[int]:
-            total, scores = np.zeros_like(models[0]), []
+            total = np.zeros_like(models[0])
+            scores = []
             picks: list[int] = []
             for step in range(self.steps):
-                with_candidate = judge(total, step)
+                with_candidate = scorer(total, step)
                 for model in bag:
                     if (*picks, model) not in known:
                         known[*picks, model] = with_candidate(models[model])
@@ -53,43 +59,53 @@ class BaggedSelection(WeightedAverage):
             return picks[: np.argmax(scores) + 1]
 
         with ThreadPoolExecutor(CORES) as pool:
-            self.counts_ = np.bincount(np.concatenate(list(pool.map(select, bags))), minlength=len(x))
+            picked = np.concatenate(list(pool.map(select, bags)))
+        self.counts_ = np.bincount(picked, minlength=len(x))
         self._weigh_models(self.counts_)
 
 
-def _fbeta(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Judge]:
-    # Classes first and counts in bytes: a candidate costs one comparison and two short sums.
+def _fbeta(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Scorer]:
+    # With classes first and counts in bytes, a candidate costs one comparison and two short sums.
     truth = np.ascontiguousarray(y.T)
     count_type = np.uint8 if len(truth) < 256 else np.int32
-    # The sum of `fbeta_from_counts` over the rows, with all that the candidate does not change worked out once.
+    # The score is `fbeta_from_counts` summed over the rows. These parts of it never change.
     true = truth.sum(0)
-    weighed, empty = (metric.beta**2 * true + 1e-30).astype(np.float32), np.flatnonzero(true == 0)
+    weighted_true = (metric.beta**2 * true + 1e-30).astype(np.float32)
+    empty = np.flatnonzero(true == 0)
 
-    def judge(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
+    def scorer(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
         needed = metric.flat_threshold * (count + 1) - total
 
         def score(model: np.ndarray) -> float:
             chosen = model > needed
             counts = chosen.view(np.uint8).sum(0, dtype=count_type)
             hits = np.logical_and(chosen, truth, out=chosen).view(np.uint8).sum(0, dtype=count_type)
-            shares = np.divide(hits, counts + weighed, dtype=np.float32).sum(dtype=float)
+            shares = np.divide(hits, counts + weighted_true, dtype=np.float32).sum(dtype=float)
             return (1 + metric.beta**2) * shares + np.count_nonzero(counts[empty] == 0)
 
         return score
 
-    return np.ascontiguousarray(x.transpose(0, 2, 1)), judge
+    return np.ascontiguousarray(x.transpose(0, 2, 1)), scorer
 
 
-def _accuracy(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Judge]:
+def _accuracy(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Scorer]:
     labels = y.argmax(1)
-    return x, lambda total, _: lambda model: float(np.sum((total + model).argmax(1) == labels))
+
+    def scorer(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
+        return lambda model: float(np.sum((total + model).argmax(1) == labels))
+
+    return x, scorer
 
 
-def _log_loss(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Judge]:
-    # Only the probability of what is true matters, and it averages like the rest.
+def _log_loss(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Scorer]:
+    # The loss needs only the probability of the true label, so only that is kept of each model.
     right = np.where(y, x, 1 - x) if metric.multilabel else x[:, y]
 
-    def judge(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
-        return lambda model: np.log(np.maximum((total + model) / (count + 1), SMALLEST_PROBABILITY)).sum(dtype=float)
+    def scorer(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
+        def score(model: np.ndarray) -> float:
+            mean = (total + model) / (count + 1)
+            return np.log(np.maximum(mean, SMALLEST_PROBABILITY)).sum(dtype=float)
 
-    return right, judge
+        return score
+
+    return right, scorer

@@ -1,18 +1,20 @@
 """Linear stacking, across models or across tags.
 
-Both kinds are penalised toward the plain average and not toward zero, so a rare class falls back on it.
+Both kinds are penalised toward the plain average, not toward zero. So a class with few rows gets
+about the average.
 """
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from tfcomp.blend.base import Combiner, as_distribution, from_logits, to_logits
 from tfcomp.blend.linear import cross_entropy, minimise
+from tfcomp.core.arrays import Array
 
 
 class _Stack(Combiner):
-    """A class's score is the mean over the models, plus `coef_` times its inputs, plus `intercept_`.
+    """A class's score is the models' mean, plus `coef_` times its inputs, plus `intercept_`.
 
     Its inputs are each model's value for that class (`across="models"`), or the mean values of all
     classes (`across="tags"`).
@@ -26,12 +28,15 @@ class _Stack(Combiner):
         """`(classes, rows, inputs)`; the first axis has length 1 where all classes share them."""
         if self.across not in ("models", "tags"):
             raise ValueError(f"Expected across='models' or 'tags', got {self.across!r}.")
-        return np.ascontiguousarray(x.transpose(2, 1, 0)) if self.across == "models" else x.mean(0)[None]
+        if self.across == "models":
+            return np.ascontiguousarray(x.transpose(2, 1, 0))
+        return x.mean(0)[None]
 
-    def _score(self, x: Any, xp: Any) -> Any:
+    def _score(self, x: Array, xp: ModuleType) -> Array:
         mean = xp.mean(x, axis=0)
-        change = xp.einsum("mrc,cm->rc", x, self.coef_) if self.across == "models" else xp.matmul(mean, self.coef_.T)
-        return mean + change + self.intercept_
+        if self.across == "models":
+            return mean + xp.einsum("mrc,cm->rc", x, self.coef_) + self.intercept_
+        return mean + xp.matmul(mean, self.coef_.T) + self.intercept_
 
 
 def _times(inputs: np.ndarray, coef: np.ndarray) -> np.ndarray:
@@ -41,7 +46,9 @@ def _times(inputs: np.ndarray, coef: np.ndarray) -> np.ndarray:
 
 def _times_transposed(inputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """`(classes, inputs)` from residuals `(rows, classes)`."""
-    return residuals.T @ inputs[0] if len(inputs) == 1 else (np.ascontiguousarray(residuals.T)[:, None] @ inputs)[:, 0]
+    if len(inputs) == 1:
+        return residuals.T @ inputs[0]
+    return (np.ascontiguousarray(residuals.T)[:, None] @ inputs)[:, 0]
 
 
 class RidgeStack(_Stack):
@@ -52,22 +59,25 @@ class RidgeStack(_Stack):
         self.penalty = penalty
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
-        inputs, residuals = self._inputs(x), y - x.mean(0)
+        inputs = self._inputs(x)
+        residuals = y - x.mean(0)
         centre = inputs.mean(1)
         inputs = inputs - centre[:, None]
         gram = inputs.transpose(0, 2, 1) @ inputs + self.penalty * np.eye(inputs.shape[-1])
-        self.coef_ = (np.linalg.inv(gram) @ _times_transposed(inputs, residuals)[..., None])[..., 0].astype(np.float32)
+        moments = _times_transposed(inputs, residuals)[..., None]
+        self.coef_ = (np.linalg.inv(gram) @ moments)[..., 0].astype(np.float32)
         self.intercept_ = residuals.mean(0) - (self.coef_ * centre).sum(1)
 
-    def apply(self, x: Any, xp: Any = np) -> Any:
+    def apply(self, x: Array, xp: ModuleType = np) -> Array:
         return as_distribution(self._score(x, xp), self.multilabel_, xp)
 
 
 class LogisticStack(_Stack):
     """Logistic (for tags) or softmax regression on the models' log-odds.
 
-    A weight for each model, or one temperature across tags, is common to all classes and nearly
-    free. What a class adds to that, and its intercept, pay `penalty` against the summed loss.
+    A weight for each model, or one temperature across tags, is common to all classes and barely
+    penalised. Each class's deviation from it, and its intercept, have the L2 `penalty`, which is
+    relative to the summed loss.
     """
 
     def __init__(self, across: str = "models", penalty: float = 100.0) -> None:
@@ -76,8 +86,11 @@ class LogisticStack(_Stack):
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
         logits = to_logits(x, self.multilabel_)
-        inputs, mean = self._inputs(logits), logits.mean(0)
-        classes, width = self.n_classes_, inputs.shape[-1]
+        inputs = self._inputs(logits)
+        mean = logits.mean(0)
+        classes = self.n_classes_
+        width = inputs.shape[-1]
+        # The optimiser's point is the classes' own coefficients, the intercepts, the common part.
         own = classes * width
         by_models = self.across == "models"
 
@@ -87,21 +100,24 @@ class LogisticStack(_Stack):
             return point[:own].reshape(classes, width) + spread, point[own : own + classes]
 
         def pack(coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-            return np.concatenate([coef.ravel(), intercept, coef.sum(0) if by_models else [coef.trace()]])
+            common = coef.sum(0) if by_models else [coef.trace()]
+            return np.concatenate([coef.ravel(), intercept, common])
 
-        # Log-odds are several units wide, so an intercept gets more room than a coefficient.
+        # Log-odds are several units wide, so an intercept is penalised less than a coefficient.
         sizes = [own, classes, width if by_models else 1]
         penalty = (np.repeat([self.penalty, self.penalty / 10, 1], sizes) / len(y)).astype(np.float32)
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             coef, intercept = unpack(point)
             loss, slope = cross_entropy(mean + _times(inputs, coef) + intercept, y, self.multilabel_)
-            return loss + penalty @ point**2 / 2, pack(_times_transposed(inputs, slope), slope.sum(0)) + penalty * point
+            gradient = pack(_times_transposed(inputs, slope), slope.sum(0))
+            return loss + penalty @ point**2 / 2, gradient + penalty * point
 
         p = from_logits(mean, self.multilabel_)
-        doubt = p * (1 - p) / len(y)
-        curvature = pack(_times_transposed(inputs**2, doubt), doubt.sum(0)) + penalty
-        self.coef_, self.intercept_ = unpack(minimise(objective, np.zeros_like(penalty), curvature, 1e-6))
+        variance = p * (1 - p) / len(y)
+        curvature = pack(_times_transposed(inputs**2, variance), variance.sum(0)) + penalty
+        best = minimise(objective, np.zeros_like(penalty), curvature, 1e-6)
+        self.coef_, self.intercept_ = unpack(best)
 
-    def apply(self, x: Any, xp: Any = np) -> Any:
+    def apply(self, x: Array, xp: ModuleType = np) -> Array:
         return from_logits(self._score(to_logits(x, self.multilabel_, xp), xp), self.multilabel_, xp)

@@ -1,9 +1,15 @@
-"""Boosted trees as plain arrays, so that they are stored without pickles and can run inside a SavedModel."""
+"""Boosted trees as plain arrays, which are stored without pickles and run inside a SavedModel."""
 
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+from tfcomp.core.arrays import Array
+
+if TYPE_CHECKING:
+    from sklearn.ensemble import HistGradientBoostingClassifier
 
 _DEPTH = 4
 
@@ -20,14 +26,11 @@ class Trees:
 
     @classmethod
     def fit(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> "Trees":
-        """A `HistGradientBoostingClassifier` of booleans `y`, from finite float32 `(rows, features)`."""
+        """A classifier of booleans `y`, from finite float32 `(rows, features)`."""
         from sklearn.ensemble import HistGradientBoostingClassifier
 
         if y.all() or not y.any() or not weights.any():
-            zero = np.zeros(1, np.int32)
-            return cls(
-                zero, zero, np.zeros(1, np.float32), np.zeros(2, np.int32), np.array([1 if y.all() else -1], np.float32)
-            )
+            return cls.constant(1 if y.all() else -1)
         model = HistGradientBoostingClassifier(
             learning_rate=0.06,
             max_iter=int(np.clip(np.sqrt(len(x)) / 2, 30, 400)),
@@ -40,23 +43,48 @@ class Trees:
         return cls.of(model.fit(x, y, sample_weight=weights / weights.mean()))
 
     @classmethod
-    def of(cls, model: Any) -> "Trees":
-        trees = [tree.nodes for (tree,) in model._predictors]
-        sizes = list(map(len, trees))
-        nodes, roots = np.concatenate(trees), np.cumsum([0, *sizes[:-1]], dtype=np.int32)
-        children = np.column_stack([nodes["left"], nodes["right"]]) + np.repeat(roots, sizes)[:, None]
-        children = np.where(nodes["is_leaf"][:, None], np.arange(len(nodes))[:, None], children)
-        values = nodes["value"] + model._baseline_prediction.item() / len(trees)
-        # Rounded down, a threshold parts float32 values just as it did.
-        thresholds = nodes["num_threshold"].astype(np.float32)
-        thresholds = np.where(thresholds > nodes["num_threshold"], np.nextafter(thresholds, -np.inf), thresholds)
-        features = nodes["feature_idx"].astype(np.int32)
-        return cls(roots, features, thresholds, children.ravel().astype(np.int32), values.astype(np.float32))
+    def constant(cls, log_odds: float) -> "Trees":
+        """One tree that is a single leaf."""
+        return cls(
+            roots=np.zeros(1, np.int32),
+            features=np.zeros(1, np.int32),
+            thresholds=np.zeros(1, np.float32),
+            children=np.zeros(2, np.int32),
+            values=np.array([log_odds], np.float32),
+        )
 
-    def apply(self, x: Any, xp: Any = np) -> Any:
+    @classmethod
+    def of(cls, model: "HistGradientBoostingClassifier") -> "Trees":
+        """The trees of a fitted binary classifier.
+
+        scikit-learn has no public way to read them, so this reads two private attributes. A test
+        holds the result to `decision_function`. Stored runs do not depend on those attributes.
+        """
+        trees = [predictor.nodes for (predictor,) in model._predictors]
+        baseline = model._baseline_prediction.item()
+
+        sizes = list(map(len, trees))
+        nodes = np.concatenate(trees)
+        roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+        offsets = np.repeat(roots, sizes)[:, None]
+        children = np.column_stack([nodes["left"], nodes["right"]]) + offsets
+        children = np.where(nodes["is_leaf"][:, None], np.arange(len(nodes))[:, None], children)
+        # Rounded down to float32, a threshold splits float32 values exactly as it did in float64.
+        thresholds = nodes["num_threshold"].astype(np.float32)
+        rounded_up = thresholds > nodes["num_threshold"]
+        return cls(
+            roots=roots,
+            features=nodes["feature_idx"].astype(np.int32),
+            thresholds=np.where(rounded_up, np.nextafter(thresholds, -np.inf), thresholds),
+            children=children.ravel().astype(np.int32),
+            values=(nodes["value"] + baseline / len(trees)).astype(np.float32),
+        )
+
+    def apply(self, x: Array, xp: ModuleType = np) -> Array:
         """Log odds `(rows,)`. `xp` is NumPy or `keras.ops`."""
         nodes = xp.zeros_like(x[:, :1], dtype="int32") + self.roots
         for _ in range(_DEPTH):
-            right = xp.take_along_axis(x, xp.take(self.features, nodes), axis=1) > xp.take(self.thresholds, nodes)
+            values = xp.take_along_axis(x, xp.take(self.features, nodes), axis=1)
+            right = values > xp.take(self.thresholds, nodes)
             nodes = xp.take(self.children, xp.where(right, 2 * nodes + 1, 2 * nodes))
         return xp.sum(xp.take(self.values, nodes), axis=1)
