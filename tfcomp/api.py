@@ -18,6 +18,7 @@ from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings, ExportSettings, JobSettings, PredictSettings, ReportSettings
 from tfcomp.inputs import frames
 from tfcomp.tasks import classify, segment
+from tfcomp.workflow.members import is_run
 
 __all__ = ["InputError", "Run", "check", "ensemble", "export", "predict", "report", "shard", "sweep", "train"]
 _JOB_FLAGS = {field.name for field in dataclasses.fields(JobSettings)}
@@ -110,7 +111,7 @@ def ensemble(**flags: Any) -> Run:
         raise InputError("--members needs two or more different runs or CSVs, with commas between.")
     Run(settings.required("run")).check_free()
     settings.check_inputs()
-    kinds = {Run.open(member).identity["task"] if member.is_dir() else "classify" for member in settings.members}
+    kinds = {Run.open(member).identity["task"] if is_run(member) else "classify" for member in settings.members}
     if len(kinds) > 1:
         raise InputError(f"The members are of different tasks: {', '.join(sorted(kinds))}. A CSV counts as classify.")
     return tasks.load(kinds.pop()).ensemble(settings)

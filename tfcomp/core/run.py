@@ -27,11 +27,6 @@ S = TypeVar("S", bound=TrainSettings)
 log = logging.getLogger(__name__)
 
 
-def member_names(paths: Sequence[Path]) -> list[str]:
-    names = [path.name for path in paths]
-    return names if len(set(names)) == len(names) else list(map(str, paths))
-
-
 @dataclass(frozen=True)
 class Run:
     """A run folder. `docs/formats.md` lists its files."""
@@ -49,17 +44,6 @@ class Run:
         if not run.finished:
             raise InputError(f"{path} is unfinished. Give its command again, and it will resume.")
         return run
-
-    @classmethod
-    def open_members(cls, paths: Sequence[Path], same: Sequence[str] = ()) -> dict[str, "Run"]:
-        """Two or more runs by their names, which agree in the fingerprints named in `same`."""
-        runs = dict(zip(member_names(paths), map(cls.open, paths), strict=True))
-        first, *others = runs.values()
-        for other in others:
-            for name in same:
-                if other.identity["data"].get(name) != first.identity["data"].get(name):
-                    raise InputError(f"{first.path} and {other.path} were not trained with the same {name}.")
-        return runs
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -133,16 +133,17 @@ class IdIndex:
                 raise InputError(f"{table.path}: these ids under {column!r} {problem}:{listing(rows)}")
         return np.array([-1 if f is None else f for f in found])
 
-    def order_of(self, ids: Sequence[str], theirs: str, ours: str) -> np.ndarray:
+    def order_of(self, ids: Sequence[str], theirs: str, ours: str, extra_ok: bool = False) -> np.ndarray:
         """For each known name, its position among `ids`, which must name the same things."""
         found = [self._find(name) for name in ids]
-        extra = [name for name, row in zip(ids, found, strict=True) if row in (None, _AMBIGUOUS)]
+        known = [position for position, row in enumerate(found) if row not in (None, _AMBIGUOUS)]
+        extra = [name for name, row in zip(ids, found, strict=True) if row in (None, _AMBIGUOUS) and not extra_ok]
         missing = [self.names[row] for row in sorted(set(range(len(self.names))) - set(found))]
         twice = [self.names[row] for row, count in Counter(found).items() if row is not None and row >= 0 and count > 1]
         problems = [(extra, "only it has"), (missing, "it lacks"), (twice, "it has twice")]
         if reasons := [f"{what} {len(names)} ids, such as {names[0]!r}" for names, what in problems if names]:
             raise InputError(f"The rows of {theirs} are not those of {ours}:{listing(reasons)}")
-        return np.argsort(np.array(found))
+        return np.array(known)[np.argsort(np.array([found[position] for position in known]))]
 
     def rows_in(self, table: "Table", column: str) -> np.ndarray:
         """For each known name, its row in a table that may hold others too."""

@@ -148,9 +148,10 @@ def _label_columns(table: Table, id_column: str, given: str, reserved: Collectio
         return headed
     if len(columns) == 1 or (columns and not non_bits.keys() & columns):
         return columns
+    candidates = [*(non_bits[name] for name in columns if name in non_bits), *bits]
     raise InputError(
         f"{table.path}: cannot tell which columns hold the labels. Name one with --label_column=NAME, "
-        f"or several 0/1 columns with --label_column=A,B,C:{listing([*(non_bits[name] for name in columns if name in non_bits), *bits])}"
+        f"or several 0/1 columns with --label_column=A,B,C:{listing(candidates)}"
     )
 
 

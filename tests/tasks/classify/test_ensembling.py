@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from tfcomp import api
-from tfcomp.core.ensembles import compare, pick
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.classify.ensembling import METHODS
+from tfcomp.workflow.choosing import compare, pick
 
 
 @pytest.fixture
@@ -71,6 +71,40 @@ def test_the_headline_is_not_fitted_on_its_own_rows(tmp_path):
     assert run.metrics["oof"] > np.log(2)  # in sample, 40 noise members on 80 rows score far below chance's loss
 
 
+@pytest.mark.parametrize("method", ["auto", "best"])
+def test_the_best_of_forty_coins_is_a_coin(tmp_path, method):
+    random = np.random.default_rng(0)
+    labels = pd.DataFrame({"id": [f"i{n}" for n in range(100)], "label": [0, 1] * 50})
+    honest, flattered = [], []
+    for trial in range(12):
+        members = [labels[["id"]].assign(p=random.random(100)) for _ in range(40)]
+        run = api.ensemble(members=members, labels=labels, metric="accuracy", method=method, run=tmp_path / str(trial))
+        honest.append(run.metrics["oof"])
+        flattered.append(max(run.metrics["members"].values()))
+        oof = pd.read_parquet(run.path / "oof.parquet").merge(labels)
+        assert ((oof["1"] > oof["0"]) == oof.label).mean() == pytest.approx(honest[-1])
+    assert np.mean(honest) < 0.55 < np.mean(flattered) - 0.04
+
+
+def test_a_member_that_lacks_a_fold_joins_on_the_others(data, full_run, tmp_path):
+    partial = api.train(**data.tagged, recipe="probe", only_folds="0,2", run=tmp_path / "partial")
+    for method in ("average", "ridge"):
+        run = api.ensemble(members=[full_run.path, partial.path], method=method, run=tmp_path / method)
+        assert run.metrics["fold_numbers"] == [0, 2]
+        again = api.predict(run=run.path, images=data.home / "test", precision="float32")
+        np.testing.assert_allclose(
+            pd.read_parquet(run.path / "test.parquet").iloc[:, 1:], again.probabilities, atol=5e-3
+        )
+
+
+@pytest.mark.parametrize(
+    "flags", [{"decision": "flat"}, {"components": 3, "method": "average"}, {"label_column": "y"}, {"folds": 4}]
+)
+def test_flags_that_would_be_ignored_are_refused(class_runs, tmp_path, flags):
+    with pytest.raises(InputError, match=f"--{next(iter(flags))}"):
+        api.ensemble(members=[run.path for run in class_runs], run=tmp_path / "run", **flags)
+
+
 def test_the_simplest_within_noise_wins_but_never_below_the_best_member():
     random = np.random.default_rng(0)
     base, noise = random.normal(size=1000), random.normal(size=1000)
@@ -86,10 +120,9 @@ def test_the_simplest_within_noise_wins_but_never_below_the_best_member():
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "best"])
 def test_every_method_serves_tags_and_classes(method, full_run, fast_run, class_runs, tmp_path):
-    tags = api.ensemble(members=[full_run.path, fast_run.path], method=method, classifiers=8, run=tmp_path / "tags")
-    classes = api.ensemble(
-        members=[run.path for run in class_runs], method=method, classifiers=8, run=tmp_path / "classes"
-    )
+    flags = {"method": method} | ({"classifiers": 8} if method == "randomized_ridge" else {})
+    tags = api.ensemble(members=[full_run.path, fast_run.path], **flags, run=tmp_path / "tags")
+    classes = api.ensemble(members=[run.path for run in class_runs], **flags, run=tmp_path / "classes")
     assert tags.metrics["oof"] > 0.9 and classes.metrics["scores"]["accuracy"] > 0.9
     assert (tags.metrics["method"], classes.metrics["metric"]) == (method, "log_loss")
 

@@ -1,8 +1,7 @@
-"""The ensemble job: compare methods cross-fitted, keep one, and write it as a run."""
+"""Ensembles of class probabilities and of code vectors."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,24 @@ from tfcomp import blend
 from tfcomp.blend.averages import WeightedAverage
 from tfcomp.blend.base import Combiner, Estimator
 from tfcomp.blend.code_vectors import CodeClassifier
-from tfcomp.core import ensembles, files
+from tfcomp.core import files
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
 from tfcomp.core.metrics import Metric
-from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.tasks.classify import submission
-from tfcomp.tasks.classify.members import Members, lack_of_codes, read_codes, read_members, read_test_codes
+from tfcomp.tasks.classify.members import lack_of_codes, read_codes, read_predictions, read_test_codes
 from tfcomp.tasks.classify.model import Model, describe
 from tfcomp.tasks.classify.prediction import write_test_results
 from tfcomp.tasks.classify.scoring import CrossFit, Judge
+from tfcomp.workflow import ensembling
+from tfcomp.workflow.choosing import BEST, Scored
 
-# From the simplest to the most elaborate. "best" gets its weights once the members are scored.
+# From the simplest to the most elaborate.
 METHODS: dict[str, Callable[[EnsembleSettings], Estimator]] = {
     "average": lambda s: blend.Average(),
-    "best": lambda s: blend.Average(),
+    BEST: lambda s: blend.Average(),
     "vote": lambda s: blend.Vote(s.metric),
     "selection": lambda s: blend.BaggedSelection(s.metric, random_state=s.seed),
     "attention": lambda s: blend.AttentionStack(s.metric, scheme=2),
@@ -43,90 +43,125 @@ METHODS: dict[str, Callable[[EnsembleSettings], Estimator]] = {
 }
 
 
-@dataclass(frozen=True)
-class Trial:
-    result: CrossFit
-    combiner: Combiner  # unfitted
-    inputs: np.ndarray  # what it combines: (models, rows, classes)
-    by_fold: list[CodeClassifier]  # fitted, for the methods on code vectors
+_ON_CODES = ("pca", "ridge", "randomized_ridge")
 
 
 def ensemble(settings: EnsembleSettings) -> Run:
-    ensembles.check_method(settings.method, METHODS, "classes")
-    clock, members = Budget(), read_members(settings)
-    first = next((model.description["metric"] for model in members.models if model), "auto")
-    metric = Metric.named(first if settings.metric == "auto" else settings.metric.lower(), members.schema.multilabel)
-    settings = replace(settings, metric=metric.name)
-    methods = _methods(settings, members)
-    if settings.sample_submission and not members.test_ids:
-        raise InputError("--sample_submission needs test predictions from every member.")
-    layout = submission.plan(
-        members.schema, metric.name, members.test_ids, members.test_ids, settings.sample_submission
-    )
-    fingerprints = {
-        "members": files.digest(*members.probabilities),
-        "labels": files.digest(*vars(members.everything).values()),
-        "test predictions": files.digest(members.test_probabilities, layout.header, layout.ids),
-    }
-    contest = partial(compete, settings, members, methods, layout)
-    return ensembles.write("classify", settings, fingerprints, clock, settings.method, contest)
+    budget = Budget()
+    blender = ClassBlender(settings, ensembling.methods_to_try(settings.method, METHODS))
+    return ensembling.write("classify", blender.settings, blender, budget)
 
 
-def compete(
-    settings: EnsembleSettings, members: Members, methods: dict[str, Estimator], layout: submission.Layout, run: Run
-) -> ensembles.Contest:
-    metric = Metric(settings.metric, members.schema.multilabel)
-    judge = Judge(members.everything[members.scored], members.schema, settings)
-    alone = [float(judge.cross_fit(blend.Average(), one[None]).scores.mean()) for one in members.probabilities]
-    best = int(np.argmax(metric.sign * np.array(alone)))
-    if "best" in methods:
-        methods["best"].set_params(weights=np.eye(len(alone))[best].tolist())
-    trials = {
-        name: _try(methods[name], members, judge) for name in counted("Comparing", methods, len(methods), "method")
-    }
-    return ensembles.Contest(
-        dict(zip(members.names, alone, strict=True)),
-        {name: trial.result.scores for name, trial in trials.items()},
-        metric.sign,
-        judge.rows.groups,
-        lambda method: _keep(run, trials[method], members, judge, layout),
-    )
+class ClassBlender(ensembling.Blender):
+    def __init__(self, settings: EnsembleSettings, methods: Sequence[str]) -> None:
+        self.data = data = read_predictions(settings)
+        self.members = data.members
+        self.folds = data.rows.folds
+        self.groups = data.rows.groups
+        self.schema = submission.with_answers(data.schema, settings)
+        usual = next((model.description["metric"] for model in data.models if model), "auto")
+        metric = Metric.named(usual if settings.metric == "auto" else settings.metric.lower(), self.schema.multilabel)
+        self.sign = metric.sign
+        self.settings = replace(settings, metric=metric.name)
+        self.methods = self._usable(methods)
+        self.judge = Judge(data.rows, self.schema, self.settings)
+        test_ids = [] if self.members.test_ids is None else self.members.test_ids.tolist()
+        self.layout = submission.plan(
+            self.schema, metric.name, test_ids, test_ids, settings.sample_submission, settings.id_column
+        )
+        self.fingerprints = {
+            "members": files.digest(*data.probabilities),
+            "labels": files.digest(*vars(data.everything).values()),
+            "test predictions": files.digest(data.test_probabilities, self.layout.header, self.layout.ids),
+        }
+        self._on_codes: dict[str, tuple[np.ndarray, list[CodeClassifier]]] = {}
 
-
-def _methods(settings: EnsembleSettings, members: Members) -> dict[str, Estimator]:
-    reason = lack_of_codes(members)
-    if settings.method == "auto":
-        if settings.penalty is not None:
+    def _usable(self, methods: Sequence[str]) -> list[str]:
+        """The methods that these members allow. Flags that none of them would use are refused."""
+        settings = self.settings
+        if not self.schema.multilabel:
+            settings.refuse(("decision", "restarts"), "is for tags, and these rows have one class each")
+        if not settings.labels:
+            settings.refuse(("label_column", "tag_separator", "problem"), "needs --labels")
+        if settings.penalty is not None and settings.method == "auto":
             raise InputError("--penalty has a different scale in each method. Name one with --method.")
-        methods = {name: make(settings) for name, make in METHODS.items()}
-        return {name: method for name, method in methods.items() if not (reason and isinstance(method, CodeClassifier))}
-    method = METHODS[settings.method](settings)
-    if reason and isinstance(method, CodeClassifier):
-        raise InputError(f"--method={settings.method} cannot be used: {reason}")
-    if settings.penalty is not None:
-        if "penalty" not in method.get_params():
+        if settings.penalty is not None and "penalty" not in METHODS[settings.method](settings).get_params():
             raise InputError(f"--method={settings.method} has no --penalty.")
-        method.set_params(penalty=settings.penalty)
-    return {"best": METHODS["best"](settings), settings.method: method}
+        reason = lack_of_codes(self.data)
+        if reason and settings.method in _ON_CODES:
+            raise InputError(f"--method={settings.method} cannot be used: {reason}")
+        usable = [name for name in methods if not (reason and name in _ON_CODES)]
+        for flag, method in (("components", "pca"), ("classifiers", "randomized_ridge")):
+            if method not in usable:
+                settings.refuse([flag], f"is for the method {method}, which is not tried here")
+        return usable
 
+    def _estimator(self, method: str) -> Estimator:
+        estimator = METHODS[method](self.settings)
+        if self.settings.penalty is not None and method == self.settings.method:
+            estimator.set_params(penalty=self.settings.penalty)
+        return estimator
 
-def _try(estimator: Estimator, members: Members, judge: Judge) -> Trial:
-    inputs, by_fold = members.probabilities, []
-    if isinstance(estimator, CodeClassifier):
-        inputs = np.empty_like(inputs[:1])
-        everything = members.everything
-        labels = everything.truth if members.schema.multilabel else everything.truth.argmax(1)
-        for fold in np.unique(judge.rows.folds):
+    def _scored(self, combiner: Combiner, probabilities: np.ndarray) -> Scored:
+        result = self.judge.cross_fit(combiner, probabilities)
+        return Scored(result.probabilities, result.scores)
+
+    def alone(self, member: int) -> Scored:
+        return self._scored(blend.Average(), self.data.probabilities[member][None])
+
+    def cross_fit(self, method: str) -> Scored:
+        estimator = self._estimator(method)
+        if isinstance(estimator, Combiner):
+            return self._scored(estimator, self.data.probabilities)
+        assert isinstance(estimator, CodeClassifier)
+        self._on_codes[method] = self._fit_codes(estimator)
+        return self._scored(blend.Average(), self._on_codes[method][0])
+
+    def _fit_codes(self, estimator: CodeClassifier) -> tuple[np.ndarray, list[CodeClassifier]]:
+        """Out-of-fold probabilities `(1, rows, classes)`, and each fold's classifier."""
+        probabilities = np.empty_like(self.data.probabilities[:1])
+        everything = self.data.everything
+        labels = everything.truth if self.schema.multilabel else everything.truth.argmax(1)
+        by_fold = []
+        for fold in np.unique(self.folds):
             train = everything.folds != fold
-            codes, scale = side_by_side(read_codes(members, fold), train)
+            codes, scale = side_by_side(read_codes(self.data, fold), train)
             fitted = clone(estimator).fit(codes[train], labels[train], everything.truth.shape[1])
-            inputs[0, judge.rows.folds == fold] = fitted.predict_proba(codes[~train])
+            probabilities[0, self.folds == fold] = fitted.predict_proba(codes[~train])
             fitted.coef_ *= scale[fitted.features_][..., None]  # from here on it takes the codes as they come
             fitted.mean_ /= scale
             by_fold.append(fitted)
-    combiner = estimator if isinstance(estimator, Combiner) else blend.Average()
-    result = judge.cross_fit(combiner, inputs)
-    return Trial(result, combiner, inputs, by_fold)
+        return probabilities, by_fold
+
+    def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
+        data = self.data
+        estimator = self._estimator(method)
+        inputs, by_fold = self._on_codes.get(method) or (data.probabilities[used], [])
+        combiner, decision = self.judge.fit(estimator if isinstance(estimator, Combiner) else blend.Average(), inputs)
+        metrics = self.judge.record(run, CrossFit(scored.predictions, None, scored.scores), data.everything, decision)
+        folds = metrics["fold_numbers"]
+        for fold, fitted in zip(folds, by_fold, strict=False):
+            fitted.save(run.fold_path(fold) / "combiner.npz")
+        if not by_fold:
+            if isinstance(combiner, WeightedAverage):
+                weights = np.zeros(len(data.models))
+                weights[used] = combiner.weights_.mean(1)
+                metrics["weights"] = dict(zip(self.members.names, weights.tolist(), strict=True))
+                used = np.flatnonzero(weights).tolist()  # a member without weight need not be run
+                combiner.weights_ = combiner.weights_[combiner.weights_.any(1)]
+                combiner.n_models_ = len(used)
+            combiner.save(run.path / "combiner.npz")
+        entries = ensembling.adopt(run, self.members, used)
+        describe(run, self.schema, self.settings.metric, folds, members=entries, on_codes=bool(by_fold))
+
+        if self.members.test_ids is not None:
+            model = Model(run)
+            if by_fold:
+                blended = model.from_codes(read_test_codes(data, folds))
+            else:
+                blended = combiner.apply(data.test_probabilities[used])
+            write_test_results(model, self.layout, blended[self.layout.rows])
+        return metrics
 
 
 def side_by_side(parts: list[np.ndarray], train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,33 +171,3 @@ def side_by_side(parts: list[np.ndarray], train: np.ndarray) -> tuple[np.ndarray
     codes = np.concatenate(parts, axis=1, dtype=np.float32)
     codes *= scale
     return codes, scale
-
-
-def _keep(run: Run, trial: Trial, members: Members, judge: Judge, layout: submission.Layout) -> dict[str, Any]:
-    """Write the method as a model that stands on its own, with its test predictions."""
-    combiner, decision = judge.fit(trial.combiner, trial.inputs)
-    metrics = judge.record(run, trial.result, members.everything, decision)
-    folds, used = metrics["fold_numbers"], np.arange(len(members.names))
-    if trial.by_fold:
-        for fold, fitted in zip(folds, trial.by_fold, strict=True):
-            fitted.save(run.fold_path(fold) / "combiner.npz")
-    else:
-        if isinstance(combiner, WeightedAverage):
-            metrics["weights"] = dict(zip(members.names, combiner.weights_.mean(1).tolist(), strict=True))
-            used = used[combiner.weights_.any(1)]  # a member without weight need not be run
-            combiner.weights_, combiner.n_models_ = combiner.weights_[used], len(used)
-        combiner.save(run.path / "combiner.npz")
-
-    runs = {name: model.run if model else None for name, model in zip(members.names, members.models, strict=True)}
-    entries = run.adopt(runs, used.tolist())
-    describe(run, members.schema, judge.metric.name, folds, members=entries, on_codes=bool(trial.by_fold))
-
-    if members.test_ids:
-        model = Model(run)
-        blended = (
-            model.from_codes(read_test_codes(members))
-            if trial.by_fold
-            else combiner.apply(members.test_probabilities[used])
-        )
-        write_test_results(model, layout, blended[layout.rows])
-    return metrics

@@ -1,6 +1,5 @@
-"""The members of an ensemble, brought onto the same rows, classes and folds."""
+"""What the members of an ensemble hold: probabilities, labels and code vectors."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,100 +9,142 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.folds import link, make_folds, read_groups
-from tfcomp.core.run import Run, member_names
+from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
-from tfcomp.inputs.ids import IdIndex
+from tfcomp.inputs import binary
+from tfcomp.inputs.ids import IdIndex, without_suffix
 from tfcomp.inputs.labels import Schema, read_labels
-from tfcomp.inputs.reader import read_rows
+from tfcomp.inputs.reader import read_rows, uncompressed
 from tfcomp.inputs.table import Table
 from tfcomp.tasks.classify.model import Model, Rows
+from tfcomp.workflow.members import Member, Members, align, is_run
 
-log = logging.getLogger(__name__)
+_FOLD_HEADINGS = ("fold", "kfold", "fold_id")
+_FRACTION = re.compile(r"[01]?([.,]\d*)?|[\d.,]+e-\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """As they were read, but with the classes in the ensemble's order."""
+    """The members' probabilities, with the classes in one order."""
 
-    source: Path
-    ids: list[str]
-    probabilities: np.ndarray
-    folds: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Members:
-    names: list[str]
-    models: list[Model | None]  # None for a CSV
+    members: Members
+    models: list[Model | None]  # None for a table
     schema: Schema
-    everything: Rows
-    scored: np.ndarray  # the positions in `everything` that have out-of-fold predictions
-    probabilities: np.ndarray  # (members, scored rows, classes)
-    test_ids: list[str]  # empty unless every member has test predictions
-    test_orders: list[np.ndarray]  # where each test id is in each member's own test rows
+    everything: Rows  # with the rows of folds that were not trained
+    rows: Rows
+    probabilities: np.ndarray  # (members, rows, classes)
     test_probabilities: np.ndarray  # (members, test rows, classes)
 
 
-def read_members(settings: EnsembleSettings) -> Members:
-    paths, names = settings.members, member_names(settings.members)
-    models = [Model(Run.open(path)) if path.is_dir() else None for path in paths]
-    if runs := [model for model in models if model]:
-        leader, schema, everything = runs[0].run.path, runs[0].schema, Rows.load(runs[0].run)
-        scored = np.flatnonzero(np.isin(everything.folds, runs[0].folds))
-        _check_labels(settings, everything, schema, runs)
+class _RunSource:
+    def __init__(self, path: Path) -> None:
+        self.model = Model(Run.open(path))
+        test_path = path / "test.parquet"
+        test_ids = files.read_parquet(test_path)["id"].to_numpy() if test_path.exists() else None
+        self.member = Member.of_run(self.model.run, test_ids)
+
+    def probabilities(self, schema: Schema, test: bool) -> np.ndarray:
+        run = self.model.run
+        _, values = run.read_frame("test.parquet", keys=1) if test else run.read_frame("oof.parquet", keys=2)
+        return values[:, [self.model.schema.classes.index(name) for name in schema.classes]]
+
+
+class _TableSource:
+    model = None
+
+    def __init__(self, path: Path, settings: EnsembleSettings, known: IdIndex) -> None:
+        self.table = read_rows(path)
+        self.positive_class = settings.positive_class
+        self.id_column = known.id_column(_without_probabilities(self.table), settings.id_column)
+        headings = [settings.fold_column, *_FOLD_HEADINGS] if settings.fold_column else _FOLD_HEADINGS
+        fold = next(filter(None, map(self.table.find, headings)), None)
+        is_class = fold and any(re.search(r"[.,]", cell) for cell in self.table.text(fold, 20))
+        folds = np.array(self.table.text(fold)) if fold and not is_class else None
+        test_path = _test_file(path)
+        self.test = read_rows(test_path) if test_path else None
+        test_ids = None
+        if self.test:
+            test_ids = np.array(self.test.text(self.test.find(self.id_column) or _id_by_looks(self.test)))
+        self.member = Member(path, None, np.array(self.table.text(self.id_column)), folds, None, test_ids)
+
+    def probabilities(self, schema: Schema, test: bool) -> np.ndarray:
+        return _read_probabilities(self.test if test and self.test else self.table, schema, self.positive_class)
+
+
+def read_predictions(settings: EnsembleSettings) -> Predictions:
+    runs = {path: _RunSource(path) for path in settings.members if is_run(path)}
+    models = [source.model for source in runs.values()]
+    labels = read_rows(settings.labels) if settings.labels else None
+    if models:
+        everything = Rows.load(models[0].run)
+        known = IdIndex(everything.ids.tolist())
+        _check_labels(everything, models, labels, settings)
     else:
-        leader, (schema, everything) = paths[0], _rows_from_labels(settings)
-        scored = np.arange(len(everything.ids))
+        labels = labels or read_rows(settings.required("labels"))
+        known = IdIndex(labels.text(labels.find(settings.id_column) or _id_by_looks(labels)))
+    sources = [runs.get(path) or _TableSource(path, settings, known) for path in settings.members]
+    members = align([source.member for source in sources], needs_tests=bool(settings.sample_submission))
 
-    index = IdIndex(everything.ids[scored].tolist())
-    folds, folds_from = (everything.folds[scored], leader) if runs else (None, None)
-    probabilities = np.empty((len(paths), len(scored), len(schema.classes)), np.float32)
-    for number, (path, model) in enumerate(zip(paths, models, strict=True)):
-        member = _from_run(model, "oof.parquet", schema) if model else _from_csv(path, schema)
-        order = index.order_of(member.ids, str(path), str(leader))
-        probabilities[number] = member.probabilities[order]
-        if member.folds is not None:
-            if folds is None:
-                folds, folds_from = np.unique(member.folds[order], return_inverse=True)[1], path
-            # A run's code vectors go by the fold's number; another tool may number its folds as it likes.
-            theirs = member.folds[order]
-            pairs = len(set(zip(folds.tolist(), theirs.tolist(), strict=True)))
-            if (model and (theirs != folds).any()) or not pairs == len(set(folds)) == len(set(theirs)):
-                raise InputError(
-                    f"{path} and {folds_from} have different folds, so one has trained on rows that would score the "
-                    "ensemble. Train all members with the same --seed, --folds and --groups."
-                )
-    if not runs and folds is not None:
-        everything = replace(everything, folds=folds)
-    return Members(names, models, schema, everything, scored, probabilities, *_read_tests(paths, models, schema))
+    if models:
+        schema = models[0].schema
+        scored = everything.ids.argsort()[np.searchsorted(np.sort(everything.ids), members.ids.astype(str))]
+    else:
+        assert labels
+        schema, truth = _labels_for(members.ids.tolist(), labels, settings)
+        scored = np.arange(len(truth))
+        everything = Rows(members.ids, truth, scored, scored)
+    everything = _with_split(everything, scored, members, settings)
+
+    def stacked(orders: list[np.ndarray], test: bool) -> np.ndarray:
+        parts = [source.probabilities(schema, test)[order] for source, order in zip(sources, orders, strict=False)]
+        return np.array(parts, np.float32)
+
+    return Predictions(
+        members,
+        [source.model for source in sources],
+        schema,
+        everything,
+        everything[scored],
+        stacked(members.orders, test=False),
+        stacked(members.test_orders, test=True),
+    )
 
 
-def _labels_for(ids: list[str], settings: EnsembleSettings) -> tuple[Schema, np.ndarray]:
-    table, index = read_rows(settings.required("labels")), IdIndex(ids)
+def _with_split(everything: Rows, scored: np.ndarray, members: Members, settings: EnsembleSettings) -> Rows:
+    ids = everything.ids.tolist()
+    given = read_groups(settings.groups, ids, settings.id_column) if settings.groups else []
+    groups = link(len(ids), everything.groups.tolist(), given)
+    if members.folds is not None and "folds" in settings.given():
+        count = len(np.unique(everything.folds if members.runs else members.folds))
+        if settings.folds != count:
+            raise InputError(f"--folds={settings.folds}: the members were trained with {count}.")
+    if members.runs:
+        return replace(everything, groups=groups)
+    if members.folds is None:
+        return replace(
+            everything, groups=groups, folds=make_folds(ids, everything.truth, settings.folds, settings.seed, groups)
+        )
+    return replace(everything, groups=groups, folds=members.folds)
+
+
+def _labels_for(ids: list[str], table: Table, settings: EnsembleSettings) -> tuple[Schema, np.ndarray]:
+    index = IdIndex(ids)
     column = index.id_column(table, settings.id_column)
     schema, truth = read_labels(table, column, settings, (settings.group_column, settings.fold_column))
     return schema, truth[index.rows_in(table, column)]
 
 
-def _rows_from_labels(settings: EnsembleSettings) -> tuple[Schema, Rows]:
-    table = read_rows(settings.members[0])
-    ids = sorted(set(table.text(_id_column(table))))
-    schema, truth = _labels_for(ids, settings)
-    groups = link(len(ids), read_groups(settings.groups, ids) if settings.groups else [])
-    return schema, Rows(np.array(ids), truth, make_folds(ids, truth, settings.folds, settings.seed, groups), groups)
-
-
-def _check_labels(settings: EnsembleSettings, everything: Rows, schema: Schema, runs: list[Model]) -> None:
+def _check_labels(everything: Rows, models: list[Model], labels: Table | None, settings: EnsembleSettings) -> None:
     """Refuse runs, or a label file, that disagree with the first run about the truth."""
-    ids, leader = everything.ids.tolist(), runs[0].run.path
-    claims = {settings.labels: _labels_for(ids, settings)} if settings.labels else {}
+    ids = everything.ids.tolist()
+    leader = models[0].run.path
+    schema = models[0].schema
+    claims = {labels.path: _labels_for(ids, labels, settings)} if labels else {}
     index = IdIndex(ids)
-    for model in runs[1:]:
+    for model in models[1:]:
         rows = Rows.load(model.run)
-        claims[model.run.path] = (
-            model.schema,
-            rows.truth[index.order_of(rows.ids.tolist(), str(model.run.path), str(leader))],
-        )
+        order = index.order_of(rows.ids.tolist(), str(model.run.path), str(leader))
+        claims[model.run.path] = (model.schema, rows.truth[order])
     for source, (theirs, truth) in claims.items():
         if odd := sorted(set(theirs.classes) ^ set(schema.classes)):
             raise InputError(f"{source} and {leader} have different classes. Only one has:{listing(odd)}")
@@ -112,101 +153,85 @@ def _check_labels(settings: EnsembleSettings, everything: Rows, schema: Schema, 
             raise InputError(f"{source} and {leader} have different labels.{listing(everything.ids[differs].tolist())}")
 
 
-def _from_run(model: Model, name: str, schema: Schema) -> Predictions:
-    (ids, *folds), values = model.run.read_frame(name, keys=2 if name == "oof.parquet" else 1)
-    order = [model.schema.classes.index(name) for name in schema.classes]
-    return Predictions(model.run.path / name, ids.tolist(), values[:, order], *folds)
+def _without_probabilities(table: Table) -> Table:
+    names = [name for name in table.frame.columns if not all(map(_FRACTION.fullmatch, table.text(name, 200)))]
+    return table.only(names or table.frame.columns)
 
 
-def _id_column(table: Table) -> str:
-    """The first column of distinct values that are not fractions, with a heading if possible."""
+def _id_by_looks(table: Table) -> str:
+    """The ids of a table that has nothing to be matched with."""
+    candidates = _without_probabilities(table)
 
-    def merit(column: str) -> tuple[bool, bool, bool]:
-        cells = table.text(column, 200)
-        fractions = all(re.fullmatch(r"[01]?([.,]\d*)?|[\d.,]+e-\d+", cell, re.IGNORECASE) for cell in cells)
-        return not fractions, len(set(cells)) > 0.9 * len(cells), column in table.names
+    def merit(name: str) -> tuple[bool, ...]:
+        cells = table.text(name, 200)
+        counts_rows = cells == [str(row) for row in range(len(cells))]
+        is_index = counts_rows and (name not in table.names or name.casefold() in ("index", "idx", "level_0"))
+        return len(set(cells)) > 0.9 * len(cells), without_suffix(cells[0]) != cells[0], not is_index
 
-    return max(table.frame.columns, key=merit)
+    return max(candidates.frame.columns, key=merit)
 
 
-def _from_csv(path: Path, schema: Schema) -> Predictions:
-    table = read_rows(path)
+def _read_probabilities(table: Table, schema: Schema, positive_class: str) -> np.ndarray:
     columns = [table.find(name) for name in schema.classes]
+    if not all(columns) and len(columns) == 2 and not schema.multilabel:
+        return _read_one_score(table, schema, positive_class)
     if missing := [name for name, column in zip(schema.classes, columns, strict=True) if column is None]:
-        raise InputError(f"{path} needs a column of probabilities for each class. It lacks:{listing(missing)}")
-    values = np.column_stack([table.numbers(column) for column in columns if column is not None])
-    for row, column in np.argwhere(~((values >= 0) & (values <= 1 + 1e-6)))[:1]:
-        raise InputError(
-            f"{table.where(row)}: {values[row, column]} under {schema.classes[column]!r} is not a probability."
-        )
-    values = np.minimum(values, 1).astype(np.float32)
-    if not schema.multilabel:
-        values /= np.maximum(values.sum(1, keepdims=True), 1e-30)
-    fold = next((c for c in map(table.find, ("fold", "kfold")) if c is not None and c not in columns), None)
-    return Predictions(
-        path, table.text(_id_column(table)), values, None if fold is None else np.array(table.text(fold))
-    )
+        raise InputError(f"{table.path} needs a column of probabilities for each class. It lacks:{listing(missing)}")
+    values = np.column_stack([_probability_column(table, name) for name in schema.classes])
+    return values if schema.multilabel else values / np.maximum(values.sum(1, keepdims=True), 1e-30)
+
+
+def _read_one_score(table: Table, schema: Schema, positive_class: str) -> np.ndarray:
+    """Of two classes, a table may give the probability of one."""
+    fractional = [name for name in table.names if not set(table.text(name)) <= {"0", "1"}]
+    scores = [name for name in fractional if all(map(_FRACTION.fullmatch, table.text(name)))]
+    if len(scores) != 1:
+        raise InputError(f"{table.path} needs one column of probabilities, or one for each of {schema.classes}.")
+    positive = binary.positive_class(schema.classes, positive_class, scores[0])
+    if positive is None:
+        raise binary.ask_positive_class(f"The column {scores[0]!r} of {table.path}", schema.classes)
+    values = _probability_column(table, scores[0])
+    return np.column_stack([1 - values, values] if positive else [values, 1 - values])
+
+
+def _probability_column(table: Table, name: str) -> np.ndarray:
+    values = table.numbers(name)
+    for row in np.flatnonzero(~((values >= 0) & (values <= 1 + 1e-6)))[:1]:
+        raise InputError(f"{table.where(row)}: {values[row]} under {name!r} is not a probability.")
+    return np.minimum(values, 1).astype(np.float32)
 
 
 def _test_file(path: Path) -> Path | None:
     """`a_test.csv` beside `a.csv` or `a_oof.csv`; `test_a.csv` beside `oof_a.csv`."""
-    stems = (
-        re.sub(r"(?<![a-z])oof(?![a-z])", "test", path.stem, flags=re.IGNORECASE),
-        f"{path.stem}_test",
-        f"{path.stem}.test",
-    )
-    return next((test for stem in stems if (test := path.with_stem(stem)) != path and test.is_file()), None)
+    stem = uncompressed(path).stem
+    stems = (re.sub(r"(?<![a-z])oof(?![a-z])", "test", stem, flags=re.IGNORECASE), f"{stem}_test", f"{stem}.test")
+    candidates = (path.with_name(other + path.name.removeprefix(stem)) for other in stems)
+    return next((test for test in candidates if test != path and test.exists()), None)
 
 
-def _read_tests(
-    paths: tuple[Path, ...], models: list[Model | None], schema: Schema
-) -> tuple[list[str], list[np.ndarray], np.ndarray]:
-    tests, lacking = [], []
-    for path, model in zip(paths, models, strict=True):
-        if model and (path / "test.parquet").exists():
-            tests.append(_from_run(model, "test.parquet", schema))
-        elif not model and (test := _test_file(path)):
-            tests.append(_from_csv(test, schema))
-        else:
-            lacking.append(path)
-    if lacking:
-        if tests:
-            log.warning(
-                "There will be no submission, since these members have no test predictions:%s", listing(lacking)
-            )
-        return [], [], np.empty(0)
-    index = IdIndex(list(dict.fromkeys(tests[0].ids)))
-    orders = [index.order_of(test.ids, str(test.source), str(tests[0].source)) for test in tests]
-    return (
-        tests[0].ids,
-        orders,
-        np.stack([test.probabilities[order] for test, order in zip(tests, orders, strict=True)]),
-    )
-
-
-def lack_of_codes(members: Members) -> str | None:
+def lack_of_codes(predictions: Predictions) -> str | None:
     """Why the code-vector methods cannot be used, if they cannot."""
-    for name, model in zip(members.names, members.models, strict=True):
+    for name, model in zip(predictions.members.names, predictions.models, strict=True):
         if not (model and model.has_codes):
             return f"{name} has no code vectors. Only trained runs keep them, within --code_limit."
     return None
 
 
-def read_codes(members: Members, fold: int) -> list[np.ndarray]:
+def read_codes(predictions: Predictions, fold: int) -> list[np.ndarray]:
     """Each member's code vectors of all rows, from its model of that fold."""
-    index = IdIndex(members.everything.ids.tolist())
-    return [
-        files.read_arrays(model.run.fold_path(fold) / "codes.npz")["codes"][
-            index.order_of(Rows.load(model.run).ids.tolist(), "", "")
-        ]
-        for model in members.models
-        if model
-    ]
+    index = IdIndex(predictions.everything.ids.tolist())
+    parts = []
+    for run in predictions.members.runs:
+        order = index.order_of(Rows.load(run).ids.tolist(), "", "")
+        parts.append(files.read_arrays(run.fold_path(fold) / "codes.npz")["codes"][order])
+    return parts
 
 
-def read_test_codes(members: Members) -> np.ndarray:
+def read_test_codes(predictions: Predictions, folds: list[int]) -> np.ndarray:
     """`(folds, test rows, features)`, the members side by side."""
-    stored = [files.read_arrays(model.run.path / "test_codes.npz")["codes"] for model in members.models if model]
-    return np.concatenate(
-        [codes[:, order] for codes, order in zip(stored, members.test_orders, strict=True)], 2, dtype=np.float32
-    )
+    parts = []
+    for model, order in zip(predictions.models, predictions.members.test_orders, strict=True):
+        assert model
+        codes = files.read_arrays(model.run.path / "test_codes.npz")["codes"]
+        parts.append(codes[list(map(model.folds.index, folds))][:, order])
+    return np.concatenate(parts, 2, dtype=np.float32)

@@ -100,7 +100,11 @@ class Model:
     def probabilities(self, outputs: Callable[["Model"], Outputs], xp: Any = np) -> Any:
         """`(images, classes)`, given the outputs of each trained model. `xp` is NumPy or `keras.ops`."""
         if self.description.get("on_codes"):
-            return self.from_codes(xp.concatenate([outputs(member).codes for member in self.members], axis=2), xp)
+            parts = [
+                xp.take(outputs(member).codes, np.array(list(map(member.folds.index, self.folds))), axis=0)
+                for member in self.members
+            ]
+            return self.from_codes(xp.concatenate(parts, axis=2), xp)
         if not self.members:
             return self.combiners[0].apply(xp.mean(outputs(self).branches, axis=0), xp)
         parts = []

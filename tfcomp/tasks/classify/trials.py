@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tfcomp.core import ensembles
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.images.settings import MAX_SIDE, spell_size
 from tfcomp.nets import catalogue, hardware
-from tfcomp.tasks.classify import ensembling, submission
-from tfcomp.tasks.classify.members import read_members
-from tfcomp.tasks.classify.model import Rows
+from tfcomp.tasks.classify.ensembling import ClassBlender
+from tfcomp.tasks.classify.model import Model, Rows
 from tfcomp.tasks.classify.pacing import Aim
 from tfcomp.tasks.classify.settings import ClassifySettings
+from tfcomp.workflow import ensembling
+from tfcomp.workflow.choosing import BEST
 
 # Recipe, backbone if the flags leave it open, and image size as a multiple of the usual one.
 _LADDER = (
@@ -63,20 +63,21 @@ def train_trials(
 ) -> Run:
     """Each trial is a run of its own under `trials/`, so a killed job leaves those that finished."""
 
-    def compete(run: Run) -> ensembles.Contest:
+    run = Run(given.required("run"))
+    with run.claim("classify", given, fingerprints):
+        if run.finished:
+            log.info("%s is already finished.", run.path)
+            return run
         done = _climb(run, given, usual, budget, train)
         done = done[1:] if len(done) > 2 else done  # beside two better models, the probe only dilutes
-        scoring = {name: getattr(usual, name) for name in ("metric", "decision", "restarts", "seed", "folds")}
-        settings = EnsembleSettings(members=tuple(one.path for one in done), **scoring)
-        members = read_members(settings)
-        layout = submission.plan(
-            members.schema, usual.metric, members.test_ids, members.test_ids, given.sample_submission
+        shared: tuple[str, ...] = ("metric", "seed", "sample_submission", "id_column")
+        shared += ("decision", "restarts") if Model(done[0]).schema.multilabel else ()
+        settings = EnsembleSettings(
+            members=tuple(one.path for one in done), **{name: getattr(usual, name) for name in shared}
         )
-        names = ("average", "logistic_stack", "best") if done[1:] else ("best",)
-        methods = {name: ensembling.METHODS[name](settings) for name in names}
-        return ensembling.compete(settings, members, methods, layout, run)
-
-    return ensembles.write("classify", given, fingerprints, budget, "auto", compete)
+        methods = ("average", "logistic_stack", BEST) if done[1:] else (BEST,)
+        ensembling.blend(run, ClassBlender(settings, methods), "auto", budget)
+    return run
 
 
 def _climb(run: Run, given: ClassifySettings, usual: ClassifySettings, budget: Budget, train: Train) -> list[Run]:

@@ -1,87 +1,94 @@
 """Joining several runs' directions: by their mean, by vote, or by another arbiter."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tfcomp.core import ensembles, files
+from tfcomp.core import files
 from tfcomp.core.budget import Budget
-from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.tasks.direction import angles, prediction, stages
 from tfcomp.tasks.direction.model import Model, arbiter_input, join, record
+from tfcomp.workflow import ensembling
+from tfcomp.workflow.choosing import BEST, Scored
+from tfcomp.workflow.members import Member, align
 
-METHODS = ("average", "vote", "best", "arbiter")
-Rows = dict[str, np.ndarray]
+METHODS = ("average", "vote", BEST, "arbiter")
+Columns = dict[str, np.ndarray]
 
 
 def ensemble(settings: EnsembleSettings) -> Run:
-    ensembles.check_method(settings.method, METHODS, "directions")
-    clock, runs = Budget(), Run.open_members(settings.members, same=("events", "groups"))
-    held_out, tests = _common_rows(list(runs.values())), _test_rows(list(runs.values()), settings)
-    fingerprints = {"members": files.digest(*(rows["directions"] for rows in held_out + tests))}
-    contest = partial(_compete, runs, held_out, tests, settings.method)
-    return ensembles.write("direction", settings, fingerprints, clock, settings.method, contest)
+    budget = Budget()
+    return ensembling.write("direction", settings, DirectionBlender(settings), budget)
 
 
-def _compete(runs: dict[str, Run], held_out: list[Rows], tests: list[Rows], wanted: str, run: Run) -> ensembles.Contest:
-    rows, found = held_out[0], [(one["directions"], one["clues"]) for one in held_out]
-    alone = [float(angles.between(directions, rows["truth"]).mean()) for directions, _ in found]
-    best, (candidates, clues) = int(np.argmin(alone)), arbiter_input(found)
+def _member(run: Run) -> Member:
+    path = run.path / "test_rows.npz"
+    return Member.of_run(run, files.read_arrays(path, "id")["id"] if path.exists() else None)
 
-    def arbitrated(fit: np.ndarray, some: np.ndarray) -> np.ndarray:
-        arbiter = stages.fit_arbiter(candidates[fit], clues[fit], rows["truth"][fit])
-        return stages.arbitrate(arbiter, candidates[some], clues[some])
 
-    tried = {method: join(method, found)[0] for method in ("average", "vote")} | {"best": found[best][0]}
-    if wanted in ("auto", "arbiter"):
-        tried["arbiter"] = stages.cross_fitted(rows["part"], arbitrated)
-    errors = {method: angles.between(directions, rows["truth"]) for method, directions in tried.items()}
+def _held_out(run: Run, order: np.ndarray) -> Columns:
+    stored = files.read_arrays(run.path / "rows.npz")
+    line_fit = stored.pop("errors")[0]
+    del stored["stages"]
+    return {name: values[order] for name, values in (stored | {"line_fit": line_fit}).items()}
 
-    def keep(method: str) -> dict[str, Any]:
+
+class DirectionBlender(ensembling.Blender):
+    sign = -1
+
+    def __init__(self, settings: EnsembleSettings) -> None:
+        self.methods = ensembling.methods_to_try(settings.method, METHODS)
+        runs = list(map(Run.open, settings.members))
+        self.members = align(list(map(_member, runs)), bool(settings.sample_submission))
+        self.members.require_same("events")
+        ensembling.refuse_other_flags(settings, self.members)
+        held_out = list(map(_held_out, runs, self.members.orders))
+        self.rows = held_out[0]
+        self.folds = self.rows["fold"]
+        self.groups = self.rows["group"]
+        self.found = [(rows["directions"], rows["clues"]) for rows in held_out]
+        self.tests: list[Columns] = []
+        if self.members.test_ids is not None:
+            sample = settings.sample_submission
+            wanted = prediction.rows_in_sample(sample, self.members.test_ids) if sample else slice(None)
+            for run, order in zip(runs, self.members.test_orders, strict=True):
+                stored = files.read_arrays(run.path / "test_rows.npz")
+                self.tests.append({name: values[order[wanted]] for name, values in stored.items()})
+        self.fingerprints = {"members": files.digest(*(rows["directions"] for rows in held_out + self.tests))}
+
+    def _scored(self, directions: np.ndarray) -> Scored:
+        return Scored(directions, angles.between(directions, self.rows["truth"]))
+
+    def alone(self, member: int) -> Scored:
+        return self._scored(self.found[member][0])
+
+    def cross_fit(self, method: str) -> Scored:
+        if method != "arbiter":
+            return self._scored(join(method, self.found)[0])
+        candidates, clues = arbiter_input(self.found)
+
+        def arbitrated(fit: np.ndarray, some: np.ndarray) -> np.ndarray:
+            arbiter = stages.fit_arbiter(candidates[fit], clues[fit], self.rows["truth"][fit])
+            return stages.arbitrate(arbiter, candidates[some], clues[some])
+
+        return self._scored(stages.cross_fitted(self.rows["part"], arbitrated))
+
+    def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
         if method == "arbiter":
-            arbiter = stages.fit_arbiter(candidates, clues, rows["truth"])
+            arbiter = stages.fit_arbiter(*arbiter_input(self.found), self.rows["truth"])
             stages.save_trees(run.path / "arbiter.npz", {"arbiter": arbiter})
-        used, folds = [best] if method == "best" else range(len(runs)), np.unique(rows["fold"]).tolist()
-        files.write_json(run.path / "model.json", {"folds": folds, "members": run.adopt(runs, used), "method": method})
-        if tests:
-            answers = [(tests[number]["directions"], tests[number]["clues"]) for number in used]
-            directions, test_clues = join(method, answers, Model(run).arbiter)
-            prediction.save_test(run, {"id": tests[0]["id"], "directions": directions, "clues": test_clues})
-        ours = {"directions": tried[method], "clues": join("average", [found[number] for number in used])[1]}
-        ours |= {"stages": np.array(["line_fit", *errors]), "errors": np.array([rows["errors"][0], *errors.values()])}
-        return record(run, rows | ours)
-
-    return ensembles.Contest(dict(zip(runs, alone, strict=True)), errors, -1, rows["group"], keep)
-
-
-def _common_rows(members: list[Run]) -> list[Rows]:
-    """The held-out events of the folds that every member had time for."""
-    stored = [files.read_arrays(member.path / "rows.npz") for member in members]
-    folds = sorted(set.intersection(*(set(rows["fold"].tolist()) for rows in stored)))
-    for member, rows in zip(members, stored, strict=True):
-        shared = np.isin(rows["fold"], folds)
-        rows |= {name: x[:, shared] if name == "errors" else x[shared] for name, x in rows.items() if name != "stages"}
-        if not folds or not all(np.array_equal(rows[name], stored[0][name]) for name in ("id", "fold")):
-            raise InputError(
-                f"{members[-1 if member is members[0] else 0].path} and {member.path} held out different events. "
-                "Train all members with the same --seed, --folds, --only_folds and --held_out."
-            )
-    return stored
-
-
-def _test_rows(members: list[Run], settings: EnsembleSettings) -> list[Rows]:
-    """A submission needs every member to have predicted the same test events."""
-    paths = [member.path / "test_rows.npz" for member in members]
-    if (
-        not all(path.exists() for path in paths)
-        or len({m.identity["data"].get("test events") for m in members} - {None}) > 1
-    ):
-        if settings.sample_submission:
-            raise InputError("--sample_submission needs members that were trained with the same test events.")
-        return []
-    tests = list(map(files.read_arrays, paths))
-    order = prediction.rows_in_sample(settings.sample_submission, tests[0]["id"]) if settings.sample_submission else ...
-    return [{name: values[order] for name, values in rows.items()} for rows in tests]
+        entries = ensembling.adopt(run, self.members, used)
+        folds = np.unique(self.folds).tolist()
+        files.write_json(run.path / "model.json", {"folds": folds, "members": entries, "method": method})
+        if self.tests:
+            answers = [(self.tests[member]["directions"], self.tests[member]["clues"]) for member in used]
+            directions, clues = join(method, answers, Model(run).arbiter)
+            prediction.save_test(run, {"id": self.tests[0]["id"], "directions": directions, "clues": clues})
+        rows = dict(self.rows)
+        rows["errors"] = np.array([rows.pop("line_fit"), scored.scores])
+        rows["stages"] = np.array(["line_fit", "ensemble"])
+        rows["directions"] = scored.predictions
+        rows["clues"] = join("average", [self.found[member] for member in used])[1]
+        return record(run, rows)

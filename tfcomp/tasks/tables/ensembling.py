@@ -1,19 +1,23 @@
 """Averages of table runs, plain or weighted."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 
-from tfcomp.core import ensembles, files
+from tfcomp.core import files
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.tasks.tables import reading, submission
 from tfcomp.tasks.tables.model import Model, record
+from tfcomp.workflow import ensembling
+from tfcomp.workflow.choosing import BEST, Scored
+from tfcomp.workflow.members import Member, align
 
-METHODS = ("average", "best", "weighted")
+METHODS = ("average", BEST, "weighted")
 
 
 def fit_weights(predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -28,61 +32,76 @@ def fit_weights(predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def ensemble(settings: EnsembleSettings) -> Run:
-    ensembles.check_method(settings.method, METHODS, "tables")
-    clock, runs = Budget(), Run.open_members(settings.members, same=("labels",))
-    members = list(runs.values())
-    leader, stored = Model(members[0]), [files.read_arrays(member.path / "rows.npz") for member in members]
-    folds = sorted(set.intersection(*(set(rows["fold"].tolist()) for rows in stored)))
-    stored = [{name: values[np.isin(rows["fold"], folds)] for name, values in rows.items()} for rows in stored]
-    target, rows = leader.target, stored[0]
-    if (
-        not folds
-        or any(Model(m).target != target for m in members)
-        or any(not np.array_equal(s["id"], rows["id"]) for s in stored)
-    ):
-        raise InputError("The members need the same --problem, and the same rows held out.")
-    x, truth = np.array([one["predictions"] for one in stored]), target.wide(rows["y"])
-    layout, tests = _plan_test(members, leader, settings)
-    fingerprints = {"members": files.digest(x, *tests), "labels": members[0].identity["data"]["labels"]}
-    alone = [float(target.row_scores(rows["y"], one, rows["fold"]).mean()) for one in x]
-    weights = {"average": np.full(len(x), 1 / len(x)), "best": np.eye(len(x))[np.argmax(target.sign * np.array(alone))]}
+    budget = Budget()
+    return ensembling.write("tables", settings, TableBlender(settings), budget)
 
-    def compete(run: Run) -> ensembles.Contest:
-        tried = {name: np.tensordot(one, x, 1) for name, one in weights.items()}
-        weights["weighted"], tried["weighted"] = fit_weights(x, truth), tried["average"].copy()
-        for fold in folds[1:]:  # with weights from the folds before it
-            earlier, own = rows["fold"] < fold, rows["fold"] == fold
-            tried["weighted"][own] = np.tensordot(fit_weights(x[:, earlier], truth[earlier]), x[:, own], 1)
-        scores = {name: target.row_scores(rows["y"], one, rows["fold"]) for name, one in tried.items()}
-        by_name = dict(zip(runs, alone, strict=True))
-        return ensembles.Contest(by_name, scores, target.sign, None, lambda method: keep(run, method, tried[method]))
 
-    def keep(run: Run, method: str, predictions: np.ndarray) -> dict[str, Any]:
-        kept = dict(zip(runs, weights[method].tolist(), strict=True))
-        entries = [one | {"weight": kept[one["name"]]} for one in run.adopt(runs, np.flatnonzero(weights[method]))]
-        description = {name: leader.description[name] for name in ("target", "dates")}
+def _member(run: Run) -> Member:
+    """A test row has no id, and goes by all that it holds."""
+    path = run.path / "test_rows.parquet"
+    return Member.of_run(run, reading.read(path).frame.hash_rows().to_numpy() if path.exists() else None)
+
+
+class TableBlender(ensembling.Blender):
+    def __init__(self, settings: EnsembleSettings) -> None:
+        self.methods = ensembling.methods_to_try(settings.method, METHODS)
+        runs = list(map(Run.open, settings.members))
+        self.members = align(list(map(_member, runs)), bool(settings.sample_submission))
+        self.members.require_same("labels")
+        ensembling.refuse_other_flags(settings, self.members)
+        self.leader = Model(runs[0])
+        self.target = self.leader.target
+        self.sign = self.target.sign
+        if other := next((run for run in runs if Model(run).target != self.target), None):
+            raise InputError(f"{other.path} and {runs[0].path} need the same --problem and --positive_class.")
+        held_out = [
+            {name: values[order] for name, values in files.read_arrays(run.path / "rows.npz").items()}
+            for run, order in zip(runs, self.members.orders, strict=True)
+        ]
+        self.rows = held_out[0]
+        self.folds = self.rows["fold"]
+        self.groups = self.rows["id"]
+        self.predictions = np.array([rows["predictions"] for rows in held_out])
+        self.truth = self.target.wide(self.rows["y"])
+        self.tests = [
+            files.read_arrays(run.path / "test_rows.npz")["scores"][order]
+            for run, order in zip(runs, self.members.test_orders, strict=False)
+        ]
+        self.layout = self._layout(settings.sample_submission) if self.tests else None
+        self.fingerprints = {
+            "members": files.digest(self.predictions, *self.tests),
+            "labels": runs[0].identity["data"]["labels"],
+        }
+
+    def _layout(self, sample: Path | None) -> submission.Layout:
+        given = reading.read(self.leader.run.path / "test_rows.parquet")
+        if sample:
+            return submission.Layout.plan(given, self.target, sample)
+        headings = files.read_arrays(self.leader.run.path / "test_rows.npz", "headings")["headings"].tolist()
+        return submission.Layout(given.frame, np.arange(given.height), self.target, headings)
+
+    def _scored(self, predictions: np.ndarray) -> Scored:
+        return Scored(predictions, self.target.row_scores(self.rows["y"], predictions, self.folds))
+
+    def alone(self, member: int) -> Scored:
+        return self._scored(self.predictions[member])
+
+    def cross_fit(self, method: str) -> Scored:
+        blended = self.predictions.mean(0)
+        for fold in np.unique(self.folds)[1:] if method == "weighted" else ():
+            earlier = self.folds < fold
+            weights = fit_weights(self.predictions[:, earlier], self.truth[earlier])
+            blended[self.folds == fold] = np.tensordot(weights, self.predictions[:, self.folds == fold], 1)
+        return self._scored(blended)
+
+    def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
+        weights = np.zeros(len(self.predictions))
+        weights[used] = fit_weights(self.predictions, self.truth) if method == "weighted" else 1 / len(used)
+        by_name = dict(zip(self.members.names, weights.tolist(), strict=True))
+        adopted = ensembling.adopt(run, self.members, np.flatnonzero(weights).tolist())
+        entries = [entry | {"weight": by_name[entry["name"]]} for entry in adopted]
+        description = {name: self.leader.description[name] for name in ("target", "dates")}
         files.write_json(run.path / "model.json", description | {"members": entries})
-        if layout:
-            submission.save_test(run, layout, np.tensordot(weights[method], tests, 1))
-        return record(run, target, rows | {"predictions": predictions}) | {"weights": kept}
-
-    return ensembles.write("tables", settings, fingerprints, clock, settings.method, compete)
-
-
-def _plan_test(
-    members: list[Run], leader: Model, settings: EnsembleSettings
-) -> tuple[submission.Layout | None, list[np.ndarray]]:
-    """A submission needs every member to have scored the same test rows."""
-    paths = [member.path / "test_rows.parquet" for member in members]
-    given = [reading.read(path) for path in paths if path.exists()]
-    if len(given) < len(members) or not all(one.frame.equals(given[0].frame) for one in given):
-        if settings.sample_submission:
-            raise InputError("--sample_submission needs members that were trained with the same test rows.")
-        return None, []
-    stored = [files.read_arrays(member.path / "test_rows.npz") for member in members]
-    layout = submission.Layout(
-        given[0].frame, np.arange(len(given[0].frame)), leader.target, stored[0]["headings"].tolist()
-    )
-    if settings.sample_submission:
-        layout = submission.Layout.plan(given[0], leader.target, settings.sample_submission)
-    return layout, [one["scores"] for one in stored]
+        if self.layout:
+            submission.save_test(run, self.layout, np.tensordot(weights, self.tests, 1))
+        return record(run, self.target, self.rows | {"predictions": scored.predictions}) | {"weights": by_name}

@@ -1,0 +1,1 @@
+"""The steps that every task goes through, each written once."""
