@@ -64,7 +64,8 @@ def test_a_full_disk_is_named_and_the_job_goes_on_afterwards(shop, table_runs, t
 
 
 def test_a_full_disk_leaves_an_earlier_submission_whole(stored):
-    flags = {"run": stored / "runs/direction", "events": stored / "events", "output": stored / "rows.csv"}
+    flags = {"run": stored / "runs/direction", "events": stored / "events", "output": stored / "old.csv"}
+    api.predict(**flags)
     before = flags["output"].read_bytes()
     with files_of_at_most(100), pytest.raises(api.InputError, match="no room on the disk"):
         api.predict(**flags)

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ class Blender(ABC):
     @abstractmethod
     def cross_fit(self, method: str) -> Scored:
         """Each row's prediction by the method, fitted without that row. It is not called for `BEST`."""
+
+    def scores_within(self, method: str, rows: np.ndarray) -> np.ndarray | None:
+        """The scores of `cross_fit` on these rows, as if there were no others. None if the method fits nothing."""
+        return None
 
     @abstractmethod
     def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
@@ -79,32 +84,50 @@ def write(task: str, settings: RunSettings, blender: Blender, budget: Budget) ->
 def blend(run: Run, blender: Blender, method: str, budget: Budget) -> None:
     """Finish a claimed run."""
     names = blender.members.names
-    parts = choosing.parts_of(blender.folds, blender.groups)
-    everything = np.ones(len(parts), bool)
+    everything = np.ones(len(blender.folds), bool)
     alone = [blender.alone(member) for member in range(len(names))]
-    best = choosing.cross_fit_choice(alone, parts, lambda rows: choosing.best_of(alone, blender.sign, rows))
     tried = {
-        name: best if name == BEST else blender.cross_fit(name)
+        name: _best_member(blender, alone, everything) if name == BEST else blender.cross_fit(name)
         for name in counted("Comparing", blender.methods, len(blender.methods), "method")
     }
-
-    def comparison(rows: np.ndarray) -> dict[str, choosing.Standing]:
-        scores = {name: scored.scores[rows] for name, scored in tried.items()}
-        return choosing.compare(scores, blender.sign, blender.groups[rows])
-
-    def pick(rows: np.ndarray) -> int:
-        return list(tried).index(choosing.pick(comparison(rows), blender.sign))
-
+    comparison = choosing.compare({name: one.scores for name, one in tried.items()}, blender.sign, blender.groups)
     if method == "auto":
-        scored = choosing.cross_fit_choice(list(tried.values()), parts, pick)
-        method = list(tried)[pick(everything)]
+        method = choosing.pick(comparison, blender.sign)
+        scored = _cross_fit_pick(blender, alone, tried)
     else:
         scored = tried[method]
     used = [choosing.best_of(alone, blender.sign, everything)] if method == BEST else list(range(len(names)))
     metrics = blender.keep(run, method, used, scored) | {
         "method": method,
-        "comparison": comparison(everything),
+        "comparison": comparison,
         "members": {name: float(one.scores.mean()) for name, one in zip(names, alone, strict=True)},
     }
     Board.summary(run, metrics)
     run.finish(metrics, budget.spent)
+
+
+def _best_member(blender: Blender, alone: Sequence[Scored], rows: np.ndarray) -> Scored:
+    """Of these rows, each by the member that is best on the others."""
+    options = [Scored(one.predictions[rows], one.scores[rows]) for one in alone]
+    parts = choosing.parts_of(blender.folds[rows], blender.groups[rows])
+    return choosing.cross_fit_choice(options, parts, partial(choosing.best_of, options, blender.sign))
+
+
+def _cross_fit_pick(blender: Blender, alone: Sequence[Scored], tried: Mapping[str, Scored]) -> Scored:
+    """Each part of the rows by the method that `auto` would keep if it had never seen that part."""
+
+    def pick(rows: np.ndarray) -> int:
+        # The other parts' scores come from fits that saw this part. Where that decides, they are fitted again.
+        scores = {name: one.scores[rows] for name, one in tried.items()}
+        scores[BEST] = _best_member(blender, alone, rows).scores
+        refitted = {BEST, blender.methods[0]}
+        while True:
+            comparison = choosing.compare(scores, blender.sign, blender.groups[rows])
+            method = choosing.pick(comparison, blender.sign)
+            if method in refitted:
+                return list(tried).index(method)
+            refitted.add(method)
+            if (within := blender.scores_within(method, rows)) is not None:
+                scores[method] = within
+
+    return choosing.cross_fit_choice(list(tried.values()), choosing.parts_of(blender.folds, blender.groups), pick)

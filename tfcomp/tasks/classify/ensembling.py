@@ -117,6 +117,13 @@ class ClassBlender(ensembling.Blender):
         self._on_codes[method] = self._fit_codes(estimator)
         return self._scored(blend.Average(), self._on_codes[method][0])
 
+    def scores_within(self, method: str, rows: np.ndarray) -> np.ndarray | None:
+        estimator = self._estimator(method)
+        if not isinstance(estimator, Combiner):  # it is trained as the members were, on a fold's training rows
+            return None
+        judge = Judge(self.data.rows[rows], self.schema, self.settings)
+        return judge.cross_fit(estimator, self.data.probabilities[:, rows]).scores
+
     def _fit_codes(self, estimator: CodeClassifier) -> tuple[np.ndarray, list[CodeClassifier]]:
         """Out-of-fold probabilities `(1, rows, classes)`, and each fold's classifier."""
         probabilities = np.empty_like(self.data.probabilities[:1])

@@ -65,15 +65,22 @@ class DirectionBlender(ensembling.Blender):
         return self._scored(self.found[member][0])
 
     def cross_fit(self, method: str) -> Scored:
-        if method != "arbiter":
-            return self._scored(join(method, self.found)[0])
-        candidates, clues = arbiter_input(self.found)
+        if method == "arbiter":
+            return self._scored(self._arbitrated(np.ones(len(self.folds), bool)))
+        return self._scored(join(method, self.found)[0])
 
-        def arbitrated(fit: np.ndarray, some: np.ndarray) -> np.ndarray:
-            arbiter = stages.fit_arbiter(candidates[fit], clues[fit], self.rows["truth"][fit])
+    def scores_within(self, method: str, rows: np.ndarray) -> np.ndarray | None:
+        return angles.between(self._arbitrated(rows), self.rows["truth"][rows]) if method == "arbiter" else None
+
+    def _arbitrated(self, rows: np.ndarray) -> np.ndarray:
+        candidates, clues = (values[rows] for values in arbiter_input(self.found))
+        truth = self.rows["truth"][rows]
+
+        def fit_and_apply(fit: np.ndarray, some: np.ndarray) -> np.ndarray:
+            arbiter = stages.fit_arbiter(candidates[fit], clues[fit], truth[fit])
             return stages.arbitrate(arbiter, candidates[some], clues[some])
 
-        return self._scored(stages.cross_fitted(self.rows["part"], arbitrated))
+        return stages.cross_fitted(self.rows["part"][rows], fit_and_apply)
 
     def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
         if method == "arbiter":

@@ -87,12 +87,23 @@ class TableBlender(ensembling.Blender):
         return self._scored(self.predictions[member])
 
     def cross_fit(self, method: str) -> Scored:
-        blended = self.predictions.mean(0)
-        for fold in np.unique(self.folds)[1:] if method == "weighted" else ():
-            earlier = self.folds < fold
-            weights = fit_weights(self.predictions[:, earlier], self.truth[earlier])
-            blended[self.folds == fold] = np.tensordot(weights, self.predictions[:, self.folds == fold], 1)
-        return self._scored(blended)
+        everything = np.ones(len(self.folds), bool)
+        return self._scored(self._weighted(everything) if method == "weighted" else self.predictions.mean(0))
+
+    def scores_within(self, method: str, rows: np.ndarray) -> np.ndarray | None:
+        if method != "weighted":
+            return None
+        return self.target.row_scores(self.rows["y"][rows], self._weighted(rows), self.folds[rows])
+
+    def _weighted(self, rows: np.ndarray) -> np.ndarray:
+        """Each fold with weights from the folds before it."""
+        predictions = self.predictions[:, rows]
+        folds = self.folds[rows]
+        blended = predictions.mean(0)
+        for fold in np.unique(folds)[1:]:
+            weights = fit_weights(predictions[:, folds < fold], self.truth[rows][folds < fold])
+            blended[folds == fold] = np.tensordot(weights, predictions[:, folds == fold], 1)
+        return blended
 
     def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
         weights = np.zeros(len(self.predictions))
