@@ -62,7 +62,8 @@ def test_features_are_what_their_names_say(shop, world):
             "mean users.orders.amount over the last 3": orders.amount.tail(3).mean(),
             "share missing of users.orders.amount": orders.amount.isna().mean(),
             "share of users.orders.state=paid over the last 10": (orders.state.tail(10) == "paid").mean(),
-            "seconds since the last of users.orders": (row.when - orders.placed.max()).total_seconds(),
+            # An order with a whole hour counts from the end of that hour.
+            "seconds since the last of users.orders": (row.when - orders.placed.max()).total_seconds() - 3599.999,
             "users.latest orders.amount": orders.amount.tail(1).max(),
             "count of users.orders.items": len(items),
             "distinct users.orders.state": orders.state.nunique(),

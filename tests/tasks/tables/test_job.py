@@ -77,9 +77,12 @@ def test_held_out_labels_do_not_shape_their_predictions(shop, table_runs, tmp_pa
 def test_other_targets(shop, tmp_path, problem):
     y = shop.spent if problem == "regression" else np.array(["low", "mid", "high"])[np.digitize(shop.spent, [20, 45])]
     shop.rows.assign(churn=y)[:700].to_csv(tmp_path / "train.csv", index=False)
-    run = api.train(**shop.flags | {"labels": tmp_path / "train.csv"}, max_features=10, run=tmp_path / "run")
+    run = api.train(
+        **shop.flags | {"labels": tmp_path / "train.csv"}, label_delay=0, max_features=10, run=tmp_path / "run"
+    )
     assert run.metrics["oof"] < 0.5 * run.metrics["baseline"]
-    answers = pd.read_csv(run.path / "submission.csv").churn
+    written = pd.read_csv(run.path / "submission.csv")
+    answers = written.churn if problem == "regression" else written[["high", "low", "mid"]].idxmax(axis=1)
     assert (np.corrcoef(answers, y[700:])[0, 1] if problem == "regression" else np.mean(answers == y[700:])) > 0.8
 
 

@@ -1,20 +1,21 @@
 """Files as people save them, and the schema that is inferred from them."""
 
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
-from tfcomp import api
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.table import Table
-from tfcomp.tasks.tables import columns, reading
+from tfcomp.tasks.tables import columns, reading, times
 from tfcomp.tasks.tables.data import read_inputs
 from tfcomp.tasks.tables.settings import TableSettings
 from tfcomp.tasks.tables.submission import Layout
 from tfcomp.tasks.tables.target import Target
+from tfcomp.tasks.tables.times import Calendar, TimeFormat
 
 MOMENTS = [pd.Timestamp(text).value // 1000 for text in ("2024-02-01", "2024-03-25")]
 
@@ -22,9 +23,12 @@ MOMENTS = [pd.Timestamp(text).value // 1000 for text in ("2024-02-01", "2024-03-
 def typed(tmp_path, text, dates="auto"):
     (tmp_path / "t.csv").write_bytes(text.encode())
     raw = reading.read(tmp_path / "t.csv")
+    kinds = {name: columns.infer(raw, name) for name in raw.names}
     return {
-        name.lower(): columns.convert(raw, name, columns.infer(raw, name), dates).to_list()
-        for name in raw.frame.columns
+        name.lower(): (
+            times.read(raw, name, TimeFormat(), Calendar(dates)) if kind == "time" else columns.convert(raw, name, kind)
+        ).to_list()
+        for name, kind in kinds.items()
     }
 
 
@@ -47,11 +51,17 @@ def test_every_spelling_gives_the_same_table(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "cells", [("20240201", "20240325"), *([str(m * 1000 // unit) for m in MOMENTS] for unit in (10**9, 10**6, 1))]
+    "cells",
+    [
+        ("20240201", "20240325"),
+        ("45323", "45376.0"),
+        ("202402010000", "202403250000"),
+        *([str(m * 1000 // unit) for m in MOMENTS] for unit in (10**9, 10**6, 1)),
+    ],
 )
 def test_times_as_numbers(tmp_path, cells):
     raw = Table(tmp_path, pl.DataFrame({"t": cells}))
-    assert columns.convert(raw, "t", "time", "auto").to_list() == MOMENTS
+    assert times.read(raw, "t", TimeFormat(), Calendar()).to_list() == MOMENTS
 
 
 def test_numbers_as_spreadsheets_show_them_and_a_typo_among_them(tmp_path):
@@ -78,11 +88,55 @@ def test_a_dot_beside_semicolons_goes_by_the_other_numbers(tmp_path, other, expe
 
 
 @pytest.mark.parametrize(
-    "cell", ["1. Februar 2024", "1 de febrero de 2024", "2024\u5e742\u67081\u65e5", "Thu Feb 1 10:00:00 2024"]
+    "cell",
+    [
+        *("1. Februar 2024", "1 de febrero de 2024", "jeudi 1er f\u00e9vrier 2024", "2024\u5e742\u67081\u65e5"),
+        *("Thu Feb 1 00:00:00 2024", "01-Feb-24", "2024-W05-4", "20240201T000000Z", "Feb 2024", "02/2024"),
+        *("1 Feb 2024 12:00 AM", "2024-01-31 19:00-05:00"),
+    ],
 )
-def test_dates_that_cannot_be_read_are_not_taken_for_categories(tmp_path, cell):
+def test_dates_in_other_words(tmp_path, cell):
+    assert typed(tmp_path, f"a,placed\n1,{cell}\n")["placed"] == MOMENTS[:1]
+
+
+def test_dates_that_cannot_be_read_are_not_taken_for_categories(tmp_path):
     with pytest.raises(InputError, match="is not a date"):
-        typed(tmp_path, f"a,placed\n1,{cell}\n")
+        typed(tmp_path, "a,placed\n1,1 helmikuuta 2024\n")
+
+
+@pytest.mark.parametrize(
+    "cell", ["9999-12-31", "1900-01-01 00:00:00", "1970-01-01", "0000-00-00", "0001-01-01", "0", "pending"]
+)
+def test_placeholders_are_no_dates(tmp_path, cell):
+    assert typed(tmp_path, f"a,day\n1,2024-02-01\n2,{cell}\n3,2024-03-25\n")["day"] == [MOMENTS[0], None, MOMENTS[1]]
+
+
+def test_the_first_day_of_1970_is_a_birthday_among_others(tmp_path):
+    assert typed(tmp_path, "a,born\n1,1970-01-01\n2,1970-03-01\n")["born"][0] == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected", "storages"),
+    [
+        ("number", [1, 0], [[True, False], ["TRUE", "false"], ["1", "0"], ["Yes", "No"]]),
+        (
+            "number",
+            [90, 86_400],
+            [
+                *(pl.Series([90_000, 86_400_000]).cast(pl.Duration("ms")).cast(pl.Duration(u)) for u in ("ms", "ns")),
+                ["0 days 00:01:30", "1 days 00:00:00"],
+            ],
+        ),
+        ("category", ["1", "20"], [[1, 20], [1.0, 20.0], ["1.00", "20"], [Decimal("1.00"), Decimal("20.00")]]),
+        ("category", ["\u00e9"], [["\u00e9"], ["e\u0301"]]),
+    ],
+)
+def test_a_value_means_the_same_in_any_storage(tmp_path, kind, expected, storages):
+    name = "x" if kind == "number" else "x_id"
+    for cells in storages:
+        raw = Table(tmp_path, pl.DataFrame({name: cells}))
+        assert columns.infer(raw, name) == kind
+        assert columns.convert(raw, name, kind).to_list() == expected
 
 
 def test_a_month_is_seen_only_once_it_is_over(shop, tmp_path):
@@ -95,19 +149,12 @@ def test_a_month_is_seen_only_once_it_is_over(shop, tmp_path):
     assert (seen >= pd.to_datetime(months.period) + pd.offsets.MonthBegin()).all()
 
 
-@pytest.mark.parametrize("name", ["when", "order_date"])
-def test_day_numbers_beside_dates_are_refused(shop, tmp_path, name):
-    orders = shop.tables["orders"].assign(**{name: lambda t: t.pop("placed").dt.day_of_year + 45_291})
-    with pytest.raises(InputError, match="times of orders are small numbers"):
-        api.train(**shop.flags | {"tables": shop.write(tmp_path / "tables", {"orders": orders})}, run=tmp_path / "run")
-
-
 def test_doubtful_dates_are_asked_about(tmp_path):
     text = "a,day\n1,01/02/2024\n2,03/04/2024\n"
-    with pytest.raises(InputError, match="'01/02/2024' under 'day' can be read two ways"):
+    with pytest.raises(InputError, match="under 'day': '01/02/2024' can be read two ways"):
         typed(tmp_path, text)
     assert typed(tmp_path, text, "day_first")["day"][0] == MOMENTS[0]
-    for cell in ("2024-02-31", "01/02/24"):
+    for cell in ("2024-02-31", "41/02/2024"):
         with pytest.raises(InputError, match=f"line 3: '{cell}'"):
             typed(tmp_path, f"a,day\n1,2024-02-01\n2,{cell}\n")
 

@@ -72,7 +72,11 @@ class Builder:
 
     def _follow(self, hops: tuple[Link, ...]) -> np.ndarray:
         """The row that the hops lead to in the last one's table, or -1."""
-        return self._past(hops[:-1], hops[-1:], (), False)[0].latest() if hops else self.rows
+        if len(hops) == 1 and not hops[0].many:
+            table, database = hops[0].table, self.database
+            codes = database.codes(table, hops[0].theirs)
+            return Past(codes, database.named_times(table), self._key((), hops[0].ours), self.times).latest()
+        return self._past(hops[:-1], hops[-1:], (), False, "")[0].latest() if hops else self.rows
 
     def _key(self, hops: tuple[Link, ...], columns: tuple[str, ...]) -> list[np.ndarray]:
         if hops and hops[-1].theirs == columns:  # the key holds whether or not the table between has a row for it
@@ -84,7 +88,11 @@ class Builder:
 
     def _cells(self, feature: Feature) -> pl.Series:
         rows, table = pl.Series(self._reach(feature.hops)), feature.hops[-1].table if feature.hops else MAIN
-        return self.database.frames[table][feature.column].gather(rows.set(rows < 0, None))
+        hidden = rows < 0
+        if when := self.database.when_known(table, feature.column):
+            known = pick(self.database.known_times(table, when), rows.to_numpy(), NEVER)
+            hidden |= pl.Series(known >= self.times if feature.hops else known > self.times)
+        return self.database.frames[table][feature.column].gather(rows.set(hidden, None))
 
     def codes(self, feature: Feature) -> np.ndarray:
         """A category or time bin as codes, with -1 for none."""
@@ -94,9 +102,12 @@ class Builder:
         return codes_of(self._cells(feature))
 
     def _make_past(
-        self, hops: tuple[Link, ...], source: tuple[Link, ...], keys: tuple[Feature, ...], of_labels: bool
+        self, hops: tuple[Link, ...], source: tuple[Link, ...], keys: tuple[Feature, ...], of_labels: bool, when: str
     ) -> tuple[Past, np.ndarray]:
-        """The rows to aggregate, and where each one's values are in the last table."""
+        """The rows to aggregate, and where each one's values are in the last table.
+
+        For a column that is filled in later, a row counts from `when` that is.
+        """
         database = self.database
         if not source:
             times = self.labels.known if of_labels else self.whole.times
@@ -104,15 +115,20 @@ class Builder:
             return past, past.rows
         near, far = source[0], source[-1]
         codes, times, places = database.codes(near.table, near.theirs), database.times[near.table], None
-        if source[1:] and far.many:  # grandchildren take the key of their parent
+        far_times = database.times[far.table]
+        if when:
+            far_times = np.maximum(far_times, database.known_times(far.table, when))
+        if not source[1:]:
+            times = far_times
+        elif far.many:  # grandchildren take the key of their parent
             parents = database.parents(far.table, Link(near.table, far.theirs, far.ours, False, True))
             codes, times = (
                 [pick(part, parents, -1) for part in codes],
-                np.maximum(database.times[far.table], pick(times, parents, NEVER)),
+                np.maximum(far_times, pick(times, parents, NEVER)),
             )
-        elif source[1:]:  # children take the values of their other parent
+        else:  # children take the values of their other parent
             places = database.parents(near.table, far)
-            times = np.maximum(times, pick(database.times[far.table], places, NEVER))
+            times = np.maximum(times, pick(far_times, places, NEVER))
         past = Past(codes, times, self._key(hops, near.ours), self.times)
         return past, past.rows if places is None else places[past.rows]
 
@@ -154,7 +170,9 @@ class Builder:
         return _numbers(cells, feature.equals)
 
     def _aggregate(self, feature: Feature) -> np.ndarray:
-        op, (past, places) = feature.op, self._past(*feature.group)
+        op = feature.op
+        when = self.database.when_known(feature.source[-1].table, feature.column) if feature.source else ""
+        past, places = self._past(*feature.group, when)
         start, end = past.span(feature.window, feature.last, feature.future)
         some, name = end > start, (feature.column, feature.inputs, feature.equals)
         if op == "count":

@@ -1,25 +1,43 @@
 """The tables in memory, typed by a schema, with the time at which each row can first be seen."""
 
+import copy
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from tfcomp.inputs.table import Table
-from tfcomp.tasks.tables import columns
+from tfcomp.tasks.tables import columns, known_at, times
+from tfcomp.tasks.tables.dates import DAY
+from tfcomp.tasks.tables.known_at import Sum
 from tfcomp.tasks.tables.past import ALWAYS, NEVER, Past, pick
 from tfcomp.tasks.tables.schema import MAIN, Link, Schema, TableSchema
+from tfcomp.tasks.tables.times import Calendar
 
 
-def typed(raw: Table, table: TableSchema, dates: str) -> pl.DataFrame:
-    used = {name: kind for name, kind in table.columns.items() if kind != "ignore"}
-    return pl.DataFrame({name: columns.convert(raw, name, kind, dates) for name, kind in used.items()})
+def typed(raw: Table, schema: Schema, name: str, dates: str) -> pl.DataFrame:
+    table, calendar = schema.tables[name], Calendar(dates, schema.time_zone)
+    sums = [column for column, form in table.formats.items() if form.spelling == "sum"]
+    found = {}
+    for column, kind in table.columns.items():
+        if kind == "time" and column not in sums:
+            found[column] = times.read(raw, column, table.formats.get(column), calendar)
+        elif kind not in ("time", "ignore"):
+            found[column] = columns.convert(raw, column, kind, as_stored=schema.version == 1)
+    for column in sums:
+        found[column] = Sum.parse(column, {c: table.columns[c] for c in found}).times(found)
+    return pl.DataFrame(found)
 
 
 def typed_rows(raw: Table, schema: Schema, dates: str) -> pl.DataFrame:
     """Rows to learn from or to score, each of which needs a time."""
-    frame, time = typed(raw, schema.tables[MAIN], dates), schema.tables[MAIN].time or ""
-    raw.refuse(raw.column(time), frame[time].is_null(), "leaves the row without a time. Fill it in, or remove the row.")
+    frame, table = typed(raw, schema, MAIN, dates), schema.tables[MAIN]
+    time = table.time or ""
+    written = table.formats[time].parts.get("year", time) if time in table.formats else time
+    raw.refuse(
+        raw.column(written), frame[time].is_null(), "leaves the row without a time. Fill it in, or remove the row."
+    )
     return frame
 
 
@@ -53,6 +71,32 @@ class Database:
             name: np.full(len(frame), ALWAYS) for name, frame in self.frames.items() if name not in self.dated
         }
 
+    def with_timing(self, name: str, table: TableSchema) -> "Database":
+        """The same rows, with one table changed only in when its columns are known."""
+        other = copy.copy(self)
+        other.schema = replace(self.schema, tables=self.schema.tables | {name: table})
+        return other
+
+    def when_known(self, table: str, column: str) -> str:
+        """The sum that says when a column is filled in; "" if it comes with its row."""
+        late = self.schema.tables[table].known_at
+        whole = column if column in self.schema.tables[table].columns else column.rpartition("[")[0]
+        return "" if late.get(whole) == known_at.ALWAYS else late.get(whole, "")
+
+    def known_times(self, table: str, when: str) -> np.ndarray:
+        """A sum's value in each row of its table."""
+        total = Sum.parse(when, self.schema.tables[table].columns)
+        lasts = round(self.schema.tables[table].lasts(total) * 1e6)
+        return (total.times(self.frames[table]) + lasts).fill_null(NEVER).to_numpy()
+
+    def named_times(self, table: str) -> np.ndarray:
+        """From when a main row sees the row that it names."""
+        ours = self.schema.tables[table]
+        if not (ours.known_when_named and ours.time):
+            return self.times[table]
+        day = 1 if ours.formats.get(ours.time) == times.TimeFormat("count") else DAY * 10**6
+        return (self.frames[table][ours.time] // day * day - 1).fill_null(NEVER).to_numpy()
+
     def codes(self, table: str, names: tuple[str, ...]) -> list[np.ndarray]:
         return [codes_of(self.frames[table][name]) for name in names]
 
@@ -72,5 +116,6 @@ def _with_list_parts(frame: pl.DataFrame, table: TableSchema) -> pl.DataFrame:
             "first": items.first().cast(pl.Categorical),
             "last": items.last().cast(pl.Categorical),
         }
-        frame = frame.with_columns(values.alias(f"{name}[{part}]") for part, values in parts.items())
+        named = [values.alias(f"{name}[{part}]") for part, values in parts.items()]
+        frame = frame.hstack([values for values in named if values.name not in frame.columns])
     return frame

@@ -147,7 +147,13 @@ class Job:
             checksums = {path.name: files.checksum(path) for path in sorted(folder.iterdir())}
         files.write_json(
             self.run.path / "model.json",
-            {"target": asdict(self.data.target), "dates": self.settings.dates, "crc32c": checksums},
+            {
+                "target": asdict(self.data.target),
+                "dates": self.settings.dates,
+                "decimal_mark": self.settings.decimal_mark,
+                "key_matches": self.data.key_matches,
+                "crc32c": checksums,
+            },
         )
         gains = np.sum([booster.feature_importance("gain") for booster in boosters], axis=0)
         lines = (

@@ -1,85 +1,281 @@
-"""Inferring a schema from a folder of tables."""
+"""Inferring a schema from a folder of tables, and completing one that was given."""
 
-import logging
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs.table import Table
-from tfcomp.tasks.tables import columns
-from tfcomp.tasks.tables.relations import infer_relations, plain
-from tfcomp.tasks.tables.schema import MAIN, Schema, TableSchema
+from tfcomp.tasks.tables import columns, dating, known_at, names, times
+from tfcomp.tasks.tables.answers import Answers, Place, ask
+from tfcomp.tasks.tables.dating import Clock, Times
+from tfcomp.tasks.tables.known_at import Sum
+from tfcomp.tasks.tables.relations import infer_relations
+from tfcomp.tasks.tables.schema import MAIN, VERSION, Relation, Schema, TableSchema
+from tfcomp.tasks.tables.times import Calendar, TimeFormat
 
-DAY = 86_400
-_TIME_NAME = re.compile(r"(?i:time|date|stamp|day|when|creat|(^|[ _])(t|ts|at|on)$)|[a-z](At|On)$")
-_DATE_NAME = re.compile(r"(?i:date|stamp|when|creat|[ _](at|on)$)|[a-z](At|On)$")  # and no length of time
-_EVENT_NAME = re.compile(r"creat|event|^(date|time|timestamp|datetime|ts)$", re.IGNORECASE)
-log = logging.getLogger(__name__)
+_OVERWRITTEN = "a time that is overwritten"
 
 
-def infer_schema(raws: Mapping[str, Table], target: str, time_column: str | None, dates: str) -> Schema:
-    main = raws[MAIN]
-    kinds = {name: {c: columns.infer(raw, c) for c in raw.frame.columns} for name, raw in raws.items()}
+@dataclass(frozen=True)
+class Inferred:
+    schema: Schema
+    left_out: dict[Place, str]  # with the reason
+
+    @property
+    def rewritten(self) -> set[str]:
+        """The tables whose rows are known to change."""
+        return {table for (table, _), reason in self.left_out.items() if reason == _OVERWRITTEN}
+
+
+def infer_schema(
+    raws: Mapping[str, Table],
+    target: str,
+    time_column: str | None,
+    calendar: Calendar,
+    answers: Answers,
+) -> Inferred:
+    left_out = dict.fromkeys(sorted(answers.ignored), "by --ignore")
+    kinds = {
+        name: {c: "ignore" if (name, c) in left_out else columns.infer(raw, c) for c in raw.names}
+        for name, raw in raws.items()
+        if (name, "") not in left_out
+    }
     del kinds[MAIN][target]
-    times = [main.column(time_column).name] if time_column else [c for c, kind in kinds[MAIN].items() if kind == "time"]
-    if len(times) != 1 or times[0] == target:
-        raise InputError(
-            f"Pass --time_column: which column of {main.path} says when a prediction is made?"
-            f"{listing(times or list(kinds[MAIN]))}"
-        )
-    for name, raw in raws.items():
-        for column, kind in kinds[name].items():
-            # Times that are written as numbers are known by their name and size.
-            stamp = kind == "number" and _TIME_NAME.search(column) and _counts_time(raw, column)
-            if stamp or (plain(column) == plain(times[0]) and kind != "ignore"):
-                kinds[name][column] = "time"
+    time, form = _row_time(raws[MAIN], kinds[MAIN], target, time_column)
+    clock = _clock(raws[MAIN], time, form, calendar)
+    found = {}
+    for name, ours in kinds.items():
+        # What the user calls always known stays the number that it is.
+        unsettled = {
+            column: kind
+            for column, kind in ours.items()
+            if (name, column) != (MAIN, time)
+            and (kind == "time" or answers.known_at.get((name, column)) != known_at.ALWAYS)
+        }
+        found[name] = dating.find_times(raws[name], unsettled, clock)
+        _keep_as_numbers(found[name], name == MAIN, clock)
+        ours |= dict.fromkeys(found[name].formats, "time")
+    found[MAIN].add(raws[MAIN], time, form, calendar)
+    kinds[MAIN][time] = "time"
 
-    relations = infer_relations(raws, kinds)
-    reached = {MAIN}
-    for _ in raws:
-        reached |= {name for r in relations if {r.left, r.right} & reached for name in (r.left, r.right)}
-    if apart := sorted(raws.keys() - reached):
-        log.warning(
-            "No key links these tables to the rows, so they are not used. A schema can link them:%s", listing(apart)
-        )
+    relations = infer_relations({name: raws[name] for name in kinds}, kinds)
+    reached = _reached(relations)
+    left_out |= {
+        (name, column): "empty, or of a type that is not read"
+        for name in sorted(reached)
+        for column, kind in kinds[name].items()
+        if kind == "ignore" and (name, column) not in left_out
+    }
+    left_out |= {(name, ""): "no key links it to the rows" for name in kinds if name not in reached}
+    relations = [r for r in relations if r.left in reached]
     for r in relations:
         kinds[r.left][r.left_key[0]] = kinds[r.right][r.right_key[0]] = "category"
-    tables = {MAIN: TableSchema(kinds[MAIN], times[0])}
-    for name in [name for name in raws if name in reached - {MAIN}]:
-        described = any((r.left, r.right, r.type) == (MAIN, name, "many_to_one") for r in relations)
-        time = _date_column(raws[name], kinds[name], times[0], described)
-        if described or not time:  # there, a column named like the target is the answer
-            keys = {
-                c
-                for r in relations
-                for table, key in ((r.left, r.left_key), (r.right, r.right_key))
-                if table == name
-                for c in key
-            }
-            kinds[name] |= {c: "ignore" for c in kinds[name].keys() - {time, *keys} if plain(c) == plain(target)}
-        tables[name] = TableSchema(kinds[name], time, _known_after(raws[name], time, dates))
-    return Schema(target, tables, [r for r in relations if r.left in reached]).checked("The inferred schema")
+    tables = {name: TableSchema(kinds[name], formats=found[name].formats) for name in kinds if name in reached}
+    tables[MAIN] = replace(tables[MAIN], time=time)
+    schema = Schema(target, tables, relations, calendar.zone, VERSION)
+    questions = []
+    for name in [name for name in tables if name != MAIN]:
+        tables[name] = _dated(schema, name, raws[name], found[name], clock, answers, left_out)
+    for name in [name for name in tables if name != MAIN]:
+        questions += _doubts(schema, name, raws[name], found[name], clock, answers)
+    ask(questions)
+    return Inferred(_answered(schema, raws, clock, answers).checked("The inferred schema"), left_out)
 
 
-def _counts_time(raw: Table, column: str) -> bool:
-    """Whether numbers are as large as 20241231 or seconds since 1970, or are a spreadsheet's days from 1954 to 2064."""
-    values = columns.convert(raw, column, "number", "auto")
-    return bool(values.ge(1.8e7).all() or (_DATE_NAME.search(column) and values.is_between(20_000, 60_000).all()))
+def complete(schema: Schema, raws: Mapping[str, Table], calendar: Calendar, answers: Answers) -> Inferred:
+    """A given schema, with the formats of its times and with what the flags add."""
+    time = schema.tables[MAIN].time or ""
+    form = schema.tables[MAIN].formats.get(time) or dating.row_format(raws[MAIN], time)
+    calendar = replace(calendar, zone=calendar.zone or schema.time_zone)
+    clock = _clock(raws[MAIN], time, form, calendar)
+    tables = {}
+    for name, table in schema.tables.items():
+        if (name, "") in answers.ignored:
+            continue
+        raw = raws[name]
+        kinds = {c: "ignore" if (name, raw.find(c)) in answers.ignored else kind for c, kind in table.columns.items()}
+        formats = {
+            column: table.formats.get(column) or _format(raw, column, clock)
+            for column, kind in kinds.items()
+            if kind == "time"
+        }
+        tables[name] = replace(table, columns=kinds, formats=formats)
+    relations = [r for r in schema.relations if {r.left, r.right} <= tables.keys()]
+    # Zones are mixed in the first schemas without a word, and stay so.
+    zone = calendar.zone or ("UTC" if schema.version < VERSION else "")
+    schema = _answered(Schema(schema.target, tables, relations, zone, VERSION), raws, clock, answers)
+    return Inferred(schema.checked("The schema"), dict.fromkeys(sorted(answers.ignored), "by --ignore"))
 
 
-def _date_column(raw: Table, kinds: dict[str, str], main_time: str, described: bool) -> str | None:
-    """Any table with a time is dated by one: hiding a row for too long is safer than showing it too soon.
+def _row_time(main: Table, kinds: dict[str, str], target: str, given: str | None) -> tuple[str, TimeFormat]:
+    in_parts = dict(dating.part_formats(main, [c for c, kind in kinds.items() if kind in ("number", "category")]))
+    if given:
+        fits = [given if given in in_parts else main.require(given)]
+    else:
+        fits = [column for column, kind in kinds.items() if kind == "time"] or list(in_parts)
+        fits = fits or [
+            column
+            for column, kind in kinds.items()
+            if kind != "ignore" and names.of_a_date(column)
+            if dating.row_format(main, column).spelling not in ("count", "date")
+        ]
+    if len(fits) != 1 or fits[0] == target:
+        raise InputError(
+            f"Pass --time_column: which column of {main.path} says when a prediction is made?"
+            f"{listing(fits or list(kinds))}"
+        )
+    return fits[0], in_parts.get(fits[0]) or dating.row_format(main, fits[0])
 
-    But in a table that `described` the main rows, a time with gaps, such as the day a user left, dates no row.
-    """
-    times = [column for column, kind in kinds.items() if kind == "time"]
-    ranks = {c: (plain(c) != plain(main_time), not _EVENT_NAME.search(c), raw.frame[c].has_nulls()) for c in times}
-    time = min(times, key=ranks.__getitem__, default=None)
-    return None if time and described and all(ranks[time]) else time
+
+def _clock(main: Table, time: str, form: TimeFormat, calendar: Calendar) -> Clock:
+    values = times.examine(main, time, form, calendar)[1]
+    return Clock(time, form.spelling == "count", values.quantile(0) or 0, values.quantile(1) or 0, calendar)
 
 
-def _known_after(raw: Table, time: str | None, dates: str) -> float:
-    """What has only a day, or a month, may have happened at its very end."""
-    if time and columns.in_months(raw.column(time)):
-        return 31 * DAY - 1e-3
-    return DAY - 1e-3 if time and (columns.convert(raw, time, "time", dates) % (DAY * 10**6) == 0).all() else 0
+def _format(raw: Table, column: str, clock: Clock) -> TimeFormat:
+    """Of a column that is said to be a time."""
+    numbers = times.numbers_of(raw, column)
+    spelling = "" if numbers is None else dating.fitting_spelling(column, numbers, clock)
+    return times.examine(raw, column, TimeFormat(spelling or "date"), clock.calendar)[0]
+
+
+def _keep_as_numbers(found: Times, own: bool, clock: Clock) -> None:
+    """Years of birth or of building are measurements, and so are a row's own counts and years."""
+    for name, form in list(found.formats.items()):
+        past = (found.values[name].quantile(0.75) or 0) < clock.start - form.lasts * 1e6
+        of_a_thing = past and found.values[name].n_unique() > 5
+        spare = of_a_thing or len(found.formats) > 1
+        if (own and form.spelling in ("count", "year")) or (form.spelling == "year" and spare):
+            found.years[name] = found.formats.pop(name)
+            del found.values[name]
+
+
+def _reached(relations: list[Relation]) -> set[str]:
+    reached = {MAIN}
+    while new := {name for r in relations if {r.left, r.right} & reached for name in (r.left, r.right)} - reached:
+        reached |= new
+    return reached
+
+
+def _dated(
+    schema: Schema,
+    name: str,
+    raw: Table,
+    found: Times,
+    clock: Clock,
+    answers: Answers,
+    left_out: dict[Place, str],
+) -> TableSchema:
+    """A side table with the time that dates it, and without the columns that hold the answer."""
+    kinds, keys, listed = (
+        schema.tables[name].columns,
+        schema.key_columns(name),
+        schema.is_listing(name),
+    )
+    if not listed and not found.formats:  # with several rows a key, even past years date them
+        for column, form in found.years.items():
+            found.add(raw, column, form, clock.calendar)
+            kinds[column] = "time"
+    for column, values in list(found.values.items()):
+        # That a user's last order has passed would tell that no other follows.
+        rewritten = listed and names.says(names.OVERWRITTEN, column) and (values > clock.start).any()
+        if rewritten and not answers.settle(name, column) and answers.known_at.get((name, "")) != column:
+            kinds[column] = "ignore"
+            left_out[name, column] = _OVERWRITTEN
+            del found.values[column], found.formats[column]
+    time = None
+    if (name, "") not in answers.known_at:
+        time = dating.choose_date(name, raw, found, keys, listed, clock)
+    if time and clock.counted and found.formats[time].spelling != "count":
+        raise InputError(
+            f"{raw.path}: {time!r} has dates, and the rows' {clock.column!r} has plain numbers. Write them all one way."
+        )
+    described = any((r.left, r.right, r.type) == (MAIN, name, "many_to_one") for r in schema.relations)
+    if described or not (time or (name, "") in answers.known_at):
+        for column in kinds.keys() - {time, *keys}:
+            if names.plain(column) == names.plain(schema.target) and not answers.settle(name, column):
+                kinds[column] = "ignore"
+                left_out[name, column] = "named like the target"
+    return TableSchema(kinds, time, found.formats[time].lasts if time else 0, formats=found.formats)
+
+
+def _doubts(schema: Schema, name: str, raw: Table, found: Times, clock: Clock, answers: Answers) -> list[str]:
+    """Questions on the columns that may be times, where the answer changes what is seen."""
+    if (name, "") in answers.known_at:
+        return []
+    time, listed = schema.tables[name].time, schema.is_listing(name)
+    dated = time and (listed or not dating.is_of_the_key(raw, found.values[time], schema.key_columns(name)))
+    to_dates = {link.ours[0] for link in schema.links(name) if not link.many and schema.tables[link.table].time}
+    questions = []
+    for column, spelling in found.doubtful.items():
+        named = names.of_a_date(column) or names.calendar_unit(column)[0] not in ("", "hour")
+        if listed and not names.of_a_date(column) and _is_of_any_year(raw, column):
+            continue
+        looks = spelling not in ("", "count", "year")
+        is_key = column in to_dates or (column in schema.key_columns(name) and not named)
+        # Of a user or a product, a `lead_time` or a count of the rows' size is a measurement.
+        if (looks or (not dated and (named or not listed))) and not is_key and not answers.settle(name, column):
+            questions.append(dating.question_on(name, raw, column, spelling, clock))
+    return questions
+
+
+def _is_of_any_year(raw: Table, column: str) -> bool:
+    """A user's `billing_day` or `birth_month`, which all have, is no moment."""
+    cells = columns.given(raw.column(column))
+    most = {"day": 31, "week": 53, "month": 12, "quarter": 4}.get(names.calendar_unit(column)[0], 0)
+    return not cells.has_nulls() and cells.n_unique() <= most
+
+
+def _answered(schema: Schema, raws: Mapping[str, Table], clock: Clock, answers: Answers) -> Schema:
+    """With what --known_at says."""
+    tables = dict(schema.tables)
+    for (name, column), when in answers.known_at.items():
+        if name not in tables or (name, column) == (MAIN, ""):
+            raise InputError(f"--known_at: {name} is not among the tables that are linked to the rows.")
+        raw, table = raws[name], tables[name]
+        first = when if when in table.columns else re.split(r"\s*\+", when)[0]
+        if table.columns.get(first, "time") != "time":
+            formats = table.formats | {first: _format(raw, first, clock)}
+            table = replace(table, columns=table.columns | {first: "time"}, formats=formats)
+        if column:
+            tables[name] = replace(table, known_at=table.known_at | {column: when})
+        elif when == known_at.ALWAYS:
+            tables[name] = replace(table, time=None, known_after=0)
+        else:
+            tables[name] = _dated_by(table, when, f"--known_at={name}={when}")
+    schema = replace(schema, tables=tables)
+    _check_zones(schema, raws)
+    return schema
+
+
+def _dated_by(table: TableSchema, when: str, source: str) -> TableSchema:
+    try:
+        total = Sum.parse(when, table.columns)
+    except ValueError as error:
+        raise InputError(f"{source}: {error}.") from None
+    if total.time and not total.lengths:
+        return replace(table, time=total.time, known_after=table.lasts(total) + total.seconds)
+    formats = table.formats | {when: TimeFormat("sum")}
+    kinds = table.columns | {when: "time"}
+    return replace(table, columns=kinds, time=when, known_after=table.lasts(total), formats=formats)
+
+
+def _check_zones(schema: Schema, raws: Mapping[str, Table]) -> None:
+    """Times without a zone may be hours ahead of those with one. Birthdays do not matter."""
+    places = {
+        form.zone: f"{column!r} in {raws[name].path}"
+        for name, table in schema.tables.items()
+        for column, form in table.formats.items()
+        if not form.period or form.period == "hour" or name == MAIN or not schema.is_listing(name)
+    }
+    if schema.time_zone or not ("some" in places or {"all", "none"} <= places.keys()):
+        return
+    if "some" in places:
+        problem = f"Only some times under {places['some']} have a zone or offset."
+    else:
+        problem = f"The times under {places['all']} have a zone or offset, and {places['none']} has none."
+    raise InputError(
+        f"{problem} In which zone are those without? Pass --time_zone=UTC, --time_zone=+09:00, "
+        "--time_zone=Asia/Tokyo or the like."
+    )

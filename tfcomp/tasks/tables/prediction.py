@@ -1,16 +1,14 @@
 """Using a finished run: scores for new rows, and export."""
 
 import logging
-import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
-from tfcomp.tasks.tables import reading
+from tfcomp.tasks.tables import exporting, reading
 from tfcomp.tasks.tables.data import kdd_test_rows
 from tfcomp.tasks.tables.model import Model
 from tfcomp.tasks.tables.submission import Layout
@@ -27,24 +25,24 @@ class Prediction:
 def predict(run: Run, settings: PredictSettings) -> Prediction:
     model, tables = Model(run), settings.required("tables")
     settings.allow("tables", "rows", "probabilities", "sample_submission")
+    settings.refuse(("answers", "id_column", "precision"), "does not apply to tables")
     outputs = settings.checked_outputs()
-    rows = reading.read(settings.rows or kdd_test_rows(tables) or settings.required("rows"))
-    layout = Layout.plan(rows, model.target, settings.sample_submission)
-    scores = model.predict(tables, rows, settings.dates)
+    mark = model.as_trained("decimal_mark", settings.decimal_mark)
+    rows = reading.read(settings.rows or kdd_test_rows(tables) or settings.required("rows"), mark)
+    target = model.target.with_positive(settings.positive_class)
+    layout = Layout.plan(rows, target, settings.sample_submission)
+    scores = model.predict(tables, rows, settings.dates, mark)
     for path in outputs:
         reading.write(path, layout.frame(scores, by_class=path == settings.probabilities))
     log.info("Scored %d rows. %s", len(scores), " ".join(f"Wrote {path}." for path in outputs))
-    return Prediction(model.target.outputs, scores)
+    if target.problem != "binary":
+        return Prediction(target.outputs, scores)
+    return Prediction([target.heading], 1 - scores if target.scored(target.heading) == 0 else scores)
 
 
 def export(run: Run, settings: ExportSettings) -> None:
-    def copy(model: Model, folder: Path) -> None:
-        for (member, _), entry in zip(model.members, model.description.get("members", []), strict=True):
-            copy(member, folder / entry["folder"])
-        if not model.members:
-            shutil.copytree(model.home, folder)
-        files.write_json(folder / "model.json", model.description)
-
+    settings.refuse(("precision",), "does not apply to tables")
     with files.atomic(settings.empty_output()) as partial:
-        copy(Model(run), partial)
+        held = exporting.write(Model(run), partial)
     log.info("Wrote the LightGBM models and the feature plan to %s.", settings.output)
+    exporting.say_what_is_held(held)

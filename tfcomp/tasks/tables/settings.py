@@ -5,14 +5,14 @@ from pathlib import Path
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.options import Seconds, option, place
-from tfcomp.core.settings import DateSettings, LabelFileSettings, TrainSettings
+from tfcomp.core.settings import BinarySettings, DateSettings, LabelFileSettings, TrainSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings(DateSettings, LabelFileSettings, TrainSettings):
+class TableSettings(BinarySettings, DateSettings, LabelFileSettings, TrainSettings):
     title = "tables"
     fold_jobs = False
-    tables: Path | None = place("A folder of CSV or Parquet tables, or one in the KDD Cup layout.")
+    tables: Path | None = place("A folder of CSV, Parquet or Excel tables, or one in the KDD Cup layout.")
     target: str | None = option(None, "The column of --labels to predict.")
     time_column: str | None = option(None, "The column of --labels that says when each prediction is made.")
     test_rows: Path | None = place("Rows like those of --labels, to score and write a submission for.")
@@ -20,7 +20,16 @@ class TableSettings(DateSettings, LabelFileSettings, TrainSettings):
     problem: str = option(
         "auto", "What the target is.", choices=("auto", "binary", "multiclass", "regression"), shapes_result=True
     )
-    label_delay: Seconds = option(0, "How long after its row a label becomes known, such as 30d.", least=0)
+    label_delay: Seconds | None = option(
+        None, "How long after its row a label becomes known, such as 30d; 0 if at once.", least=0
+    )
+    known_at: tuple[str, ...] = option(
+        (),
+        "When rows or columns become known, with commas between: orders=placed, "
+        "orders.rating=delivered, flights.delay=scheduled+delay*1m or users.plan=always.",
+    )
+    ignore: tuple[str, ...] = option((), "Tables or columns to leave out, with commas between: logs,users.total_spent.")
+    time_zone: str = option("", "Of the times that have none, where others have: UTC, +09:00 or Asia/Tokyo.")
     look_ahead: bool = option(
         False, "Add features from later rows, test rows included. For competitions: they fail in production."
     )
@@ -35,5 +44,6 @@ class TableSettings(DateSettings, LabelFileSettings, TrainSettings):
         super().__post_init__()
         if not self.finish:
             raise InputError("--nofinish does not apply to tables: their folds share their features, in one job.")
-        if self.groups:
-            raise InputError("--groups does not apply to tables: their folds run forward in time.")
+        for name in ("groups", "group_column", "fold_column", "folds_from"):
+            if getattr(self, name):
+                raise InputError(f"--{name} does not apply to tables: their folds run forward in time.")

@@ -9,7 +9,9 @@ import polars as pl
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.core.run import Run
+from tfcomp.inputs import binary
 from tfcomp.inputs.table import Table
+from tfcomp.inputs.values import as_text
 from tfcomp.tasks.tables import reading
 from tfcomp.tasks.tables.target import Target
 
@@ -29,19 +31,26 @@ class Layout:
             raise InputError(f"{raw.path} has no rows to score.")
         if sample is None:
             given = raw.frame.drop(pl.selectors.by_name(raw.find(target.name) or []))
-            return cls(given, np.arange(len(given)), target, [target.name])
+            return cls(
+                given,
+                np.arange(len(given)),
+                target,
+                target.classes if target.problem == "multiclass" else [target.heading],
+            )
         wanted = reading.read(sample)
         if not len(wanted.frame):
             raise InputError(f"{sample} has no rows.")
-        answers = {*target.outputs, wanted.find(target.name)}
+        answers = {*target.outputs, *target.classes, wanted.find(target.name)}
         ids = [name for name in wanted.frame.columns if raw.find(name) and name not in answers]
         ids = ids[: wanted.frame.width - 1]  # where the rows have all its columns, the last is the answer
         headings = [name for name in wanted.frame.columns if name not in ids]
-        if not ids or (len(headings) > 1 and set(headings) != set(target.outputs)):
+        if not ids or (len(headings) > 1 and set(headings) != set(target.classes)):
             raise InputError(
                 f"{sample} needs columns of {raw.path} that name a row, and then the answer, or one column a class."
             )
-        ours, theirs = (pl.DataFrame({name: one.column(name).cast(pl.String) for name in ids}) for one in (raw, wanted))
+        if target.problem == "binary" and len(headings) == 1 and target.scored(headings[0]) is None:
+            raise binary.ask_positive_class(f"{sample}, under {headings[0]!r},", target.classes)
+        ours, theirs = (pl.DataFrame({name: as_text(one.column(name)) for name in ids}) for one in (raw, wanted))
         rows = theirs.join(
             ours.with_row_index("tfcomp:row").filter(ours.is_unique()), ids, "left", maintain_order="left"
         )["tfcomp:row"]
@@ -51,16 +60,18 @@ class Layout:
     def frame(self, scores: np.ndarray, by_class: bool = False) -> pl.DataFrame:
         """With several classes, one heading gets the likeliest."""
         scores, target = scores[self.rows], self.target
-        if by_class and target.problem == "binary":
-            answers = dict(zip(target.classes, (1 - scores[:, 0], scores[:, 0]), strict=True))
+        if target.problem == "binary":
+            scores = np.hstack([1 - scores, scores])
+        if target.problem == "regression":
+            answers = {self.headings[0]: scores[:, 0]}
         elif by_class or len(self.headings) > 1:
-            answers = {
-                name: scores[:, target.outputs.index(name)] for name in (target.outputs if by_class else self.headings)
-            }
+            wanted = target.classes if by_class else self.headings
+            answers = {name: scores[:, target.classes.index(name)] for name in wanted}
+        elif target.problem == "binary":
+            scored = target.scored(self.headings[0])
+            answers = {self.headings[0]: scores[:, 1 if scored is None else scored]}
         else:
-            answers = {
-                self.headings[0]: np.array(target.classes)[scores.argmax(1)] if scores.shape[1] > 1 else scores[:, 0]
-            }
+            answers = {self.headings[0]: np.array(target.classes)[scores.argmax(1)]}
         return self.given.hstack(
             [pl.Series(name + "_" * (name in self.given.columns), values) for name, values in answers.items()]
         )

@@ -1,6 +1,6 @@
 """What is predicted, and how predictions are scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,9 @@ import polars as pl
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.metrics import log_loss_rows
+from tfcomp.inputs import binary
 from tfcomp.inputs.table import Table
+from tfcomp.inputs.values import as_text
 from tfcomp.tasks.tables import columns
 
 MAX_CLASSES = 200
@@ -21,6 +23,7 @@ class Target:
     name: str
     problem: str
     classes: list[str]
+    positive: str = ""  # the class that the user wants scored
 
     @property
     def metric(self) -> str:
@@ -32,7 +35,33 @@ class Target:
 
     @property
     def outputs(self) -> list[str]:
-        return self.classes if self.problem == "multiclass" else [self.name]
+        if self.problem == "binary":
+            return [binary.score_heading(self.name, self.classes, 1)]
+        return self.classes or [self.name]
+
+    @property
+    def heading(self) -> str:
+        """Of a single answer. That of a binary score says which class it is for."""
+        if self.problem != "binary":
+            return self.name
+        positive = binary.positive_class(self.classes, self.positive, self.name)
+        return binary.score_heading(self.name, self.classes, 1 if positive is None else positive)
+
+    def scored(self, heading: str) -> int | None:
+        """Of two classes, the one whose probability goes under a heading; None if that is open."""
+        for position in (0, 1):
+            if heading == f"{self.name}_{self.classes[position]}" and not self.positive:
+                return position
+        found = binary.positive_class(self.classes, self.positive, heading)
+        return binary.positive_class(self.classes, heading=self.name) if found is None else found
+
+    def with_positive(self, name: str) -> "Target":
+        """As --positive_class says, if it is given."""
+        if not name:
+            return self
+        if self.problem != "binary":
+            raise InputError(f"--positive_class needs two classes, and {self.name!r} is {self.problem}.")
+        return replace(self, positive=self.classes[binary.positive_class(self.classes, name) or 0])
 
     def wide(self, y: np.ndarray) -> np.ndarray:
         """The truth in the shape of predictions."""
@@ -78,7 +107,7 @@ def auc_rows(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
 def read_target(raw: Table, name: str, problem: str) -> tuple[Target, np.ndarray]:
     """Classes are numbered in their sorted order, so 1, true and yes are the positive ones."""
     numeric = problem == "regression" or columns.infer(raw, name) == "number"
-    values = columns.convert(raw, name, "number" if numeric else "category", "auto")
+    values = columns.convert(raw, name, "number" if numeric else "category")
     raw.refuse(raw.column(name), values.is_null(), "leaves the row without a label. Fill it in, or remove the row.")
     values = values if numeric else values.cast(pl.String)
     distinct = values.unique().sort()
@@ -94,6 +123,8 @@ def read_target(raw: Table, name: str, problem: str) -> tuple[Target, np.ndarray
             f"{raw.path}: {name!r} has {len(distinct)} values, too many for {problem}. Is it the right --target?"
         )
     classes = [f"{value:.15g}" if numeric else value for value in distinct]
+    if numeric and classes == ["0", "1"]:  # true and false keep their first spelling
+        classes = [as_text(raw.column(name).filter(values == value))[0] for value in distinct]
     if len({name.casefold() for name in classes}) < len(classes) and min(map(len, classes)) > 1:
         raise InputError(f"{raw.path}: some classes of {name!r} differ only in letter case. Spell each one way.")
     return Target(name, "binary" if len(classes) == 2 else problem, classes), distinct.search_sorted(

@@ -88,7 +88,8 @@ def assemble(
         for name, frame in (("the training rows", history), ("the rows to score", rows))
         if frame is not None
     }
-    _check_clocks(time_of)
+    if schema.version == 1:  # later ones say how each time is written
+        _check_clocks(time_of)
     main, places = history, np.arange(0)
     if rows is not None:
         # The nth copy of a row to score is the nth copy in the history, if there is one.

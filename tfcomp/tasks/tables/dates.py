@@ -1,0 +1,215 @@
+"""Dates that are written as text, in any of their spellings."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+
+from tfcomp.core.errors import InputError
+from tfcomp.inputs.table import Table
+from tfcomp.tasks.tables import names
+
+DAY = 86_400
+LENGTHS = {"hour": 3600, "day": DAY, "week": 7 * DAY, "month": 31 * DAY, "quarter": 92 * DAY}
+LENGTHS["year"] = 366 * DAY
+_MONTHS = (
+    "january januar janner janvier enero gennaio janeiro januari января январь",
+    "february februar fevrier febrero febbraio fevereiro februari февраля февраль",
+    "march marz maerz mrz mars marzo marco maart mrt марта",
+    "april avril abril aprile апреля апрель",
+    "may mai mayo maggio maio mei maj мая маи",
+    "june juni juin junio giugno junho июня июнь",
+    "july juli juillet julio luglio julho июля июль",
+    "august aout agosto augustus augusti августа",
+    "september septembre septiembre settembre setembro сентября сентябрь",
+    "october oktober octobre octubre ottobre outubro октября октябрь",
+    "november novembre noviembre novembro ноября ноябрь",
+    "december dezember decembre diciembre dicembre dezembro декабря декабрь",
+)
+_MONTH_OF = {
+    name[:letters]: number
+    for number, spelt in enumerate(_MONTHS, 1)
+    for name in spelt.split()
+    for letters in range(3, len(name) + 1)
+}
+_FILLERS = set(names.words("de del of st nd rd th er m \u0433 年 月 日 년 월 일").split())
+_ORDERS = ("day_first", "month_first", "year_first")
+_LAST_SHORT_YEAR = 44  # later years of two digits are of the 1900s
+_ISO = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f")
+_DAY_AND_CLOCK = (
+    r"(?i)^(?<day>.*?)(?:,?[ T_:] *(?<hour>[01]?\d|2[0-4]):(?<minute>[0-5]\d)"
+    r"(?::(?<second>[0-5]\d(?:\.\d+)?))? *(?<half>[AP]M)? *"
+    r"(?<zone>Z|UTC|GMT|(?:UTC|GMT)?(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?)?$"
+)
+_NO_DATE = r"^(0000|0001)[-/.]|^(00[-/.]00|0?1[-/.]0?1)[-/.]000[01]|^00[-/.]00[-/.]00|^(0|-1|\D*)$"
+# Wider than what can be read. Taken for a category, a date would leave its table undated.
+_DATE_LIKE = (
+    r"^(\p{L}{2,10}\.?,? )?(\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{2,4}|\d{8}T\d+Z?"
+    r"|\d{1,2}(\.|st|nd|rd|th)?[ /-](de )?\p{L}{3,12}\.?,?[ /-](de )?\d{2,4}|\d{2}\p{L}{3}\d{4}"
+    r"|\p{L}{3,9}\.? \d{1,2}(st|nd|rd|th)?(,| [\d:]+( \w+)?)? \d{4})(,?[ T:_]\d.*)?$"
+)
+
+
+@dataclass(frozen=True)
+class Dates:
+    times: pl.Series  # microseconds since 1970; in UTC where they have a zone
+    zoned: pl.Series  # whether each has one
+    order: str = ""  # of day and month, if the spelling needs one
+    period: str = ""  # week, month or quarter, if that is all they say
+    universal: bool = False  # counted from 1970 in UTC
+
+
+def number_in(text: str) -> int | None:
+    """Of a month's name, or of a period such as Q1 or W05."""
+    words = names.words(text)
+    digits = re.fullmatch(r"(?:\w+ )?(\d\d?)", words)
+    return int(digits[1]) if digits else _MONTH_OF.get(words)
+
+
+def _year(digits: str) -> int:
+    if len(digits) == 2:
+        return int(digits) + (2000 if int(digits) <= _LAST_SHORT_YEAR else 1900)
+    if len(digits) != 4 or int(digits) < 1000:
+        raise ValueError(digits)
+    return int(digits)
+
+
+def _period(words: str) -> tuple[date, str] | None:
+    """The first day of a week or a quarter."""
+    year = r"(?P<year>(19|20)\d\d)"
+    for unit, mark in (("week", "(w|wk|kw|cw|week)"), ("quarter", "q")):
+        number = rf"{mark} (?P<number>\d\d?)"
+        match = re.fullmatch(f"{year} {number}", words) or re.fullmatch(f"{number} {year}", words)
+        if match and unit == "week":
+            return date.fromisocalendar(int(match["year"]), int(match["number"]), 1), unit
+        if match:
+            return date(int(match["year"]), 3 * int(match["number"]) - 2, 1), unit
+    return None
+
+
+def _day(text: str, order: str) -> tuple[date, str]:
+    """A date, and the period that it starts if it names no day. Other text is a ValueError."""
+    words = names.words(text)
+    if period := _period(words):
+        return period
+    if match := re.fullmatch(r"(\d{4}) w (\d\d) (\d)", words):
+        return date.fromisocalendar(*map(int, match.groups())), ""
+    tokens = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", words).split()
+    tokens = [token for token in tokens if token not in _FILLERS]
+    if len(tokens) == 4 and not tokens[0].isdecimal():  # a weekday
+        del tokens[0]
+    numbers = [token for token in tokens if token.isdecimal()]
+    months = [str(_MONTH_OF[token]) for token in tokens if token in _MONTH_OF]
+    if len(numbers) + len(months) != len(tokens) or len(months) > 1:
+        raise ValueError(text)
+    if len(tokens) == 2:
+        year, month = (*numbers, *months) if months else sorted(numbers, key=len, reverse=True)
+        if not re.fullmatch(r"(19|20)\d\d", year):
+            raise ValueError(text)
+        return date(int(year), int(month), 1), "month"
+    if months:
+        day, year = sorted(numbers, key=len)
+        month = months[0]
+    elif len(tokens) == 3 and (len(numbers[0]) == 4 or (order == "year_first" and len(numbers[2]) < 4)):
+        year, month, day = numbers
+    elif order == "month_first" and "." not in text:
+        month, day, year = numbers
+    elif order == "day_first":
+        day, month, year = numbers
+    else:
+        raise ValueError(text)
+    return date(_year(year), int(month), int(day)), ""
+
+
+def _days(texts: list[str], order: str) -> dict[str, tuple[date, str]]:
+    days = {}
+    for text in texts:
+        with suppress(ValueError, OverflowError):
+            days[text] = _day(text, order)
+    return days
+
+
+def _day_and_clock(text: pl.Series) -> pl.DataFrame:
+    """The text of the day, the microseconds from its start in UTC, and whether there is a zone."""
+    text = text.str.replace(r"^(\d{8})T(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
+    text = text.str.replace(r"^(.+) (\d+:[\d:]+(?: UTC| GMT)?) (\d{4})$", "$1 $3 $2")  # as C's ctime
+    parts = text.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
+
+    def number(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Float64, strict=False).fill_null(0)
+
+    afternoon = pl.col("half").str.to_uppercase() == "PM"
+    hour = (number("hour") % 12 + 12 * afternoon).fill_null(number("hour"))
+    offset = (3600 * number("hours") + 60 * number("minutes")) * (1 - 2 * pl.col("sign").eq_missing("-"))
+    seconds = 3600 * hour + 60 * number("minute") + number("second") - offset
+    return parts.select(
+        pl.col("day").fill_null(""),
+        clock=(seconds * 1e6 + 1e-4).floor().cast(pl.Int64),
+        zoned=pl.col("zone").is_not_null(),
+    )
+
+
+def look_like_dates(text: pl.Series) -> bool:
+    """Words among them, such as "pending", do not count."""
+    some = text.filter(~text.str.contains(_NO_DATE))
+    if not len(some):
+        return False
+    some = some.gather_every(1 + len(some) // 200)
+    days = _day_and_clock(some)["day"]
+    readable = days.is_in(list(_days(days.to_list(), "day_first")))
+    share = (readable | some.str.contains(_DATE_LIKE)).sum() / len(some)
+    return share > 0.5 and text.filter(text.str.contains(r"^\D*$")).n_unique() <= 3
+
+
+def _span(days: dict[str, tuple[date, str]]) -> int:
+    return (max(days.values())[0] - min(days.values())[0]).days if days else 0
+
+
+def _best_reading(place: str, texts: list[str], given: str, usual: str) -> tuple[dict[str, tuple[date, str]], str]:
+    readings = {order: _days(texts, order) for order in _ORDERS if given in ("auto", order)}
+    most = max(map(len, readings.values()))
+    readings = {order: days for order, days in readings.items() if len(days) == most}
+    if "year_first" in readings and len(readings) > 1:
+        # Days that are taken for years spread over decades.
+        short = readings.pop("year_first")
+        if len(texts) > 20 and 3 * _span(short) < min(map(_span, readings.values())):
+            return short, "year_first"
+        if usual == "year_first":
+            return short, usual
+    (order, days), *others = readings.items()
+    differing = [text for _, other in others for text in days if other.get(text) != days[text]]
+    if not differing:
+        return days, "" if others else order
+    if usual in readings:
+        return readings[usual], usual
+    if most < len(texts):  # the caller names the cell that is no date
+        return days, order
+    raise InputError(f"{place}: {differing[0]!r} can be read two ways. Pass --dates=day_first or --dates=month_first.")
+
+
+def read(raw: Table, text: pl.Series, given: str, usual: str = "") -> Dates:
+    """`given` is --dates. The `usual` order, of the same column in training, settles a tie."""
+    for spelling in _ISO:  # the common case, quickly
+        if text.drop_nulls().head(1).str.to_datetime(spelling, strict=False).null_count():
+            continue
+        times = text.str.to_datetime(spelling, time_unit="us", strict=False)
+        if times.null_count() == text.null_count() and not (times.dt.year() < 1000).any():
+            return Dates(times.dt.epoch("us"), pl.repeat(False, len(text), eager=True))
+    distinct = text.drop_nulls().unique(maintain_order=True)
+    distinct = distinct.filter(~distinct.str.contains(_NO_DATE))
+    parts = _day_and_clock(distinct)
+    spelt = parts["day"].unique(maintain_order=True).to_list()
+    days, order = _best_reading(f"{raw.path}, under {text.name!r}", spelt, given, usual)
+    starts = {one: (day - date(1970, 1, 1)).days * DAY * 10**6 for one, (day, _) in days.items()}
+    found = parts["day"].replace_strict(starts, default=None, return_dtype=pl.Int64) + parts["clock"]
+    times = text.replace_strict(distinct, found, default=None, return_dtype=pl.Int64)
+    raw.refuse(
+        text,
+        times.is_null() & text.is_in(distinct.implode()),
+        "is not a date. Write dates as 2024-12-31, or end the name of a column of codes in _id.",
+    )
+    period = max((period for _, period in days.values()), key=lambda p: LENGTHS.get(p, 0), default="")
+    zoned = text.is_in(distinct.filter(parts["zoned"]).implode()).fill_null(False)
+    return Dates(times, zoned, order, period)

@@ -1,0 +1,102 @@
+"""Times that are written as numbers: 20241231, 202412, spreadsheet days, seconds since 1970."""
+
+import polars as pl
+
+from tfcomp.tasks.tables.dates import DAY
+
+# Each with the period that it names. Where several fit, the first is meant.
+SPELLINGS = {
+    "yyyymmdd": "",  # with or without hours, minutes and seconds
+    "unix_time": "",
+    "spreadsheet_days": "",
+    "yyyymm": "month",
+    "yyyyww": "week",
+    "yyyyq": "quarter",
+    "yyyyddd": "",
+    "yymmdd": "",
+    "unix_days": "",
+    "year": "year",
+}
+EVIDENT = ("yyyymmdd", "unix_time", "spreadsheet_days", "yyyymm")  # told by their size alone
+_PLACEHOLDERS = [0, -1, 99991231, 99999999, 29991231, 19000101, 10101, 999912, 9999, 2958465]
+_SPREADSHEET_1970 = 25_569
+_FORMATS = {
+    "yyyymmdd": ((8, 10, 12, 14), "%Y%m%d%H%M%S"),
+    "yyyymm": ((6,), "%Y%m%d%H%M%S"),
+    "year": ((4,), "%Y%m%d%H%M%S"),
+    "yyyyww": ((6,), "%G%V%u%H%M%S"),
+    "yyyyddd": ((7,), "%Y%j%H%M%S"),
+}
+_ENDINGS = {"yyyymm": "01", "year": "0101", "yyyyww": "1"}
+
+
+def without_placeholders(numbers: pl.Series) -> pl.Series:
+    return numbers.set(numbers.is_in(list(map(float, _PLACEHOLDERS))).fill_null(False), None)
+
+
+def by_size(numbers: pl.Series) -> pl.Series:
+    """As the first schemas read numbers: 20241231 is a date, and others count from 1970."""
+    if numbers.is_between(1800_01_01, 2200_12_31).all():
+        days = numbers.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
+        if days.null_count() == numbers.null_count():
+            return days.dt.epoch("us")
+    return _microseconds(numbers * _unit(numbers.abs().fill_null(0).to_numpy().max(initial=0)))
+
+
+def _unit(size: float) -> float:
+    return next((unit for unit, most in ((1e6, 1e11), (1e3, 1e14), (1, 1e17)) if size < most), 1e-3)
+
+
+def _microseconds(numbers: pl.Series) -> pl.Series:
+    return numbers.round().cast(pl.Int64, strict=False)
+
+
+def _unix_time(numbers: pl.Series) -> pl.Series | None:
+    size = numbers.abs().quantile(0.5) or 0
+    if size < 1e8:
+        return None
+    times = numbers * _unit(size)
+    if size * _unit(size) > 1e15:  # among recent times, seconds and milliseconds can be told apart
+        for low, unit in ((1e9, 1e6), (1e12, 1e3), (1e15, 1), (1e18, 1e-3)):
+            times = (numbers * unit).zip_with(numbers.is_between(low, 3 * low), times)
+    return _microseconds(times)
+
+
+def _digits(numbers: pl.Series, spelling: str) -> pl.Series | None:
+    if spelling == "yymmdd":
+        return _digits(numbers + 2000_00_00, "yyyymmdd") if (numbers < 1e6).all() else None
+    if spelling == "yyyyq":
+        return _digits(numbers // 10 * 100 + numbers % 10 * 3 - 2, "yyyymm")
+    lengths, pattern = _FORMATS[spelling]
+    text = numbers.cast(pl.Int64, strict=False).cast(pl.String)
+    fits = text.str.len_bytes().is_in(lengths) & text.str.contains("^(18|19|20)")
+    if (numbers % 1 != 0).any() or not fits.all():
+        return None
+    width = 13 if spelling in ("yyyyww", "yyyyddd") else 14
+    text = (text + _ENDINGS.get(spelling, "")).str.pad_end(width, "0")
+    return text.str.to_datetime(pattern, time_unit="us", strict=False).dt.epoch("us")
+
+
+def read(numbers: pl.Series, spelling: str) -> pl.Series | None:
+    """Microseconds since 1970, or None if the numbers cannot be in this spelling."""
+    if spelling == "count":
+        return _microseconds(numbers * 1e6)
+    numbers = without_placeholders(numbers)
+    times: pl.Series | None = None
+    if spelling == "unix_time":
+        times = _unix_time(numbers)
+    elif spelling == "spreadsheet_days":
+        numbers = numbers.set(numbers.is_in([1.0, 2.0]).fill_null(False), None)  # 1900-01-01
+        if numbers.is_between(3000, 80_000).all() and (numbers.quantile(0.5) or 0) > 15_000:
+            times = _microseconds(((numbers - _SPREADSHEET_1970) * DAY).round() * 1e6)
+    elif spelling == "unix_days":
+        if numbers.is_between(3000, 30_000).all():
+            times = _microseconds((numbers * DAY).round() * 1e6)
+    else:
+        times = _digits(numbers, spelling)
+    return times if times is not None and times.null_count() == numbers.null_count() else None
+
+
+def evident(numbers: pl.Series) -> str | None:
+    """The spelling that the numbers' size shows."""
+    return next((one for one in EVIDENT if read(numbers, one) is not None), None)
