@@ -9,8 +9,8 @@ from PIL import Image, ImageFilter, ImageOps
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.segment import accepts, rle
 from tfcomp.tasks.segment.data import read_training_images
-from tfcomp.tasks.segment.mask_table import Layout
 from tfcomp.tasks.segment.settings import ShardSettings
+from tfcomp.tasks.segment.submission import Layout
 
 # Numbered down the columns: 1 3 5 over 2 4 6.
 WORKED = np.array([[1, 0, 1], [1, 1, 0]], bool)
@@ -41,10 +41,12 @@ def home(tmp_path):
     return tmp_path
 
 
-def from_csv(home, text):
+def from_csv(home, text, **flags):
     (home / "labels.csv").write_text(text, encoding="utf-8")
     assert accepts({"images": home, "labels": home / "labels.csv"})
-    return read_training_images(ShardSettings(images=home / "images", labels=home / "labels.csv"))
+    return read_training_images(
+        ShardSettings(images=home / "images", labels=home / "labels.csv", without_mask="clean", **flags)
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_every_layout_gives_the_same_masks(home, text):
 )
 def test_bad_rows_are_named(home, row, message):
     with pytest.raises(InputError, match=message):
-        from_csv(home, f"ImageId,ClassId,EncodedPixels\n{row}\nb.png,1,\n")
+        from_csv(home, f"ImageId,ClassId,EncodedPixels\n{row}\nb.png,1,\n", run_start="1", mask_format="runs")
 
 
 def test_submissions_follow_the_labels_or_the_sample(home):
@@ -86,7 +88,9 @@ def test_submissions_follow_the_labels_or_the_sample(home):
     def written(sample):
         (home / "sample.csv").write_text(sample or "")
         layout = Layout.plan(data.form, data.classes, data.names, data.ids, sample and home / "sample.csv")
-        layout.write(home / "out.csv", data.classes, [data.masks[row] for row in layout.images])
+        layout.write(
+            home / "out.csv", data.classes, [data.masks[row] for row in layout.images], data.sizes[layout.images]
+        )
         return (home / "out.csv").read_text().splitlines()
 
     assert written(None)[:3] == ["ImageId_ClassId,EncodedPixels", "a_1.png_1,1 2 4 2", "a_1.png_2,"]
@@ -98,7 +102,9 @@ def from_files(home, pictures, **flags):
     for name, picture in pictures.items():
         (home / "masks" / name).parent.mkdir(parents=True, exist_ok=True)
         (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(home / "masks" / name)
-    data = read_training_images(ShardSettings(images=home / "images", masks=home / "masks", **flags))
+    data = read_training_images(
+        ShardSettings(images=home / "images", masks=home / "masks", without_mask="clean", **flags)
+    )
     assert not data.masks[0] and not data.masks[2]
     return {name: rle.decode(data.masks[1][kind], 20, 30) for kind, name in enumerate(data.classes)}
 
@@ -142,7 +148,7 @@ def test_binary_masks(home, form):
 
 def test_doubtful_and_unfit_masks_are_named(home):
     greys = {"b.png": np.uint8([0, 100, 255])[INDICES]}
-    with pytest.raises(InputError, match=r"values 100, 255. Pass --mask_values"):
+    with pytest.raises(InputError, match=r"values 100, 255, .* --mask_values=classes"):
         from_files(home, greys)
     assert list(from_files(home, greys, mask_values="classes")) == ["100", "255"]
     with pytest.raises(InputError, match=r"b.png is 30 x 20 and b.png is 20 x 30"):
@@ -161,7 +167,7 @@ def test_masks_stay_on_their_defect_through_an_exif_turn(home, orientation, fit)
     shown = ImageOps.exif_transpose(Image.open(home / "images/b.png"))
     (home / "masks").mkdir()
     Image.fromarray(np.asarray(shown if fit == "shown" else stored)).save(home / "masks/b.png")
-    settings = {"images": home / "images", "masks": home / "masks"}
+    settings = {"images": home / "images", "masks": home / "masks", "without_mask": "clean"}
     if orientation < 5:  # the size does not tell
         with pytest.raises(InputError, match="--masks_fit"):
             read_training_images(ShardSettings(**settings))

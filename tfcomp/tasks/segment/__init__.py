@@ -21,12 +21,14 @@ __all__ = [
 ]
 
 
-has_runs = deferred(__name__, "mask_table", "has_runs")
+has_masks = deferred(__name__, "mask_table", "has_masks")
 
 
 def accepts(flags: dict[str, Any]) -> bool:
     labels = flags.get("labels")
-    return bool(flags.get("masks") or (flags.get("images") and labels and has_runs(Path(labels).expanduser())))
+    if flags.get("masks") or flags.get("mask_column"):
+        return True
+    return bool(flags.get("images") and labels and has_masks(Path(labels).expanduser()))
 
 
 shard = deferred(__name__, "training", "shard")

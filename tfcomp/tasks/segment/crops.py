@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfcomp.core import tfrecord
 from tfcomp.images.records import Sharder, shard_path
 from tfcomp.nets.loop import from_steps
+from tfcomp.tasks.segment.annotations import UNSURE
 from tfcomp.tasks.segment.data import MaskedImages
 from tfcomp.tasks.segment.preparation import GREY, standard_levels
 from tfcomp.tasks.segment.settings import SegmentSettings
@@ -45,6 +46,7 @@ class Crops:
         self.settings, self.data = settings, data
         self.chances = AUGMENTATIONS[settings.augment]
         self.channels = 1 if all(image.grey for image in data.images) else 3
+        self.has_unsure = any(UNSURE in masks for masks in data.masks)
         self.places = {
             row: (path, *span)
             for chunk, rows in enumerate(records.chunks)
@@ -65,6 +67,7 @@ class Crops:
     ) -> Callable[[int], tf.data.Dataset]:
         """Endless batches from any step on: `image`, and `mask` with one cell for `stride` pixels a side.
 
+        If any image has unsure pixels, they are a further, last channel of `mask`.
         A batch depends only on the seed and its step.
         """
         present = (self.data.areas > 0) & train[:, None]
@@ -73,7 +76,8 @@ class Crops:
         weights = present.sum(0)[pairs[:, 1]] ** -0.5 if self.settings.defect_crops else 1 / present.sum(1)[pairs[:, 0]]
         ladder = np.cumsum(weights)
         size, (height, width) = self.settings.batch_size or 1, self.settings.crop
-        shapes = (size, height, width, self.channels), (size, height // stride, width // stride, present.shape[1])
+        depth = present.shape[1] + self.has_unsure
+        shapes = (size, height, width, self.channels), (size, height // stride, width // stride, depth)
 
         def make(step: int) -> dict[str, np.ndarray]:
             random = np.random.default_rng([*seed, step])

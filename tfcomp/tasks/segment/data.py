@@ -3,8 +3,9 @@
 import logging
 import zlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -12,23 +13,29 @@ from PIL import Image
 
 from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
-from tfcomp.core.findings import Finding
+from tfcomp.core.findings import Finding, class_counts, left_out
 from tfcomp.images import decode
 from tfcomp.images.records import Sharder
 from tfcomp.images.views import turn
 from tfcomp.inputs.ids import ids_for
 from tfcomp.tasks.segment import rle
-from tfcomp.tasks.segment.mask_files import MAX_CLASSES, read_masks
-from tfcomp.tasks.segment.mask_table import Form, Masks, read_mask_table, read_runs
+from tfcomp.tasks.segment.annotations import UNSURE, Masks, defects
+from tfcomp.tasks.segment.mask_files import read_masks
+from tfcomp.tasks.segment.mask_pixels import MAX_CLASSES
+from tfcomp.tasks.segment.mask_rows import read_annotations
+from tfcomp.tasks.segment.mask_table import Form, read_mask_table, refuse_json
 from tfcomp.tasks.segment.preparation import working_size
 from tfcomp.tasks.segment.settings import ShardSettings
+from tfcomp.tasks.segment.unannotated import are_clean
 
+_TABLE_FLAGS = ("mask_column", "class_column", "mask_format", "run_order", "run_start")
+_FILE_FLAGS = ("mask_values", "mask_folders", "background", "unsure_value")
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class MaskedImages:
-    """Every image in the folder, sorted by file name. One without a mask has no defect."""
+    """The annotated images in the folder, sorted by file name. Clean ones have no masks."""
 
     ids: list[str]
     names: list[str]
@@ -66,27 +73,75 @@ def areas_of(masks: list[Masks], classes: int) -> np.ndarray:
 
 def read_training_images(settings: ShardSettings) -> MaskedImages:
     folder = settings.required("images")
-    if settings.masks and settings.labels:
-        raise InputError("Give the masks once: with --masks or with --labels.")
-    names = decode.list_images(folder)
+    _check_flags(settings)
+    names, skipped = decode.scan_folder(folder)
     if settings.masks and settings.masks.is_relative_to(folder):
-        names = [name for name in names if not (folder / name).is_relative_to(settings.masks)]
+        inner = settings.masks
+        names = [name for name in names if not (folder / name).is_relative_to(inner)]
+        skipped = [name for name in skipped if not (folder / name).is_relative_to(inner)]
         if not names:
             raise InputError("--masks and --images need folders of their own.")
-    table = read_mask_table(settings.labels, names, f"the images in {folder}") if settings.labels else None
-    if table:
-        _check_classes(set(table.classes) - {""}, table.table.path)
+    table = None
+    if settings.labels:
+        columns = (settings.id_column, settings.class_column, settings.mask_column)
+        table = read_mask_table(settings.labels, names, f"the images in {folder}", *columns)
+        _check_classes(set(table.classes) - {""}, settings.labels)
     images = decode.survey([folder / name for name in names], settings.tiff_bands)
-    classes, masks, fit = (
-        (*read_runs(table, sizes_of(images)), settings.masks_fit) if table else read_masks(settings, names, images)
-    )
-    masks = [_upright(one, image, fit) for one, image in zip(masks, images, strict=True)]
+    if table:
+        read, form = read_annotations(table, settings, images)
+    else:
+        read, form = read_masks(settings, names, images), Form()
+    masks = [_upright(one, image, read.fit) for one, image in zip(read.masks, images, strict=True)]
     source = settings.labels or settings.masks
-    if not any(masks):
+    if not any(map(defects, masks)):
         raise InputError(f"Every mask in {source} is empty, so there is nothing to learn.")
-    _check_classes(classes, source)
-    form = table.form if table else Form()
-    return MaskedImages(ids_for(names, form.suffixed_ids), names, images, masks, classes, form)
+    _check_classes(read.classes, source)
+
+    findings = [
+        Finding("Files", f"{folder.name}: {len(names):,} images"),
+        *left_out(skipped, f"files in {folder.name} are not images"),
+        *read.findings,
+    ]
+    ids = ids_for(names, form.suffixed_ids)
+    if not read.listed.all():
+        clean, reason = are_clean(settings, names, images, replace(read, masks=masks))
+        unlisted = list(compress(names, ~read.listed))
+        lacking = f"images have no {'row' if table else 'mask'}"
+        if clean:
+            summary = f"{len(unlisted):,} {lacking} and count as clean ({reason})"
+            findings.append(Finding("Classes", summary))
+        else:
+            findings += left_out(unlisted, f"{lacking} and count as not annotated yet ({reason})")
+            ids = list(compress(ids, read.listed))
+            names = list(compress(names, read.listed))
+            images = list(compress(images, read.listed))
+            masks = list(compress(masks, read.listed))
+    findings += _counts(masks, read.classes)
+    return MaskedImages(ids, names, images, masks, read.classes, form, findings)
+
+
+def _check_flags(settings: ShardSettings) -> None:
+    if settings.masks and settings.labels:
+        raise InputError("Give the masks once: with --masks or with --labels.")
+    if settings.masks:
+        refuse_json(settings.masks)
+    needed, flags = ("labels", _TABLE_FLAGS) if settings.masks else ("masks", _FILE_FLAGS)
+    for flag in flags:
+        if getattr(settings, flag) not in ("", "auto"):
+            raise InputError(f"--{flag} applies only to masks that are given with --{needed}.")
+
+
+def _counts(masks: list[Masks], classes: list[str]) -> list[Finding]:
+    present = areas_of(masks, len(classes)) > 0
+    clean = int((~present.any(1)).sum())
+    findings = [
+        class_counts(dict(zip(classes, present.sum(0).tolist(), strict=True))),
+        Finding("Classes", f"{len(masks) - clean:,} images have defects, and {clean:,} are clean"),
+    ]
+    if unsure := [rle.area(one[UNSURE]) for one in masks if UNSURE in one]:
+        summary = f"{sum(unsure):,} unsure pixels in {len(unsure):,} images, from loss and score"
+        findings.append(Finding("Left out", summary))
+    return findings
 
 
 def _check_classes(classes: Collection[str], source: object) -> None:
@@ -107,7 +162,10 @@ def _upright(masks: Masks, image: decode.ImageFile, fit: str) -> Masks:
 
 
 def make_sharder(settings: ShardSettings, data: MaskedImages) -> Sharder:
-    """Records at the working size. `masks` is the zlib of uint8 `(len(classes), height, width)`, with soft edges."""
+    """Records at the working size. `masks` is the zlib of uint8 `(len(classes), height, width)`, with soft edges.
+
+    Unsure pixels have the number after the last class.
+    """
     assert settings.scale
     sizes = working_size(data.sizes, settings.scale)
     channels = 1 if all(image.grey for image in data.images) else 3
@@ -123,7 +181,7 @@ def make_sharder(settings: ShardSettings, data: MaskedImages) -> Sharder:
             "row": [row],
             "shape": [height, width, channels],
             "image": decode.resize(image, height, width, channels).tobytes(),
-            "classes": sorted(data.masks[row]),
+            "classes": [len(data.classes) if kind == UNSURE else kind for kind in sorted(data.masks[row])],
             "masks": zlib.compress(np.array(soft, np.uint8).tobytes(), 1),
         }
 

@@ -58,6 +58,7 @@ def resolve(settings: SegmentSettings, data: MaskedImages, hardware: Hardware) -
     # A larger set needs fewer sightings of each image.
     passes = float(np.clip(round(40 * math.sqrt(300 / defective)), 4, 64))
     orientations, fast = settings.orientations or 4, recipe == "fast"
+    kinds = (data.areas > 0).sum(1)
     usual: dict[str, Any] = {
         "crop_size": spell_size(tuple(crop.tolist())),
         "orientations": orientations,
@@ -66,7 +67,7 @@ def resolve(settings: SegmentSettings, data: MaskedImages, hardware: Hardware) -
         "gate_passes": round((settings.passes or passes) * float(data.areas.any(1).mean()), 3) or 0.001,
         "batch_size": 16 * max(1, hardware.gpus),
         "learning_rate": (1.5e-3 if fast else 1e-3) * (10 if settings.optimizer == "sgd" else 1),
-        "rival_classes": settings.gate == "cells" and np.mean([len(m) > 1 for m in data.masks if m]).item() < 0.1,
+        "rival_classes": settings.gate == "cells" and np.mean(kinds[kinds > 0] > 1).item() < 0.1,
         "trained_stages": min(2, (settings.encoder_stages or 4) - 1) * fast,
         "encoder_stages": 4 if fast else None,  # the fifth holds most of the weights, and sees little of a crop
         "decoder_width": 128 if fast else 256,

@@ -11,9 +11,10 @@ from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.tasks.segment import rle, scoring
+from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.maps import MapStore
-from tfcomp.tasks.segment.mask_table import Layout, Masks
 from tfcomp.tasks.segment.model import Model, Rows, decide, describe
+from tfcomp.tasks.segment.submission import Layout
 from tfcomp.workflow import ensembling
 from tfcomp.workflow.choosing import BEST, Scored
 from tfcomp.workflow.members import Member, align
@@ -105,4 +106,4 @@ class MaskBlender(ensembling.Blender):
             model.masks([store[int(orders[member][row])] for member, store in stores.items()], sizes[row])
             for row in layout.images.tolist()
         ]
-        layout.write(model.run.path / "submission.csv", model.classes, masks)
+        layout.write(model.run.path / "submission.csv", model.classes, masks, sizes[layout.images])

@@ -10,6 +10,7 @@ from tfcomp.core.exhibits import Exhibit, Grid, Listing, Pictures
 from tfcomp.core.run import Run
 from tfcomp.images import originals
 from tfcomp.tasks.segment import pictures, rle, scoring
+from tfcomp.tasks.segment.annotations import defects
 from tfcomp.tasks.segment.model import Model, Rows
 
 _SHOWN = 8
@@ -63,7 +64,7 @@ def _cases(model: Model) -> Iterator[Exhibit]:
                 masks = {kind: rle.parse(text, size.prod()) for kind, text in enumerate(cells[place]) if text}
                 notes = (
                     f"{model.classes[k]} {dice[place, k]:.2f}{' (false alarm)' * (not defect[place, k])}"
-                    for k in sorted({*masks, *rows.masks[row]})
+                    for k in sorted({*masks, *defects(rows.masks[row])})
                 )
                 yield (
                     f"{rows.ids[row]}: {', '.join(notes)}",

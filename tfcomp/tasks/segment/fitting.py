@@ -43,7 +43,10 @@ class FoldFitter:
         def trainer(part: network.Part, losses: Callable[[Any, Any], Any]) -> Trainer:
             def row_losses(batch: Batch) -> tf.Tensor:
                 logits = network.run_part(part.model, self._inputs(batch), training=True)
-                return losses(logits, tf.cast(batch["mask"], tf.float32) / 255)
+                masks = tf.cast(batch["mask"], tf.float32) / 255
+                if crops.has_unsure:
+                    logits, masks = network.without_unsure(logits, masks)
+                return losses(logits, masks)
 
             share = defaults.encoder_share(settings)
             optimizer = partial(
@@ -92,7 +95,7 @@ class FoldFitter:
             storage.save(self.network.trunk, self.run.path / "trunk.npz")
         for trainer in self.trainers.values():
             trainer.reset()
-        train, defective = self.folds != fold, np.array(list(map(bool, self.crops.data.masks)))
+        train, defective = self.folds != fold, self.crops.data.areas.any(1)
         if gate:
             clean_share = 0.5 if settings.defect_crops else 1 - defective[train].mean()
             self._fit("gate", fold, settings.gate_passes * train.sum(), clean_share, network.GATE_STRIDE, seconds / 3)

@@ -2,70 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
-import cv2
 import numpy as np
-from PIL import ImageOps
 
 from tfcomp.core.errors import InputError, listing
+from tfcomp.core.findings import Finding, left_out
 from tfcomp.images import decode
 from tfcomp.inputs.ids import IdIndex, without_suffix
-from tfcomp.tasks.segment import rle
-from tfcomp.tasks.segment.mask_table import ONE_CLASS, Masks, sort_classes
+from tfcomp.tasks.segment import mask_coding, mask_legend
+from tfcomp.tasks.segment.annotations import ONE_CLASS, UNSURE, Annotations, gather, sort_classes
+from tfcomp.tasks.segment.mask_pixels import Survey, spell, survey
 from tfcomp.tasks.segment.settings import ShardSettings
 
-MAX_CLASSES = 64
 _MARK = re.compile(r"[_. -](mask|label|gt|seg|segmentation)$", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class _MaskFile:
-    """A file read both ways, since only all the files together tell which is meant."""
-
-    size: tuple[int, int]
-    bright: np.ndarray  # the runs of the pixels above mid-grey
-    values: dict[int, np.ndarray] | None  # the runs of each value but 0; None where there are too many
-    top: int
-    coded: str  # "grey", "palette" or "colour"
-    mid_grey_area: bool  # more of it than an edge would leave
-
-
-def _read(path: Path) -> _MaskFile:
-    with decode.open_image(path.read_bytes()) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):
-            values, coded = np.asarray(image), "grey"
-            grey = (values >> 8).astype(np.uint8) if values.max() > 255 else values.astype(np.uint8)
-        else:
-            rgba = np.asarray(image.convert("RGBA"))
-            rgb = rgba[..., :3] * (rgba[..., 3:] > 127)
-            values = grey = rgb.max(2)
-            coded = "grey" if np.array_equal(grey, rgb.min(2)) else "palette" if image.mode == "P" else "colour"
-            if coded != "grey":
-                values = np.asarray(image) * (grey > 0) if coded == "palette" else rgb @ np.array([2**16, 2**8, 1])
-    present = np.unique(values[values > 0]).tolist()
-    by_value = {value: rle.encode(values == value) for value in present} if len(present) <= MAX_CLASSES else None
-    block = np.ones((5, 5), np.uint8)
-    flat = (cv2.erode(grey, block) == cv2.dilate(grey, block)) & (grey > 15) & (grey < 240)
-    return _MaskFile(grey.shape, rle.encode(grey > 127), by_value, max(present, default=0), coded, bool(flat.any()))
-
-
-def _holds_classes(read: Sequence[_MaskFile], folder: Path, wanted: str) -> bool:
-    """Whether values stand for classes, and not for a binary mask with grey edges."""
-    if wanted != "auto":
-        return wanted == "classes"
-    values = sorted({value for file in read for value in (range(256) if file.values is None else file.values)})
-    if any(file.coded != "grey" for file in read) or max(values, default=0) < 128:
-        return True
-    # Grey edges take many values; a few beside white may as well be classes.
-    if len(values) > 1 and (len(values) < 8 or any(file.mid_grey_area for file in read)):
-        raise InputError(
-            f"The masks in {folder} hold the values {', '.join(map(str, values[:8]))}{' ...' * (len(values) > 8)}. "
-            "Pass --mask_values=classes if each is a class, or --mask_values=binary if the bright ones are the defect."
-        )
-    return False
 
 
 def _in_class_folders(settings: ShardSettings, masks: list[str], names: Sequence[str]) -> bool:
@@ -81,58 +32,87 @@ def _in_class_folders(settings: ShardSettings, masks: list[str], names: Sequence
     return True
 
 
-def read_masks(
-    settings: ShardSettings, names: Sequence[str], images: Sequence[decode.ImageFile]
-) -> tuple[list[str], list[Masks], str]:
-    """The classes, the masks of every image, and `--masks_fit` as far as the masks' sizes settle it."""
-    folder, index = settings.required("masks"), IdIndex(names)
-    found = decode.list_images(folder)
+def _image_of(name: str, index: IdIndex, by_folder: bool) -> int:
+    spellings = [name, name.partition("/")[2]] if by_folder else [name]
+    spellings += [_MARK.sub("", without_suffix(spelling)) for spelling in spellings]
+    return next((row for row in map(index.position, spellings) if row is not None), -1)
+
+
+def _fit(
+    settings: ShardSettings,
+    found: Sequence[str],
+    files: Sequence[Survey],
+    images: Sequence[decode.ImageFile],
+) -> str:
+    """`--masks_fit` as far as the sizes settle it. `images` has each mask's own."""
+    fit = settings.masks_fit
+    misfits = []
+    for name, file, image in zip(found, files, images, strict=True):
+        height, width = file.size
+        turned = image.view & 4
+        if fit == "auto" and turned and height != width:  # a quarter turn swaps the sides
+            fit = "shown" if height == image.height else "stored"
+        if file.size[:: -1 if fit == "stored" and turned else 1] != (image.height, image.width):
+            theirs = f"{image.path.name} is {image.height} x {image.width}"
+            misfits.append(f"{name} is {height} x {width} and {theirs}")
+    if misfits:
+        raise InputError(f"These masks in {settings.masks} do not have their image's size:{listing(misfits)}")
+    return fit
+
+
+def _describe(legend: mask_legend.Legend, by_folder: bool) -> Finding:
+    values = ", ".join(map(spell, legend.classes))
+    if by_folder:
+        meaning = f"the class of the mask's folder is {values}"
+    else:
+        meaning = f"the defect is {values}" if legend.merged else f"the classes are {values}"
+    unsure = "" if legend.unsure is None else f"; {spell(legend.unsure)} is unsure"
+    return Finding("Classes", f"The background is {spell(legend.background)}; {meaning}{unsure}")
+
+
+def read_masks(settings: ShardSettings, names: Sequence[str], images: Sequence[decode.ImageFile]) -> Annotations:
+    folder = settings.required("masks")
+    found, skipped = decode.scan_folder(folder)
     by_folder = _in_class_folders(settings, found, names)
-    rows = []
-    for name in found:
-        spellings = [name, name.partition("/")[2]] if by_folder else [name]
-        spellings += [_MARK.sub("", without_suffix(spelling)) for spelling in spellings]
-        rows.append(next((row for row in map(index.position, spellings) if row is not None), -1))
+    index = IdIndex(names)
+    rows = [_image_of(name, index, by_folder) for name in found]
     if strays := [name for name, row in zip(found, rows, strict=True) if row < 0]:
         raise InputError(f"These masks in {folder} fit no one image by name. Rename or remove them:{listing(strays)}")
-    read = decode.read_all(_read, [folder / name for name in found])
-    fit = settings.masks_fit
-    # A quarter turn swaps the sides, which tells.
-    telling = [
-        (file, images[row])
-        for row, file in zip(rows, read, strict=True)
-        if images[row].view & 4 and file.size[0] != file.size[1]
-    ]
-    if fit == "auto" and telling:
-        fit = "shown" if telling[0][0].size[0] == telling[0][1].height else "stored"
-    if misfits := [
-        f"{name} is {file.size[0]} x {file.size[1]} and {names[row]} is {images[row].height} x {images[row].width}"
-        for name, row, file in zip(found, rows, read, strict=True)
-        if file.size[:: -1 if fit == "stored" and images[row].view & 4 else 1]
-        != (images[row].height, images[row].width)
-    ]:
-        raise InputError(f"These masks in {folder} do not have their image's size:{listing(misfits)}")
+    paths = [folder / name for name in found]
+    files = decode.read_all(survey, paths)
+    fit = _fit(settings, found, files, [images[row] for row in rows])
 
-    plain = by_folder and all(file.values is not None and len(file.values) < 2 for file in read)
-    indexed = plain or _holds_classes(read, folder, settings.mask_values)
-    single = len({value for file in read for value in file.values or ()}) == 1
-    parts: dict[str, dict[int, list[np.ndarray]]] = {}
-    for name, row, file in zip(found, rows, read, strict=True):
-        if indexed and file.values is None:
-            raise InputError(
-                f"{folder / name} has over {MAX_CLASSES} values or colours, too many for classes. "
-                "Save masks as PNG without smoothing, or pass --mask_values=binary."
-            )
-        # In a binary mask of 0 and 1, nothing is bright.
-        binary = {0: file.values[1] if file.top == 1 and file.values else file.bright}
-        for value, runs in (file.values or {}).items() if indexed else binary.items():
-            kind = f"#{value:06x}" if file.coded == "colour" else str(value)
-            kind = name.split("/")[0] if by_folder else kind if indexed and not single else ONE_CLASS
-            parts.setdefault(kind, {}).setdefault(row, []).append(runs)
-    classes = sort_classes(set(parts))
-    masks: list[dict[int, np.ndarray]] = [{} for _ in names]
-    for number, kind in enumerate(classes):
-        for row, pieces in parts[kind].items():
-            if len(runs := rle.union(np.concatenate(pieces))):
-                masks[row][number] = runs
-    return classes, list(masks), fit
+    if by_folder and settings.mask_values == "auto" and all(len(f.shown) <= 2 for f in files):
+        # Each class may be drawn in a value of its own, which then tells nothing more.
+        unsure = "none" if settings.unsure_value == "auto" else settings.unsure_value
+        settings = replace(settings, mask_values="classes", unsure_value=unsure)
+    coding = mask_coding.choose(files, folder, settings.mask_values, settings.unsure_value)
+    regions = decode.read_all(partial(mask_legend.read_regions, coding=coding), paths)
+    legend = mask_legend.choose(regions, settings)
+
+    def class_of(name: str, value: int) -> str:
+        return name.split("/")[0] if by_folder else ONE_CLASS if legend.merged else spell(value)
+
+    marks = [
+        (row, class_of(name, value), runs)
+        for name, row, file in zip(found, rows, regions, strict=True)
+        for value, runs in file.runs.items()
+        if value in legend.classes
+    ]
+    classes = sort_classes({kind for _, kind, _ in marks})
+    pieces = [(row, classes.index(kind), runs) for row, kind, runs in marks]
+    pieces += [
+        (row, UNSURE, file.runs[legend.unsure])
+        for row, file in zip(rows, regions, strict=True)
+        if legend.unsure in file.runs
+    ]
+    layout = "one folder a class" if by_folder else "one an image"
+    unused = sorted({name.split("/")[0] for name in found} - set(classes)) if by_folder else []
+    findings = [
+        Finding("Files", f"{folder.name}: {len(found):,} masks, {layout}, read {coding}"),
+        _describe(legend, by_folder),
+        *left_out(skipped, f"files in {folder.name} are not masks"),
+        *left_out(unused, "folders hold only empty masks, and are not classes"),
+    ]
+    listed = np.isin(np.arange(len(names)), rows)
+    return Annotations(classes, gather(pieces, len(names)), listed, by_folder, fit, findings)

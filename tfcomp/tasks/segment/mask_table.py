@@ -1,8 +1,9 @@
-"""CSV files of run-length masks: labels, sample submissions and submissions."""
+"""Tables of masks: which columns hold the image, the class and the mask."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +11,23 @@ import polars as pl
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs.ids import IdIndex, without_suffix
-from tfcomp.inputs.reader import column_names, read_rows
-from tfcomp.inputs.table import Table
-from tfcomp.inputs.writing import write_table
-from tfcomp.tasks.segment import rle
+from tfcomp.inputs.reader import column_names, format_of, read_rows
+from tfcomp.inputs.table import Table, is_name
+from tfcomp.tasks.segment.annotations import ONE_CLASS
 
-ONE_CLASS = "defect"
-RUNS_HEADING = re.compile(
-    r"encoded[ _]?pixels|(mask[ _]?)?rle([ _]?mask)?|run[ _]?lengths?|segmentation", re.IGNORECASE
-)
-_CLASS_HEADING = re.compile(r"(class|category|label|defect)[ _]?(id|name)?", re.IGNORECASE)
-Masks = Mapping[int, np.ndarray]  # one image's runs, by the number of the class; empty ones are left out
+
+def _heading(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern.replace("_", "[ _-]?"), re.IGNORECASE)
+
+
+_MASKS = _heading(r"encoded_pixels|(mask_)?rle(_mask)?|run_lengths?|segmentation|(multi)?polygons?(_wkt)?|wkt")
+# These also occur in tables of classes, so their cells must look like masks.
+_MAYBE_MASKS = _heading(r".*(mask|rle|polygon|segment).*|points|geometry|counts|annotations?|contours?|coord\w*")
+_MASK_CELL = re.compile(r"\W*(\d[\d.]*[^\w.]+){5}\d.*|\w*polygon\s*\(.*|\{.*counts.*", re.IGNORECASE | re.DOTALL)
+_CLASS = _heading(r"(class|category|label|defect)_(id|name|type)?")
+_EXTRA = _heading(r"(image_|img_)?(width|height)|area|b_box|bounding_box|is_crowd|(annotation_)?id")
+_INDEX = _heading(r"index|idx|level_0|row.*|#|n[or]?\.?")
+_JSON = (".json", ".jsonl", ".geojson")
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,9 @@ class Form:
     header: Sequence[str] = ("ImageId", "ClassId", "EncodedPixels")
     joined: bool = False  # image and class share the first column, as in "a.jpg_1"
     suffixed_ids: bool = True
+    order: str = "columns"  # or "rows"
+    first_pixel: int = 1
+    counts: bool = False  # COCO's lengths of background and defect in turn, in place of pairs
 
     def cells(self, image: str, kind: str) -> list[str]:
         return [f"{image}_{kind}"] if self.joined else [image, kind][: len(self.header) - 1]
@@ -45,106 +55,129 @@ class MaskTable:
     cells: list[str]
 
 
-def has_runs(path: Path) -> bool:
-    """Whether a label file has a column of run lengths, by its first lines."""
+def refuse_json(path: Path) -> None:
+    if format_of(path) in _JSON:
+        raise InputError(
+            f"{path} is JSON, which is not read yet. Save it as a table for --labels, with a row for "
+            "each annotation and the columns file_name, category_id and segmentation (COCO's "
+            "polygons and counts can stay as they are), or draw it as PNG files for --masks."
+        )
+
+
+def _mask_columns(table: Table) -> list[str]:
+    return list(filter(_MASKS.fullmatch, table.names)) or [
+        name
+        for name in filter(_MAYBE_MASKS.fullmatch, table.names)
+        if any(map(_MASK_CELL.fullmatch, table.text(name, 2000)))
+    ]
+
+
+def has_masks(path: Path) -> bool:
+    """Whether a label file is this task's to read, or to refuse."""
     if not path.exists():
         return False
-    return any(map(RUNS_HEADING.fullmatch, column_names(path)))
+    if format_of(path) in _JSON:
+        return True
+    names = column_names(path)
+    if any(map(_MASKS.fullmatch, names)):
+        return True
+    return any(map(_MAYBE_MASKS.fullmatch, names)) and bool(_mask_columns(read_rows(path)))
 
 
-def read_mask_table(path: Path, names: Sequence[str], among: str) -> MaskTable:
-    """Read `id_class,runs`, `id,class,runs` or `id,runs`, and find the images among `names`."""
-    table, index = read_rows(path), IdIndex(names)
-    runs = next(filter(RUNS_HEADING.fullmatch, table.names), None)
-    if runs is None:
-        raise InputError(f"{path} needs a column EncodedPixels. It has:{listing(table.names)}")
-    others = [name for name in table.names if name != runs] or [name for name in table.frame.columns if name != runs]
-    parts = {c: [cell.rpartition("_") for cell in table.text(c)] for c in others}
-    readings = {(c, False): table.text(c) for c in others} | {(c, True): [p[0] for p in parts[c]] for c in others}
-    column, joined = max(readings, key=lambda key: index.count_known(readings[key][:200]))
-    rest = [c for c in others if c != column]
-    named = [c for c in rest if _CLASS_HEADING.fullmatch(c)]
+def _mask_column(table: Table, given: str) -> str:
+    if given:
+        return table.require(given)
+    found = _mask_columns(table)
+    if len(found) > 1:
+        flags = " or ".join(f"--mask_column={name}" for name in found)
+        raise InputError(f"{table.path}: several columns could be the masks. Pass {flags}.")
+    if not found:
+        raise InputError(f"{table.path} needs a column EncodedPixels. It has:{listing(table.names)}")
+    return found[0]
+
+
+def _is_saved_index(table: Table, name: str) -> bool:
+    """Row numbers, which fit numbered images by chance. They may have been filtered or shuffled."""
+    cells = table.text(name)
+    if not all(map(str.isdigit, cells)):
+        return False
+    counts = all(int(b) - int(a) == 1 for a, b in pairwise(cells))
+    return not is_name(name) or (bool(_INDEX.fullmatch(name)) and (counts or len(set(cells)) == len(cells)))
+
+
+def _id_column(table: Table, columns: list[str], index: IdIndex, given: str, usual: str) -> tuple[str, bool]:
+    """The column that names the images, and whether the class follows after an underscore."""
+    if given and (column := table.find(given)):
+        columns = [column]
+    columns = [name for name in columns if not _CLASS.fullmatch(name)] or columns
+    columns = [name for name in columns if name.lower() == "id" or not _EXTRA.fullmatch(name)] or columns
+    columns = [name for name in columns if not _is_saved_index(table, name)] or columns
+
+    def known(cells: list[str]) -> float:
+        return float(np.mean([index.count_known([cell]) for cell in cells]))
+
+    ids: dict[str, list[str]] = {}
+    joined: dict[str, bool] = {}
+    for name in columns:
+        whole = table.text(name, 200)
+        stems = [cell.rpartition("_")[0] for cell in whole]
+        joined[name] = known(stems) > known(whole)
+        ids[name] = stems if joined[name] else whole
+    fitting = [name for name in columns if known(ids[name]) > 0.5]
+    fitting = fitting or [max(columns, key=lambda name: known(ids[name]))]
+    # An image has a row for each mask. `id_column` expects one, and would favour the rows' own numbers.
+    frame = pl.DataFrame({name: ids[name] for name in fitting})
+    for name in fitting:
+        frame = frame.filter(frame[name].is_first_distinct())
+    column = index.id_column(Table(table.path, frame), given, usual)
+    return column, joined[column]
+
+
+def _class_column(table: Table, rest: list[str], given: str) -> str | None:
+    if given:
+        return None if given.lower() == "none" and not table.find(given) else table.require(given)
+    named = list(filter(_CLASS.fullmatch, rest))
+    if named:
+        kinds = len(set(zip(*map(table.text, named), strict=True)))
+        if all(len(set(table.text(name))) == kinds for name in named):  # a number and its name
+            return named[0]
+    doubtful = named or [c for c in rest if not _EXTRA.fullmatch(c) and not _is_saved_index(table, c)]
+    if not doubtful:
+        return None
+    flags = ", ".join(f"--class_column={name}" for name in doubtful)
+    raise InputError(
+        f"{table.path}: which column holds the classes? Pass {flags}, or --class_column=none for one class."
+    )
+
+
+def read_mask_table(
+    path: Path,
+    names: Sequence[str],
+    among: str,
+    id_column: str = "",
+    class_column: str = "",
+    mask_column: str = "",
+    usual_id: str = "",
+) -> MaskTable:
+    """Read `id_class,mask`, `id,class,mask` or `id,mask`, and find the images among `names`."""
+    refuse_json(path)
+    table = read_rows(path)
+    index = IdIndex(names)
+    masks = _mask_column(table, mask_column)
+    others = [name for name in table.frame.columns if name != masks]
+    column, joined = _id_column(table, others, index, id_column, usual_id)
+    ids = table.text(column)
     if joined:
-        classes, header = [part[2] for part in parts[column]], [column, runs]
-    elif len(named) == 1:
-        classes, header = table.text(named[0]), [column, named[0], runs]
-    elif rest:
-        raise InputError(
-            f"{path}: name the column of classes ClassId, or leave only the id and the runs. "
-            f"It has:{listing(table.names)}"
-        )
-    else:
-        classes, header = [ONE_CLASS] * table.height, [column, runs]
-    ids = readings[column, joined]
+        classes = [cell.rpartition("_")[2] for cell in ids]
+        ids = [cell.rpartition("_")[0] for cell in ids]
     images = index.match(replace(table, frame=pl.DataFrame({column: ids})), column, among, repeats_ok=True)
+    header = [column, masks]
+    if not joined:
+        rest = [name for name in others if name != column and is_name(name)]
+        kinds = _class_column(table, rest, class_column)
+        classes = table.text(kinds) if kinds else [ONE_CLASS] * table.height
+        header[1:1] = [kinds] if kinds else []
     # A column with empty cells comes back from pandas as "1.0".
     classes = [re.sub(r"^(\d+)[.,]0$", r"\1", kind) for kind in classes]
     form = Form(header, joined, all(without_suffix(name) != name for name in ids))
-    return MaskTable(table, form, ids, images, classes, table.text(runs))
-
-
-def read_runs(read: MaskTable, sizes: np.ndarray) -> tuple[list[str], list[Masks]]:
-    """The classes, and the masks of every image. Several rows for one image and class are joined."""
-    classes = sort_classes(set(read.classes) - {""})
-    if twice := [a for a in classes for b in classes if a < b and len(a) > 1 and a.casefold() == b.casefold()]:
-        raise InputError(f"{read.table.path}: the class {twice[0]!r} is also spelt in another letter case.")
-    number = {name: position for position, name in enumerate(classes)}
-    masks: list[dict[int, np.ndarray]] = [{} for _ in sizes]
-    faults = []
-    for row, (image, kind, cell) in enumerate(zip(read.images.tolist(), read.classes, read.cells, strict=True)):
-        try:
-            runs = rle.parse(cell, int(sizes[image].prod()))
-            if len(runs) and not kind:
-                raise ValueError("the mask has no class")
-        except ValueError as error:
-            faults.append(f"{read.table.line(row)}, {read.ids[row]}: {error}")
-            continue
-        if len(runs):
-            before = masks[image].get(number[kind])
-            masks[image][number[kind]] = runs if before is None else rle.union(np.concatenate([before, runs]))
-    if faults:
-        raise InputError(f"{read.table.path} has masks that do not fit. Correct them:{listing(faults)}")
-    return classes, list(masks)
-
-
-def sort_classes(names: set[str]) -> list[str]:
-    return sorted(names, key=lambda name: (len(name) if name.isdigit() else np.inf, name))
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a submission will look like. It is settled before the long work, so a bad sample shows early."""
-
-    form: Form
-    ids: list[str]
-    images: np.ndarray  # where each id is among the names that were on offer
-    lines: list[tuple[int, int]]  # each line's place in `ids`, and its class
-
-    @classmethod
-    def plan(
-        cls, form: Form, classes: list[str], names: Sequence[str], ids: list[str], sample: Path | None
-    ) -> "Layout":
-        if sample is None:
-            lines = [(image, kind) for image in range(len(ids)) for kind in range(len(classes))]
-            return cls(form, ids, np.arange(len(ids)), lines)
-        read = read_mask_table(sample, names, "the test images")
-        images, first, place = np.unique(read.images, return_index=True, return_inverse=True)
-        ids = [read.ids[row] for row in first]
-        if len(classes) == 1 and set(read.classes) == {ONE_CLASS}:
-            return cls(read.form, ids, images, [(image, 0) for image in place.tolist()])
-        if set(read.classes) <= set(classes) and len(place) > len(images):
-            return cls(read.form, ids, images, list(zip(place.tolist(), map(classes.index, read.classes), strict=True)))
-        if len(place) == len(images) and set(read.classes) != {ONE_CLASS}:  # one line an image, with a dummy class
-            return cls(
-                read.form, ids, images, [(image, kind) for image in place.tolist() for kind in range(len(classes))]
-            )
-        raise InputError(f"{sample} needs the classes of the training masks:{listing(classes)}")
-
-    def write(self, path: Path, classes: list[str], masks: Sequence[Masks]) -> None:
-        """`masks` are in the order of `ids`."""
-
-        def rows() -> Iterator[list[str]]:
-            for image, kind in self.lines:
-                yield [*self.form.cells(self.ids[image], classes[kind]), rle.spell(masks[image].get(kind, rle.EMPTY))]
-
-        write_table(path, self.form.header, rows())
+    return MaskTable(table, form, ids, images, classes, table.text(masks))

@@ -10,8 +10,9 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.run import Run
 from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.maps import Maps, MapStore, native
-from tfcomp.tasks.segment.mask_table import Form, Masks
+from tfcomp.tasks.segment.mask_table import Form
 from tfcomp.tasks.segment.search import Rule
 
 

@@ -6,9 +6,10 @@ have their own copy of the other stages. All take any size whose sides are multi
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
+import numpy as np
 from keras import KerasTensor, layers, ops
 
 from tfcomp.core.errors import InputError
@@ -19,6 +20,8 @@ from tfcomp.tasks.segment.settings import SegmentSettings
 GATE_STRIDE = 16
 _MISSED = 0.15  # the weight of a defect's own cross-entropy, beside its Dice loss
 _RARE = -4.0  # the first logit of every pixel
+_NEVER = -30.0
+Tensor = TypeVar("Tensor", np.ndarray, KerasTensor)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,21 @@ def image_logits(cells: Any) -> Any:
 
 def _cross_entropy(logits: Any, truth: Any) -> Any:
     return ops.softplus(logits) - truth * logits
+
+
+def without_unsure(logits: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+    """Take the unsure pixels, which are the masks' last channel, out of any loss.
+
+    There both the answer and the truth become a certain "no", which costs nothing and has no gradient.
+    """
+    unsure = masks[..., -1:]
+    masks = masks[..., :-1]
+    if logits.shape[1:3] != masks.shape[1:3]:  # one answer for the whole crop
+        return logits, masks
+    ignored = unsure > 0.5
+    # In a cell that is partly unsure, the rest decides.
+    masks = ops.minimum(masks / ops.maximum(1 - unsure, 0.5), 1)
+    return ops.where(ignored, _NEVER, logits), ops.where(ignored, 0.0, masks)
 
 
 def unet_losses(logits: Any, masks: Any, weights: Any, dice_weight: float) -> Any:

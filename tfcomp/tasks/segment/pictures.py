@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from tfcomp.tasks.segment import rle
-from tfcomp.tasks.segment.mask_table import Masks
+from tfcomp.tasks.segment.annotations import Masks, defects
 
 
 def colour(kind: int) -> tuple[int, ...]:
@@ -21,7 +21,7 @@ def overlay(image: Image.Image, found: Masks, true: Masks | None = None, longest
     if longest:
         shown.thumbnail((longest, longest))
     pixels = np.array(shown)
-    for masks, predicted in ((true or {}, False), (found, True)):
+    for masks, predicted in ((defects(true or {}), False), (found, True)):
         for kind, runs in masks.items():
             plane = np.ascontiguousarray(rle.decode(runs, image.height, image.width), np.float32)
             mask = cv2.resize(plane, shown.size, interpolation=cv2.INTER_AREA) > 0.1

@@ -12,6 +12,7 @@ from PIL import Image
 
 from tfcomp import nets
 from tfcomp.core import files
+from tfcomp.core.findings import Finding, left_out, show
 from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
@@ -23,10 +24,12 @@ from tfcomp.inputs.writing import write_table
 from tfcomp.nets import exporting, hardware
 from tfcomp.tasks import deferred
 from tfcomp.tasks.segment import maps, pictures, rle
+from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.data import sizes_of
-from tfcomp.tasks.segment.mask_table import Form, Layout, Masks
+from tfcomp.tasks.segment.mask_table import Form
 from tfcomp.tasks.segment.model import Model
 from tfcomp.tasks.segment.preparation import working_size
+from tfcomp.tasks.segment.submission import Layout
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +53,24 @@ class Folder:
     layout: Layout
     names: list[str]  # in the order of the layout's ids
     images: list[decode.ImageFile]
+    findings: Sequence[Finding]
 
 
-def plan_folder(folder: Path, classes: list[str], form: Form, sample: Path | None, bands: Bands) -> Folder:
+def plan_folder(
+    folder: Path, classes: list[str], form: Form, sample: Path | None, bands: Bands, id_column: str = ""
+) -> Folder:
     """The submission's layout and its files, every one of which has been decoded once to be sure."""
-    names = decode.list_images(folder)
-    layout = Layout.plan(form, classes, names, ids_for(names, form.suffixed_ids), sample)
+    names, skipped = decode.scan_folder(folder)
+    layout = Layout.plan(form, classes, names, ids_for(names, form.suffixed_ids), sample, id_column)
+    unasked = sorted(set(names) - {names[row] for row in layout.images})
+    findings = [
+        Finding("Files", f"{folder.name}: {len(layout.ids):,} images to predict"),
+        *left_out(skipped, f"files in {folder.name} are not images"),
+        *left_out(unasked, f"images in {folder.name} are not in the sample submission"),
+    ]
     names = [names[row] for row in layout.images]
-    return Folder(layout, names, decode.check_all([folder / name for name in names], bands))
+    images = decode.check_all([folder / name for name in names], bands)
+    return Folder(layout, names, images, findings)
 
 
 def _look(model: Model, images: Sequence[decode.ImageFile], precision: str, skip: bool) -> Iterator[maps.Maps]:
@@ -84,7 +97,9 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
         model.form,
         settings.sample_submission,
         bands_of(model.voters[0].run),
+        settings.id_column,
     )
+    show(folder.findings)
     precision = hardware.detect(settings.precision).precision
     # Where the gates vote first, a member's U-Net may be asked although its own gate said no.
     skip = len(model.voters) == 1 or not model.gates_first
@@ -95,7 +110,7 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
         masks.append(model.masks(answer, size))
     result = Prediction(folder.layout.ids, model.classes, sizes, np.array(gates), masks)
     if settings.output:
-        folder.layout.write(settings.output, model.classes, masks)
+        folder.layout.write(settings.output, model.classes, masks, sizes)
     if settings.probabilities:
         lines = ([name, *(f"{p:.7g}" for p in row)] for name, row in zip(result.ids, gates, strict=True))
         write_table(settings.probabilities, ["id", *model.classes], lines)
@@ -134,7 +149,7 @@ def write_test_results(model: Model, folder: Folder, precision: str) -> None:
     sizes, store = sizes_of(folder.images), maps.MapStore([path])
     files.write_arrays(model.run.path / "test_rows.npz", {"ids": folder.layout.ids, "sizes": sizes})
     masks = [model.masks([store[row]], size) for row, size in enumerate(sizes)]
-    folder.layout.write(model.run.path / "submission.csv", model.classes, masks)
+    folder.layout.write(model.run.path / "submission.csv", model.classes, masks, sizes)
 
 
 def export(run: Run, settings: ExportSettings) -> None:

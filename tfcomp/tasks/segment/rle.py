@@ -3,7 +3,6 @@
 import numpy as np
 
 EMPTY = np.zeros((0, 2), np.int32)
-_NOTHING = ("", "-1", "nan", "na", "none", "null")
 
 
 def encode(mask: np.ndarray) -> np.ndarray:
@@ -21,17 +20,25 @@ def decode(runs: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def parse(text: str, pixels: int) -> np.ndarray:
-    """Runs from a cell, whose starts count from 1. They come back sorted and joined. Raises `ValueError`."""
-    if text.lower() in _NOTHING:
-        return EMPTY
-    try:
-        runs = np.array(text.strip("[]").replace(",", " ").split(), np.int64).reshape(-1, 2) - (1, 0)
-    except (ValueError, OverflowError):
-        raise ValueError(f"{text[:30]!r} is not pairs of whole numbers, start and length") from None
-    for start, length in runs[(runs < 0).any(1) | (runs > pixels).any(1) | (runs.sum(1) > pixels)][:1]:
-        where = "before pixel 1" if start < 0 or length < 0 else f"past the end of the image's {pixels} pixels"
-        raise ValueError(f"the run '{start + 1} {length}' goes {where}")
+    """The runs that `spell` wrote."""
+    return from_pairs(np.array(text.split(), np.int64).reshape(-1, 2), pixels)
+
+
+def from_pairs(pairs: np.ndarray, pixels: int, first_pixel: int = 1) -> np.ndarray:
+    """Sorted and joined runs, from starts and lengths as a table has them. Raises `ValueError`."""
+    runs = pairs - (first_pixel, 0)
+    runs = runs[runs[:, 1] != 0]
+    for start, length in runs[(runs < 0).any(1) | (runs.sum(1) > pixels)][:1]:
+        where = f"past the end of the image's {pixels} pixels"
+        if start < 0 or length < 0:
+            where = f"before pixel {first_pixel}"
+        raise ValueError(f"the run '{start + first_pixel} {length}' goes {where}")
     return union(runs)
+
+
+def to_columns(runs: np.ndarray, order: str, height: int, width: int) -> np.ndarray:
+    """The same mask, from runs that go along the "rows" or down the "columns"."""
+    return encode(decode(runs, width, height).T) if order == "rows" else runs
 
 
 def union(runs: np.ndarray) -> np.ndarray:
@@ -45,8 +52,8 @@ def union(runs: np.ndarray) -> np.ndarray:
     return np.column_stack([runs[first, 0], reach[np.roll(first, -1)] - runs[first, 0]]).astype(np.int32)
 
 
-def spell(runs: np.ndarray) -> str:
-    return " ".join(map(str, np.add(runs, (1, 0)).ravel().tolist()))
+def spell(runs: np.ndarray, first_pixel: int = 1) -> str:
+    return " ".join(map(str, np.add(runs, (first_pixel, 0)).ravel().tolist()))
 
 
 def area(runs: np.ndarray) -> int:

@@ -10,9 +10,9 @@ from tfcomp.core.folds import tuning_parts
 from tfcomp.core.metrics import summarise
 from tfcomp.core.run import Run
 from tfcomp.tasks.segment import rle, search
+from tfcomp.tasks.segment.annotations import UNSURE, Masks
 from tfcomp.tasks.segment.data import areas_of
 from tfcomp.tasks.segment.maps import MapStore, native
-from tfcomp.tasks.segment.mask_table import Masks
 from tfcomp.tasks.segment.model import Rows
 
 
@@ -33,7 +33,10 @@ def make_search(store: MapStore, rows: Rows, scored: np.ndarray, gate: float | N
         size, masks = rows.sizes[row].tolist(), rows.masks[row]
         for kind, plane in store[row].planes.items():
             truth = np.ascontiguousarray(rle.decode(masks[kind], *size)) if kind in masks else None
-            yield kind, native(plane, *size), truth
+            probabilities = native(plane, *size)
+            if UNSURE in masks:
+                probabilities[rle.decode(masks[UNSURE], *size)] = 0
+            yield kind, probabilities, truth
 
     gates = np.array([store.gates[row] for row in scored.tolist()])
     grid = (search.GATES if gate is None else np.array([gate])).astype(np.float32)
@@ -41,12 +44,15 @@ def make_search(store: MapStore, rows: Rows, scored: np.ndarray, gate: float | N
 
 
 def dice_table(found: Sequence[Masks], true: Sequence[Masks], classes: int) -> np.ndarray:
-    """`(images, classes)`."""
+    """`(images, classes)`. What is drawn on unsure pixels does not count."""
+    chosen = areas_of(list(found), classes)
     hits = np.zeros((len(found), classes), int)
     for row, (ours, theirs) in enumerate(zip(found, true, strict=True)):
         for kind in ours.keys() & theirs.keys():
             hits[row, kind] = rle.overlap(ours[kind], theirs[kind])
-    return rle.dice(hits, areas_of(list(found), classes), areas_of(list(true), classes))
+        for kind in ours if UNSURE in theirs else ():
+            chosen[row, kind] -= rle.overlap(ours[kind], theirs[UNSURE])
+    return rle.dice(hits, chosen, areas_of(list(true), classes))
 
 
 def record(run: Run, rows: Rows, scored: np.ndarray, found: Sequence[Masks], classes: list[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.options import option, place
-from tfcomp.core.settings import LabelFileSettings
+from tfcomp.core.settings import IdSettings, LabelFileSettings
 from tfcomp.images.settings import ImageSettings, TrainingImageSettings, parse_size
 from tfcomp.nets.settings import BackboneSettings
 
@@ -14,13 +14,49 @@ LOOKS = ("test_views", "standardise", "output_stride", "rival_classes")  # the f
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShardSettings(LabelFileSettings, ImageSettings):
+class ShardSettings(IdSettings, LabelFileSettings, ImageSettings):
     title = "masks"
     masks: Path | None = place("A folder of masks named like the images: one an image, or one folder a class.")
     mask_values: str = option(
         "auto",
-        "binary: bright pixels are the defect. classes: each value or colour but black is a class.",
-        choices=("auto", "binary", "classes"),
+        "binary: one kind of defect. classes: each value or colour but the background is a class. "
+        "indices: each palette index is, whatever its colour.",
+        choices=("auto", "binary", "classes", "indices"),
+        shapes_result=False,
+    )
+    background: str = option(
+        "auto", "The masks' value or colour for no defect, such as 2 or white.", shapes_result=False
+    )
+    unsure_value: str = option(
+        "auto",
+        "The masks' value or colour for pixels to leave out of the loss and the score; or none.",
+        shapes_result=False,
+    )
+    without_mask: str = option(
+        "auto",
+        "Images without a mask file or a row: clean, or leave_out if they are not annotated yet.",
+        choices=("auto", "clean", "leave_out"),
+        shapes_result=False,
+    )
+    mask_column: str = option("", "The column of masks in --labels.", shapes_result=False)
+    class_column: str = option("", "The column of the masks' classes in --labels, or none.", shapes_result=False)
+    mask_format: str = option(
+        "auto",
+        "What the numbers in --labels are. runs: start and length. counts: lengths of background "
+        "and defect in turn. polygons: x and y. Boxes are filled.",
+        choices=("auto", "runs", "counts", "polygons", "boxes_xywh", "boxes_xyxy"),
+        shapes_result=False,
+    )
+    run_order: str = option(
+        "auto",
+        "Whether run lengths go down the columns or along the rows.",
+        choices=("auto", "columns", "rows"),
+        shapes_result=False,
+    )
+    run_start: str = option(
+        "auto",
+        "The number of the first pixel in run lengths.",
+        choices=("auto", "0", "1"),
         shapes_result=False,
     )
     mask_folders: str = option(

@@ -1,0 +1,165 @@
+"""What the values of a folder's masks stand for: the background, "unsure", or a class."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfcomp.core.errors import InputError
+from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment.mask_coding import Coding
+from tfcomp.tasks.segment.mask_pixels import (
+    COLOUR,
+    MAX_CLASSES,
+    WHITE,
+    count_values,
+    parse_value,
+    read_pixels,
+    spell,
+)
+from tfcomp.tasks.segment.settings import ShardSettings
+
+_VOC_VOID = COLOUR + 0xE0E0C0  # the colour of index 255 in Pascal VOC's palette
+
+
+@dataclass(frozen=True)
+class Regions:
+    """One file's areas, by value."""
+
+    runs: dict[int, np.ndarray]
+    frame: Counter[int]  # pixels along the image's four sides
+    contacts: Counter[tuple[int, int]]  # the length of the border between two values, each way
+
+
+def read_regions(path: Path, coding: Coding) -> Regions:
+    values = coding.values(read_pixels(path))
+    present = count_values(values)
+    if len(present) > MAX_CLASSES + 2:
+        raise InputError(
+            f"{path} has over {MAX_CLASSES} values or colours, too many for classes. "
+            "Save masks as PNG without smoothing, or pass --mask_values=binary."
+        )
+    contacts: Counter[tuple[int, int]] = Counter()
+    for first, second in ((values[1:], values[:-1]), (values[:, 1:], values[:, :-1])):
+        differ = first != second
+        pairs = first[differ].astype(np.int64) << 32 | second[differ]
+        for pair, length in count_values(pairs).items():
+            one, other = divmod(pair, 2**32)
+            contacts[one, other] += length
+            contacts[other, one] += length
+    frame = count_values(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]))
+    return Regions({value: rle.encode(values == value) for value in present}, frame, contacts)
+
+
+@dataclass(frozen=True)
+class Legend:
+    background: int
+    unsure: int | None
+    classes: list[int]
+    merged: bool  # whether those values are all one class
+
+
+def _flag(name: str, value: int) -> str:
+    return f"--{name}='{spell(value)}'" if value >= COLOUR else f"--{name}={value}"
+
+
+def _listed(values: Sequence[int]) -> str:
+    return ", ".join(map(spell, values[:8])) + " ..." * (len(values) > 8)
+
+
+def _given(settings: ShardSettings, flag: str, areas: Counter[int]) -> int:
+    value = parse_value(flag, getattr(settings, flag))
+    if value and value not in areas:
+        raise InputError(f"{_flag(flag, value)}: the masks in {settings.masks} hold {_listed(sorted(areas))}.")
+    return value
+
+
+def _background(files: Sequence[Regions], areas: Counter[int], settings: ShardSettings) -> int:
+    """Defects are islands, so the background has most of the area and of the images' sides."""
+    if settings.background != "auto":
+        return _given(settings, "background", areas)
+    frame: Counter[int] = Counter()
+    for file in files:
+        frame.update(file.frame)
+    outer = frame.most_common(1)[0][0]
+    frame_share = frame[outer] / frame.total()
+    area_share = areas[outer] / areas.total()
+    blank = {value for file in files if len(file.runs) == 1 for value in file.runs}
+    if outer == 0 or (blank == {0} and len(areas) == 2 and area_share < 0.75):
+        return 0
+    if 0 not in areas:
+        settled = frame_share > 0.7 and area_share > 0.5
+    else:
+        # Beside several classes, 0 may as well be "not labelled" and the large area a class.
+        usual = len(areas) == 2 or outer == WHITE
+        settled = usual and frame_share > 0.8 and area_share > 0.7
+    if settled and blank <= {outer}:
+        return outer
+    other = 0 if 0 in areas else next((v for v, _ in areas.most_common() if v != outer), 0)
+    raise InputError(
+        f"Which value is the background of the masks in {settings.masks}? They hold "
+        f"{_listed(sorted(areas))}, and {spell(outer)} covers {area_share:.0%}. "
+        f"Pass {_flag('background', outer)} or {_flag('background', other)}."
+    )
+
+
+def _border(files: Sequence[Regions], marked: list[int], background: int) -> int | None:
+    """A value that lies as a band between the other classes and the background, as in a trimap."""
+    contacts: Counter[tuple[int, int]] = Counter()
+    for file in files:
+        contacts.update(file.contacts)
+    for value in marked:
+        others = [other for other in marked if other != value]
+        inner = sum(contacts[value, other] for other in others)
+        bare = sum(contacts[background, other] for other in others)
+        outer = contacts[value, background]
+        if inner > 2 * bare and 2.5 * inner > outer > inner / 2.5:
+            return value
+    return None
+
+
+def _unsure(files: Sequence[Regions], marked: list[int], background: int, settings: ShardSettings) -> int | None:
+    if len(marked) < 2:
+        return None
+    indices = all(value <= MAX_CLASSES for value in marked[:-1])
+    if marked[-1] == WHITE and indices:
+        return WHITE
+    if _VOC_VOID in marked:
+        return _VOC_VOID
+    if settings.mask_values != "auto":
+        return None
+    doubtful = _border(files, marked, background)
+    reason = "lies as a band around the defects"
+    if doubtful is None and len(marked) == 2 and marked[-1] == WHITE:
+        doubtful = marked[0]
+        reason = "is between black and white"
+    if doubtful is None:
+        return None
+    raise InputError(
+        f"The masks in {settings.masks} hold the values {_listed(marked)}, and {spell(doubtful)} "
+        f"{reason}. Pass {_flag('unsure_value', doubtful)} if it marks a border or unsure pixels, "
+        "to be ignored; --mask_values=classes if each value is a class; or --mask_values=binary "
+        "if there is one kind of defect."
+    )
+
+
+def choose(files: Sequence[Regions], settings: ShardSettings) -> Legend:
+    areas: Counter[int] = Counter()
+    for file in files:
+        areas.update({value: rle.area(runs) for value, runs in file.runs.items()})
+    background = _background(files, areas, settings)
+    marked = sorted(set(areas) - {background})
+    # Some files of 0 and 1, and others of 0 and 255.
+    two_spellings = marked == [1, WHITE] and not any({1, WHITE} <= set(f.runs) for f in files)
+    two_spellings &= settings.mask_values == "auto" and settings.unsure_value == "auto"
+    if settings.unsure_value == "none" or two_spellings:
+        unsure = None
+    elif settings.unsure_value == "auto":
+        unsure = _unsure(files, marked, background, settings)
+    else:
+        unsure = _given(settings, "unsure_value", areas)
+    classes = [value for value in marked if value != unsure]
+    merged = len(classes) == 1 or two_spellings or settings.mask_values == "binary"
+    return Legend(background, unsure, classes, merged)

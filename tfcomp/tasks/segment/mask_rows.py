@@ -1,0 +1,137 @@
+"""From the rows of a mask table to the masks of the images."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from tfcomp.core.errors import InputError, listing
+from tfcomp.core.findings import Finding, left_out
+from tfcomp.images import decode
+from tfcomp.tasks.segment import mask_cells, rle
+from tfcomp.tasks.segment.annotations import Annotations, gather, sort_classes
+from tfcomp.tasks.segment.mask_cells import Cell
+from tfcomp.tasks.segment.mask_table import Form, MaskTable
+from tfcomp.tasks.segment.run_order import Evidence
+from tfcomp.tasks.segment.settings import ShardSettings
+
+_FORMAT_NAMES = {"runs": "run lengths", "counts": "alternating counts", "polygons": "polygons"}
+T = TypeVar("T")
+
+
+def _each(read: MaskTable, rows: Iterable[int], step: Callable[[int], T]) -> dict[int, T]:
+    """`step` for each row, naming all that fail together."""
+    results = {}
+    faults = []
+    for row in rows:
+        try:
+            results[row] = step(row)
+        except ValueError as error:
+            faults.append(f"{read.table.line(row)}, {read.ids[row]}: {error}")
+    if faults:
+        raise InputError(f"{read.table.path} has masks that do not fit. Correct them:{listing(faults)}")
+    return results
+
+
+def _parse(read: MaskTable, sizes: np.ndarray) -> dict[int, Cell]:
+    """The cells that are not empty, by row."""
+    sides = {
+        int(side[1].lower() == "width"): read.table.text(name)
+        for name in read.table.names
+        if (side := re.fullmatch(r"(?:image|img)[ _]?(width|height)", name, re.IGNORECASE))
+    }
+
+    def step(row: int) -> Cell | None:
+        size = sizes[read.images[row]]
+        if any(cells[row] not in ("", str(size[axis])) for axis, cells in sides.items()):
+            raise ValueError(f"the image is {size[1]} wide and {size[0]} high, unlike the row says")
+        cell = mask_cells.parse(read.cells[row])
+        if cell and not read.classes[row]:
+            raise ValueError("the mask has no class")
+        return cell
+
+    return {row: cell for row, cell in _each(read, range(len(read.cells)), step).items() if cell}
+
+
+def _formats(read: MaskTable, cells: dict[int, Cell], sizes: np.ndarray, wanted: str, where: str) -> dict[int, str]:
+    bare = [row for row, cell in cells.items() if not cell.format]
+    if bare and wanted == "auto":
+        wanted = mask_cells.choose_format([cells[r] for r in bare], sizes[read.images[bare]], where)
+    return {row: cell.format or wanted for row, cell in cells.items()}
+
+
+def _columns(read: MaskTable, formats: Iterable[str], counting: str) -> list[Finding]:
+    image, *kind, mask = read.form.header
+    classes = f"{kind[0]!r} the class, " if kind else ""
+    spelt = " and ".join(sorted({_FORMAT_NAMES.get(one, "boxes") for one in formats}))
+    named = "the image and the class" if read.form.joined else "the image"
+    unused = [name for name in read.table.frame.columns if name not in read.form.header]
+    return [
+        Finding("Files", str(read.table)),
+        Finding("Columns", f"{image!r} names {named}, {classes}and {mask!r} holds {spelt}"),
+        *([Finding("Columns", counting)] if counting else []),
+        *left_out(unused, "columns are not used"),
+    ]
+
+
+def read_annotations(
+    read: MaskTable, settings: ShardSettings, images: Sequence[decode.ImageFile]
+) -> tuple[Annotations, Form]:
+    """The masks, and the form for submissions. Several rows for one image and class are joined."""
+    classes = sort_classes(set(read.classes) - {""})
+    folded = [name.casefold() for name in classes]
+    if twice := [name for name in classes if len(name) > 1 and folded.count(name.casefold()) > 1]:
+        raise InputError(f"{read.table.path}: the class {twice[0]!r} is also spelt in another letter case.")
+    stored = settings.masks_fit == "stored"
+    sizes = np.array([(i.height, i.width)[:: -1 if stored and i.view & 4 else 1] for i in images])
+    where = f"the column {read.form.header[-1]!r} in {read.table.path}"
+    cells = _parse(read, sizes)
+    formats = _formats(read, cells, sizes, settings.mask_format, where)
+
+    def size(row: int) -> list[int]:
+        return sizes[read.images[row]].tolist()
+
+    coded = [row for row in cells if formats[row] in ("runs", "counts")]
+    pairs = _each(read, coded, lambda row: mask_cells.pairs(cells[row], formats[row], *size(row)))
+    form = replace(read.form, header=[*read.form.header[:-1], "EncodedPixels"])
+    counting = ""
+    if pairs:
+        counts = all(formats[row] == "counts" for row in coded)
+        united = gather(((read.images[row], 0, runs) for row, runs in pairs.items()), len(images))
+        by_image = {image: masks[0] for image, masks in enumerate(united) if masks}
+        evidence = Evidence(by_image, images, sizes, stored)
+        if settings.run_order != "auto":
+            order, reason = settings.run_order, "--run_order"
+        elif all(cells[row].format for row in coded):
+            order, reason = "columns", "as COCO defines"
+        else:
+            order, reason = evidence.order(where)
+        given = settings.run_start
+        first = 0 if counts else evidence.first_pixel(order) if given == "auto" else int(given)
+        form = replace(read.form, order=order, first_pixel=first, counts=counts)
+        way = "down the columns" if order == "columns" else "along the rows"
+        counting = f"Runs go {way} ({reason})" + ("" if counts else f", and count from {first}")
+
+    def runs_of(row: int) -> np.ndarray:
+        height, width = size(row)
+        if row not in pairs:
+            return mask_cells.draw(cells[row], formats[row], height, width)
+        first = form.first_pixel if formats[row] == "runs" else 0
+        runs = rle.from_pairs(pairs[row], height * width, first)
+        return rle.to_columns(runs, form.order, height, width)
+
+    number = {name: position for position, name in enumerate(classes)}
+    drawn = _each(read, cells, runs_of)
+    pieces = ((read.images[row], number[read.classes[row]], runs) for row, runs in drawn.items())
+    annotations = Annotations(
+        classes,
+        gather(pieces, len(images)),
+        listed=np.isin(np.arange(len(images)), read.images),
+        # Severstal's layout: a row for each defect, with its class and its runs.
+        lists_defects_only=bool(pairs) and (form.joined or len(form.header) == 3),
+        fit=settings.masks_fit,
+        findings=_columns(read, formats.values(), counting),
+    )
+    return annotations, form

@@ -1,0 +1,77 @@
+"""Submissions: their rows, and masks spelt as the labels spell them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tfcomp.core.errors import InputError, listing
+from tfcomp.inputs.reader import column_names
+from tfcomp.inputs.writing import write_table
+from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment.annotations import ONE_CLASS, Masks
+from tfcomp.tasks.segment.mask_table import Form, read_mask_table
+
+
+def _spell(runs: np.ndarray, form: Form, height: int, width: int) -> str:
+    if not len(runs):
+        return ""
+    if form.order == "rows":
+        runs = rle.encode(rle.decode(runs, height, width).T)
+    if not form.counts:
+        return rle.spell(runs, form.first_pixel)
+    counts = np.diff(np.cumsum(runs, axis=1).ravel(), prepend=0, append=height * width)
+    return " ".join(map(str, np.trim_zeros(counts, "b").tolist()))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a submission will look like. It is settled before the long work, so a bad sample shows early."""
+
+    form: Form
+    ids: list[str]
+    images: np.ndarray  # where each id is among the names that were on offer
+    lines: list[tuple[int, int]]  # each line's place in `ids`, and its class
+
+    @classmethod
+    def plan(
+        cls,
+        form: Form,
+        classes: list[str],
+        names: Sequence[str],
+        ids: list[str],
+        sample: Path | None,
+        id_column: str = "",
+    ) -> "Layout":
+        if sample is None:
+            lines = [(image, kind) for image in range(len(ids)) for kind in range(len(classes))]
+            return cls(form, ids, np.arange(len(ids)), lines)
+        # The labels' headings hold for the sample too, where it has them.
+        headings = column_names(sample)
+        class_column = form.header[1] if len(form.header) == 3 and form.header[1] in headings else ""
+        mask_column = form.header[-1] if form.header[-1] in headings else ""
+        read = read_mask_table(sample, names, "the test images", id_column, class_column, mask_column, form.header[0])
+        form = replace(read.form, order=form.order, first_pixel=form.first_pixel, counts=form.counts)
+        images, first, place = np.unique(read.images, return_index=True, return_inverse=True)
+        ids = [read.ids[row] for row in first]
+        if len(classes) == 1 and set(read.classes) == {ONE_CLASS}:
+            lines = [(image, 0) for image in place.tolist()]
+        elif set(read.classes) <= set(classes) and len(place) > len(images):
+            lines = list(zip(place.tolist(), map(classes.index, read.classes), strict=True))
+        elif len(place) == len(images) and set(read.classes) != {ONE_CLASS}:
+            # One line an image, with a dummy class.
+            lines = [(image, kind) for image in place.tolist() for kind in range(len(classes))]
+        else:
+            raise InputError(f"{sample} needs the classes of the training masks:{listing(classes)}")
+        return cls(form, ids, images, lines)
+
+    def write(self, path: Path, classes: list[str], masks: Sequence[Masks], sizes: np.ndarray) -> None:
+        """`masks` and `sizes` are in the order of `ids`."""
+
+        def rows() -> Iterator[list[str]]:
+            for image, kind in self.lines:
+                cell = _spell(masks[image].get(kind, rle.EMPTY), self.form, *sizes[image].tolist())
+                yield [*self.form.cells(self.ids[image], classes[kind]), cell]
+
+        write_table(path, self.form.header, rows())

@@ -1,0 +1,128 @@
+"""Images without a mask file or a row: they may be clean, or not annotated yet."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from tfcomp.core.errors import InputError, listing
+from tfcomp.images import decode
+from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment.annotations import Annotations, Masks, defects
+from tfcomp.tasks.segment.settings import ShardSettings
+
+_CLEAN_NAME = re.compile(
+    r"(?<![a-z])(?<!not.)(good|ok|clean|normal|negative|(no|non).?defect(s|ive)?|(defect.?)?free)(?![a-z])"
+)
+_SIDE = 128  # images are compared at this size or less
+_ANNOTATED = 48
+_UNLISTED = 60
+_PIXELS = 300  # of each kind, from each image
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """What a quick detector, fitted to the annotated images, makes of the others."""
+
+    skill: float  # on held-out images: its rate of hits less its rate of false alarms
+    defective: float  # the estimated share of the others that show a defect
+
+
+def _features(file: decode.ImageFile) -> np.ndarray:
+    """`(height, width, features)`: colour, contrast with the surroundings, and texture."""
+    scale = min(1, _SIDE / (file.height * file.width) ** 0.5)
+    size = [max(1, round(side * scale)) for side in (file.height, file.width)]
+    image = decode.read_all(lambda _: file.decode(), [file.path])[0]
+    pixels = decode.resize(image, size[0], size[1]).astype(np.float32)
+    fine, middle, wide = (cv2.GaussianBlur(pixels, (0, 0), sigma) for sigma in (0.8, 2, 6))
+    texture = cv2.GaussianBlur(np.abs(pixels - middle).mean(2), (0, 0), 2)
+    contrasts = [(fine - middle).mean(2), (middle - wide).mean(2), texture - np.median(texture)]
+    return np.dstack([fine, fine - np.median(fine, axis=(0, 1)), texture, *contrasts])
+
+
+def _areas(masks: Masks, file: decode.ImageFile, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """At the features' size: the defects, and what lies well away from everything marked."""
+
+    def shrunk(some: Masks) -> np.ndarray:
+        runs = rle.union(np.concatenate(list(some.values())))
+        mask = np.ascontiguousarray(rle.decode(runs, file.height, file.width), np.float32)
+        return cv2.resize(mask, (shape[1], shape[0]), interpolation=cv2.INTER_AREA)
+
+    inside = shrunk(defects(masks))
+    near = cv2.dilate(shrunk(masks), np.ones((7, 7), np.uint8))
+    return inside >= inside.max() / 2, near == 0
+
+
+def compare(images: Sequence[decode.ImageFile], masks: Sequence[Masks], unlisted: np.ndarray) -> Likeness:
+    from sklearn.ensemble import ExtraTreesClassifier  # slow to import, and seldom needed
+
+    random = np.random.default_rng(0)
+    annotated = random.permutation([row for row, one in enumerate(masks) if defects(one)])
+    examples = []
+    for row in annotated[:_ANNOTATED].tolist():
+        features = _features(images[row])
+        inside, outside = _areas(masks[row], images[row], features.shape)
+        if outside.any():
+            examples.append((features, inside, outside))
+    if len(examples) < 4:
+        return Likeness(0, 0)
+    taught = examples[::2]
+    held_out = examples[1::2]
+    positives = np.concatenate([random.choice(f[inside], _PIXELS // 3) for f, inside, _ in taught])
+    negatives = np.concatenate([random.choice(f[outside], _PIXELS) for f, _, outside in taught])
+    forest = ExtraTreesClassifier(12, min_samples_leaf=3, random_state=0)
+    forest.fit(np.vstack([negatives, positives]), np.repeat([0, 1], [len(negatives), len(positives)]))
+
+    def chances(features: np.ndarray) -> np.ndarray:
+        flat = forest.predict_proba(features.reshape(-1, features.shape[2]))[:, 1]
+        return cv2.blur(flat.reshape(features.shape[:2]), (3, 3))
+
+    maps = [(chances(features), outside) for features, _, outside in held_out]
+    with_defect = np.array([one.max() for one, _ in maps])
+    without = np.array([one[outside].max() for one, outside in maps])
+    threshold = (np.median(with_defect) + np.median(without)) / 2
+    false_alarms = np.mean(without > threshold)
+    skill = float(np.mean(with_defect > threshold) - false_alarms)
+    sample = random.permutation(unlisted)[:_UNLISTED].tolist()
+    found = np.mean([chances(_features(images[row])).max() > threshold for row in sample])
+    return Likeness(skill, float(np.clip((found - false_alarms) / max(skill, 0.1), 0, 1)))
+
+
+def are_clean(
+    settings: ShardSettings,
+    names: Sequence[str],
+    images: Sequence[decode.ImageFile],
+    read: Annotations,
+) -> tuple[bool, str]:
+    """Whether the images that are not listed are clean, and what shows it."""
+    if settings.without_mask != "auto":
+        return settings.without_mask == "clean", f"--without_mask={settings.without_mask}"
+    unlisted = np.flatnonzero(~read.listed)
+    defective = np.array([bool(defects(masks)) for masks in read.masks])
+    called_clean = np.array([bool(_CLEAN_NAME.search(name.lower())) for name in names])
+    if called_clean[unlisted].all() and not called_clean[defective].any():
+        return True, "their names say so"
+
+    # A few empty masks are slips, and no convention.
+    empty = int((read.listed & ~defective).sum())
+    lists_clean_images = empty >= max(2, 0.05 * read.listed.sum())
+    likeness = compare(images, read.masks, unlisted)
+    reliable = likeness.skill >= 0.8
+    if reliable and likeness.defective >= 0.75:
+        return False, "they look like the images with defects"
+    if lists_clean_images:
+        return False, f"clean images have empty masks, as {empty:,} do"
+    if reliable and likeness.defective <= 0.05:
+        return True, "they show nothing like the marked defects"
+    suspect = likeness.defective > (0.15 if reliable else 0.5) and likeness.skill >= 0.4
+    if read.lists_defects_only and not suspect:
+        return True, "this layout lists defects only"
+    lack = f"row in {settings.labels}" if settings.labels else f"mask in {settings.masks}"
+    raise InputError(
+        f"{len(unlisted):,} of the {len(names):,} images have no {lack}"
+        f"{', and some of them seem to show defects' * suspect}. Pass --without_mask=clean if they "
+        "have no defect, or --without_mask=leave_out if they are not annotated yet and need masks:"
+        f"{listing([names[row] for row in unlisted], 3)}"
+    )
