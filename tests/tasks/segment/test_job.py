@@ -10,7 +10,7 @@ from PIL import Image
 
 from tfcomp import api
 from tfcomp.nets import hardware
-from tfcomp.tasks.segment import defaults, network, rle
+from tfcomp.tasks.segment import defaults, explain, network, rle
 from tfcomp.tasks.segment.crops import Crops
 from tfcomp.tasks.segment.data import make_sharder, read_training_images
 from tfcomp.tasks.segment.model import Model
@@ -79,6 +79,37 @@ def test_losses_have_their_closed_forms():
     masks[0, 0, :, 0] = 1
     losses = network.unet_losses(logits, masks, np.float32([3, 1]), 2.0)
     assert float(losses[0]) == pytest.approx(3 * (2 * np.log(2) + 2 * (0.5 + 0.15 * np.log(2))) + 2 * np.log(2), 1e-3)
+
+
+def test_unsure_pixels_cost_nothing():
+    masks = np.zeros((1, 2, 2, 2), np.float32)  # one class, and the unsure pixels
+    masks[0, 0, 0, 0] = masks[0, 1, 1, 1] = 1
+
+    def loss(line, column):
+        logits = np.zeros((1, 2, 2, 1), np.float32)
+        logits[0, line, column] = 5
+        return float(network.unet_losses(*network.without_unsure(logits, masks), np.float32([1]), 1.0)[0])
+
+    assert loss(1, 1) == loss(slice(0), slice(0)) < loss(0, 1)
+
+
+def test_unsure_pixels_count_neither_in_training_nor_in_the_score(plates, bench):
+    truth = bench.draw(count=24, clean=3)
+    masks = truth.copy()
+    masks[:, :, ::3] = np.where(truth[:, :, ::3], 255, 0)  # a third of every box
+    masks[::2, :, 24:] = 255
+    bench.from_files(masks)
+    places = {name: bench.home / name for name in ("images", "masks", "records", "run")}
+    run = api.train(**plates.flags | places | {"labels": None, "test_images": None, "gate_passes": 80})
+    table = pd.read_parquet(run.path / "oof.parquet")
+    assert list(table.columns[2:]) == ["1", "2"]
+    found = np.array([[rle.decode(rle.parse(table[k][n], 48 * 48), 48, 48) for k in "12"] for n in range(24)])
+    sure = masks[:, None] != 255
+    true = masks[:, None] == np.array([1, 2])[:, None, None]
+    scores = rle.dice(*(part.sum((2, 3)) for part in (found & true, found & sure, true)))
+    assert run.metrics["oof"] == pytest.approx(scores.mean())
+    assert found.any(1)[(masks == 255) & (truth > 0)].mean() > 0.6
+    assert explain(run)
 
 
 def test_predict_repeats_the_submission_and_writes_pictures(plates, mask_runs, tmp_path):

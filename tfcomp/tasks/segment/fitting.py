@@ -95,7 +95,8 @@ class FoldFitter:
             storage.save(self.network.trunk, self.run.path / "trunk.npz")
         for trainer in self.trainers.values():
             trainer.reset()
-        train, defective = self.folds != fold, self.crops.data.areas.any(1)
+        train = self.folds != fold
+        defective = self.crops.data.areas.sum(1) > 0
         if gate:
             clean_share = 0.5 if settings.defect_crops else 1 - defective[train].mean()
             self._fit("gate", fold, settings.gate_passes * train.sum(), clean_share, network.GATE_STRIDE, seconds / 3)

@@ -17,7 +17,6 @@ from tfcomp.tasks.segment.mask_pixels import (
     WHITE,
     Pixels,
     Survey,
-    is_flat,
     rgb_of,
 )
 
@@ -48,16 +47,16 @@ class Coding:
             zeros_and_ones = grey.max() == 1 and not pixels.lossy
             return (grey > (0 if zeros_and_ones else 127)) * np.uint8(WHITE)
         if self.method == "nearest":
-            return self._nearest(pixels.rgb)
+            return self._nearest(pixels)
         return pixels.values
 
-    def _nearest(self, rgb: np.ndarray) -> np.ndarray:
+    def _nearest(self, pixels: Pixels) -> np.ndarray:
         """An edge between two classes may have a third one's colour, so nearby classes go first."""
-        flat = is_flat(rgb, 3)
+        flat = pixels.flat(3)
         least = np.full(flat.shape, np.inf, np.float32)
         values = np.zeros(flat.shape, np.int32)
         for value, colour in zip(self.colours, rgb_of(list(self.colours)), strict=True):
-            distance = np.sqrt(np.square(rgb - colour).mean(2))
+            distance = np.sqrt(np.square(pixels.rgb - colour).mean(2))
             sure = (flat & (distance < _NOISE / 2)).view(np.uint8)
             nearby = cv2.dilate(sure, np.ones((9, 9), np.uint8)) > 0
             distance += ~nearby * np.float32(_STRANGER * np.sqrt(np.mean(colour > 0) or 1))
@@ -141,6 +140,17 @@ def _check_one_notation(files: Sequence[Survey], folder: Path) -> None:
         )
 
 
+def _check_colours_recur(files: Sequence[Survey], folder: Path) -> None:
+    """Some tools give each file's indices colours at random."""
+    uses = Counter(value for file in files if file.palette for value in file.shown)
+    if sum(count == 1 for count in uses.values()) > max(4, len(uses) / 2):
+        raise InputError(
+            f"The masks in {folder} have palettes of their own, and most colours occur in one file "
+            "only. Pass --mask_values=indices if the palette indices are the classes, "
+            "--mask_values=classes if the colours are, or --mask_values=binary for one class."
+        )
+
+
 def choose(files: Sequence[Survey], folder: Path, wanted: str, unsure: str) -> Coding:
     """`wanted` is `--mask_values`, and `unsure` is `--unsure_value`."""
     if wanted == "indices" or _share_a_palette(files):
@@ -163,6 +173,7 @@ def choose(files: Sequence[Survey], folder: Path, wanted: str, unsure: str) -> C
     if not (lossy and top > 1) and not _has_soft_edges(shown, solid):
         if wanted == "auto":
             _check_one_notation(files, folder)
+            _check_colours_recur(files, folder)
         return Coding("exact")
 
     colours = _solid_colours(shown, solid)

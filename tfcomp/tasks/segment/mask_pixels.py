@@ -17,7 +17,8 @@ from tfcomp.images import decode
 MAX_CLASSES = 64
 COLOUR = 2**24
 WHITE = 255
-_FLAT = 12  # the range of levels that JPEG leaves in an area of one colour
+_FLAT = 12  # the range of levels in an area that counts as one colour
+_RIPPLE = 40  # the same in a JPEG file
 
 
 def spell(value: int) -> str:
@@ -59,18 +60,17 @@ def count_values(values: np.ndarray) -> Counter[int]:
     return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
-def is_flat(rgb: np.ndarray, side: int) -> np.ndarray:
-    """The pixels in the middle of a square of about one colour."""
-    spread = cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8))
-    return spread.reshape(rgb.shape).max(2) <= _FLAT
-
-
 @dataclass(frozen=True)
 class Pixels:
     rgb: np.ndarray  # uint8 (height, width, 1 or 3), as a viewer shows it on black
     values: np.ndarray  # (height, width): greys at their full depth, and colours
     indices: np.ndarray | None = None  # of a palette file
     lossy: bool = False
+
+    def flat(self, side: int) -> np.ndarray:
+        """The pixels in the middle of a square of about one colour."""
+        spread = cv2.morphologyEx(self.rgb, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8))
+        return spread.reshape(self.rgb.shape).max(2) <= (_RIPPLE if self.lossy else _FLAT)
 
 
 def _on_black(image: Image.Image) -> np.ndarray:
@@ -80,6 +80,8 @@ def _on_black(image: Image.Image) -> np.ndarray:
     rgba = np.asarray(image.convert("RGBA"))
     rgb = np.ascontiguousarray(rgba[..., :3])
     alpha = rgba[..., 3:]
+    if alpha.max() == 0:  # nothing is drawn, unless the alpha channel was just never filled
+        return rgb if 1 < len(count_values(values_of(rgb))) <= MAX_CLASSES else np.zeros_like(rgb)
     if alpha.min() == alpha.max():
         return rgb
     # Overlays are often half transparent throughout.
@@ -95,7 +97,7 @@ def read_pixels(path: Path) -> Pixels:
         lossy = image.format in ("JPEG", "MPO")
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):
-            values = np.asarray(image).astype(np.uint16)
+            values: np.ndarray = np.asarray(image).astype(np.uint16)
             grey = (values >> 8 if values.max() > WHITE else values).astype(np.uint8)
             if not (values % 257).any():  # 8 bits stretched to 16
                 values = grey
@@ -127,7 +129,7 @@ def survey(path: Path) -> Survey:
         lookup = np.zeros(256, int)
         lookup[pixels.indices] = shown
         palette = {index: int(lookup[index]) for index in count_values(pixels.indices)}
-    solid = count_values(shown[is_flat(pixels.rgb, 5)])
+    solid = count_values(shown[pixels.flat(5)])
     # A photograph given by mistake must not fill the memory with its colours.
     counts = Counter(dict(count_values(shown).most_common(2000)))
     solid = Counter({value: solid[value] for value in counts if value in solid})

@@ -124,5 +124,5 @@ def are_clean(
         f"{len(unlisted):,} of the {len(names):,} images have no {lack}"
         f"{', and some of them seem to show defects' * suspect}. Pass --without_mask=clean if they "
         "have no defect, or --without_mask=leave_out if they are not annotated yet and need masks:"
-        f"{listing([names[row] for row in unlisted], 3)}"
+        f"{listing([names[row] for row in unlisted.tolist()], 3)}"
     )
