@@ -40,7 +40,8 @@ TWO_CLASSES = {
     "on white": lambda t, n: np.where(t[..., None] > 0, COLOURS[t], np.uint8(255)),
     "background 3": lambda t, n: np.uint8([3, 1, 2])[t],
     "background 1": lambda t, n: t + 1,
-    "background 255": lambda t, n: np.uint8([255, 0, 1])[t],
+    "background 255": lambda t, n: np.uint8([255, 1, 2])[t],
+    "white last": lambda t, n: paletted((t + 2) % 3, [*COLOURS[1:], [255] * 3]),
     "16 bits": lambda t, n: t * np.uint16(1000),
     "overlay": lambda t, n: with_alpha(COLOURS[t], (t > 0) * 100),
 }
@@ -134,6 +135,14 @@ def test_an_open_background_is_asked_about(bench):
         assert (bench.painted(bench.from_files([], background=background)) == (halves != background)).all()
     with pytest.raises(InputError, match="hold 1, 2"):
         bench.from_files([], background="red")
+
+
+def test_mostly_255_beside_class_numbers_is_asked_about(bench):
+    truth = bench.draw()
+    with pytest.raises(InputError, match="--background=255 or --background=0"):
+        bench.from_files(np.uint8([255, 0, 1])[truth])
+    assert (bench.painted(bench.from_files([], background=255)) == truth).all()
+    assert (bench.painted(bench.from_files([], background=0)) == np.uint8([255, 0, 1])[truth]).all()
 
 
 def test_colours_beside_class_numbers_are_asked_about(bench):

@@ -40,7 +40,9 @@ def test_a_mixture_is_asked_about_in_any_layout(bench):
 
 def test_without_visible_defects_the_layout_decides(bench):
     truth = bench.draw(count=30, size=(48, 60), clean=18, visible=False)
-    assert len(bench.from_rows(HEADER, bench.rows(runs)).names) == 30
+    assert len(bench.from_rows(HEADER, bench.rows(runs)[1:]).names) == 30
+    with pytest.raises(InputError, match=QUESTION):  # just the first twelve have rows
+        bench.from_rows(HEADER, bench.rows(runs))
     with pytest.raises(InputError, match=QUESTION):
         bench.from_files(truth[:12])
 

@@ -28,6 +28,8 @@ def accepts(flags: dict[str, Any]) -> bool:
     labels = flags.get("labels")
     if flags.get("masks") or flags.get("mask_column"):
         return True
+    if flags.get("label_column"):  # classes, in a table that also has outlines
+        return False
     return bool(flags.get("images") and labels and has_masks(Path(labels).expanduser()))
 
 

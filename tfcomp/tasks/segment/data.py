@@ -172,16 +172,16 @@ def make_sharder(settings: ShardSettings, data: MaskedImages) -> Sharder:
 
     def example(row: int, image: Image.Image) -> tfrecord.Features:
         height, width = sizes[row].tolist()
-        planes = (
-            rle.decode(runs, *data.sizes[row]).T.view(np.uint8) * 255 for _, runs in sorted(data.masks[row].items())
-        )
+        kinds = sorted(data.masks[row])
+        masks = (rle.decode(data.masks[row][kind], *data.sizes[row]) for kind in kinds)
+        planes = (mask.T.view(np.uint8) * 255 for mask in masks)
         soft = [cv2.resize(plane, (height, width), interpolation=cv2.INTER_AREA).T for plane in planes]
         return {
             "id": data.ids[row].encode(),
             "row": [row],
             "shape": [height, width, channels],
             "image": decode.resize(image, height, width, channels).tobytes(),
-            "classes": [len(data.classes) if kind == UNSURE else kind for kind in sorted(data.masks[row])],
+            "classes": [len(data.classes) if kind == UNSURE else kind for kind in kinds],
             "masks": zlib.compress(np.array(soft, np.uint8).tobytes(), 1),
         }
 

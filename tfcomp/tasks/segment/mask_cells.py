@@ -96,7 +96,7 @@ def _within(points: np.ndarray, height: int, width: int) -> bool:
 
 
 def _could_be_points(cell: Cell, height: int, width: int) -> bool:
-    if any(len(part) % 2 or len(part) < 4 for part in cell.parts):
+    if len(cell.numbers) < 4 or any(len(part) % 2 for part in cell.parts):
         return False
     return _within(cell.numbers.reshape(-1, 2), height, width)
 
@@ -156,7 +156,7 @@ def _fill(points: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def _outline(numbers: np.ndarray, format: str) -> np.ndarray:
     if format == "polygons":
-        if len(numbers) % 2 or len(numbers) < 4:
+        if len(numbers) % 2:
             raise ValueError("a polygon needs x and y of each corner")
         return numbers.reshape(-1, 2)
     if len(numbers) != 4:

@@ -77,9 +77,9 @@ def _share_a_palette(files: Sequence[Survey]) -> bool:
         return False
     if any(len(set(palette.values())) < len(palette) for palette in palettes):
         return True  # only their indices tell two areas of one file apart
-    black_is_zero = colours.get(0) == 0 or 0 not in colours.values()
+    plain_is_zero = colours.get(0) == 0 or not {0, WHITE} & set(colours.values())
     one_index_a_colour = len(set(colours.values())) == len(colours)
-    return max(colours.values()) >= COLOUR and black_is_zero and one_index_a_colour
+    return max(colours.values()) >= COLOUR and plain_is_zero and one_index_a_colour
 
 
 def _distance_to_blends(rgb: np.ndarray, colours: list[int]) -> np.ndarray:

@@ -56,7 +56,8 @@ def _fit(
             theirs = f"{image.path.name} is {image.height} x {image.width}"
             misfits.append(f"{name} is {height} x {width} and {theirs}")
     if misfits:
-        raise InputError(f"These masks in {settings.masks} do not have their image's size:{listing(misfits)}")
+        problem = f"These masks in {settings.masks} do not have their image's size"
+        raise InputError(f"{problem}:{listing(misfits)}")
     return fit
 
 
@@ -70,14 +71,19 @@ def _describe(legend: mask_legend.Legend, by_folder: bool) -> Finding:
     return Finding("Classes", f"The background is {spell(legend.background)}; {meaning}{unsure}")
 
 
-def read_masks(settings: ShardSettings, names: Sequence[str], images: Sequence[decode.ImageFile]) -> Annotations:
+def read_masks(
+    settings: ShardSettings,
+    names: Sequence[str],
+    images: Sequence[decode.ImageFile],
+) -> Annotations:
     folder = settings.required("masks")
     found, skipped = decode.scan_folder(folder)
     by_folder = _in_class_folders(settings, found, names)
     index = IdIndex(names)
     rows = [_image_of(name, index, by_folder) for name in found]
     if strays := [name for name, row in zip(found, rows, strict=True) if row < 0]:
-        raise InputError(f"These masks in {folder} fit no one image by name. Rename or remove them:{listing(strays)}")
+        problem = f"These masks in {folder} fit no one image by name"
+        raise InputError(f"{problem}. Rename or remove them:{listing(strays)}")
     paths = [folder / name for name in found]
     files = decode.read_all(survey, paths)
     fit = _fit(settings, found, files, [images[row] for row in rows])

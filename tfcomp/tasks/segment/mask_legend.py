@@ -72,7 +72,8 @@ def _listed(values: Sequence[int]) -> str:
 def _given(settings: ShardSettings, flag: str, areas: Counter[int]) -> int:
     value = parse_value(flag, getattr(settings, flag))
     if value and value not in areas:
-        raise InputError(f"{_flag(flag, value)}: the masks in {settings.masks} hold {_listed(sorted(areas))}.")
+        held = _listed(sorted(areas))
+        raise InputError(f"{_flag(flag, value)}: the masks in {settings.masks} hold {held}.")
     return value
 
 
@@ -87,13 +88,16 @@ def _background(files: Sequence[Regions], areas: Counter[int], settings: ShardSe
     frame_share = frame[outer] / frame.total()
     area_share = areas[outer] / areas.total()
     blank = {value for file in files if len(file.runs) == 1 for value in file.runs}
-    if outer == 0 or (blank == {0} and len(areas) == 2 and area_share < 0.75):
+    if outer == 0 or (0 in areas and (area_share < 0.5 or frame_share < 0.6)):
+        return 0
+    if blank == {0} and len(areas) == 2 and area_share < 0.75:
         return 0
     if 0 not in areas:
         settled = frame_share > 0.7 and area_share > 0.5
     else:
-        # Beside several classes, 0 may as well be "not labelled" and the large area a class.
-        usual = len(areas) == 2 or outer == WHITE
+        # Among class numbers, the large area may as well be a class, or "not labelled".
+        numbered = any(0 < value <= MAX_CLASSES for value in areas)
+        usual = len(areas) == 2 or (outer == WHITE and not numbered)
         settled = usual and frame_share > 0.8 and area_share > 0.7
     if settled and blank <= {outer}:
         return outer
@@ -120,7 +124,12 @@ def _border(files: Sequence[Regions], marked: list[int], background: int) -> int
     return None
 
 
-def _unsure(files: Sequence[Regions], marked: list[int], background: int, settings: ShardSettings) -> int | None:
+def _unsure(
+    files: Sequence[Regions],
+    marked: list[int],
+    background: int,
+    settings: ShardSettings,
+) -> int | None:
     if len(marked) < 2:
         return None
     indices = all(value <= MAX_CLASSES for value in marked[:-1])

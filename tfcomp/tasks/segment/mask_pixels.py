@@ -31,7 +31,8 @@ def parse_value(flag: str, text: str) -> int:
     try:
         return int(values_of(np.array([[ImageColor.getrgb(text)[:3]]], np.uint8))[0, 0])
     except ValueError:
-        raise InputError(f"--{flag}={text}: expected a value such as 255, or a colour such as '#ff0000'.") from None
+        expected = "a value such as 255, or a colour such as '#ff0000'"
+        raise InputError(f"--{flag}={text}: expected {expected}.") from None
 
 
 def values_of(rgb: np.ndarray) -> np.ndarray:

@@ -31,7 +31,8 @@ def _each(read: MaskTable, rows: Iterable[int], step: Callable[[int], T]) -> dic
         except ValueError as error:
             faults.append(f"{read.table.line(row)}, {read.ids[row]}: {error}")
     if faults:
-        raise InputError(f"{read.table.path} has masks that do not fit. Correct them:{listing(faults)}")
+        path = read.table.path
+        raise InputError(f"{path} has masks that do not fit. Correct them:{listing(faults)}")
     return results
 
 
@@ -55,7 +56,13 @@ def _parse(read: MaskTable, sizes: np.ndarray) -> dict[int, Cell]:
     return {row: cell for row, cell in _each(read, range(len(read.cells)), step).items() if cell}
 
 
-def _formats(read: MaskTable, cells: dict[int, Cell], sizes: np.ndarray, wanted: str, where: str) -> dict[int, str]:
+def _formats(
+    read: MaskTable,
+    cells: dict[int, Cell],
+    sizes: np.ndarray,
+    wanted: str,
+    where: str,
+) -> dict[int, str]:
     bare = [row for row, cell in cells.items() if not cell.format]
     if bare and wanted == "auto":
         wanted = mask_cells.choose_format([cells[r] for r in bare], sizes[read.images[bare]], where)
@@ -83,7 +90,8 @@ def read_annotations(
     classes = sort_classes(set(read.classes) - {""})
     folded = [name.casefold() for name in classes]
     if twice := [name for name in classes if len(name) > 1 and folded.count(name.casefold()) > 1]:
-        raise InputError(f"{read.table.path}: the class {twice[0]!r} is also spelt in another letter case.")
+        path = read.table.path
+        raise InputError(f"{path}: the class {twice[0]!r} is also spelt in another letter case.")
     stored = settings.masks_fit == "stored"
     sizes = np.array([(i.height, i.width)[:: -1 if stored and i.view & 4 else 1] for i in images])
     where = f"the column {read.form.header[-1]!r} in {read.table.path}"

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +15,22 @@ from tfcomp.inputs.table import Table, is_name
 from tfcomp.tasks.segment.annotations import ONE_CLASS
 
 
-def _heading(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern.replace("_", "[ _-]?"), re.IGNORECASE)
+def _heading(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns).replace("_", "[ _-]?"), re.IGNORECASE)
 
 
-_MASKS = _heading(r"encoded_pixels|(mask_)?rle(_mask)?|run_lengths?|segmentation|(multi)?polygons?(_wkt)?|wkt")
+_MASKS = _heading(
+    "encoded_pixels|(mask_)?rle(_mask)?|run_lengths?",
+    "segmentation|(multi)?polygons?(_wkt)?|wkt",
+)
 # These also occur in tables of classes, so their cells must look like masks.
-_MAYBE_MASKS = _heading(r".*(mask|rle|polygon|segment).*|points|geometry|counts|annotations?|contours?|coord\w*")
-_MASK_CELL = re.compile(r"\W*(\d[\d.]*[^\w.]+){5}\d.*|\w*polygon\s*\(.*|\{.*counts.*", re.IGNORECASE | re.DOTALL)
-_CLASS = _heading(r"(class|category|label|defect)_(id|name|type)?")
-_EXTRA = _heading(r"(image_|img_)?(width|height)|area|b_box|bounding_box|is_crowd|(annotation_)?id")
+_MAYBE_MASKS = _heading(
+    ".*(mask|rle|polygon|segment).*",
+    "points|geometry|counts|annotations?|contours?|coord.*",
+)
+_MASK_CELL = re.compile(r"(?is)\W*(\d[\d.]*[^\w.]+){5}\d.*|\w*polygon\s*\(.*|\{.*counts.*")
+_CLASS = _heading("(class|category|label|defect)_(id|name|type)?")
+_EXTRA = _heading("(image_|img_)?(width|height)|area|b_box|bounding_box|is_crowd|annotation_id")
 _INDEX = _heading(r"index|idx|level_0|row.*|#|n[or]?\.?")
 _JSON = (".json", ".jsonl", ".geojson")
 
@@ -58,7 +63,7 @@ class MaskTable:
 def refuse_json(path: Path) -> None:
     if format_of(path) in _JSON:
         raise InputError(
-            f"{path} is JSON, which is not read yet. Save it as a table for --labels, with a row for "
+            f"{path} is JSON, which is not read. Save it as a table for --labels, with a row for "
             "each annotation and the columns file_name, category_id and segmentation (COCO's "
             "polygons and counts can stay as they are), or draw it as PNG files for --masks."
         )
@@ -92,7 +97,8 @@ def _mask_column(table: Table, given: str) -> str:
         flags = " or ".join(f"--mask_column={name}" for name in found)
         raise InputError(f"{table.path}: several columns could be the masks. Pass {flags}.")
     if not found:
-        raise InputError(f"{table.path} needs a column EncodedPixels. It has:{listing(table.names)}")
+        cure = "Name it EncodedPixels, or pass --mask_column=NAME"
+        raise InputError(f"{table.path} has no column of masks. {cure}:{listing(table.names)}")
     return found[0]
 
 
@@ -101,16 +107,21 @@ def _is_saved_index(table: Table, name: str) -> bool:
     cells = table.text(name)
     if not all(map(str.isdigit, cells)):
         return False
-    counts = all(int(b) - int(a) == 1 for a, b in pairwise(cells))
-    return not is_name(name) or (bool(_INDEX.fullmatch(name)) and (counts or len(set(cells)) == len(cells)))
+    return not is_name(name) or (bool(_INDEX.fullmatch(name)) and len(set(cells)) == len(cells))
 
 
-def _id_column(table: Table, columns: list[str], index: IdIndex, given: str, usual: str) -> tuple[str, bool]:
+def _id_column(
+    table: Table,
+    columns: list[str],
+    index: IdIndex,
+    given: str,
+    usual: str,
+) -> tuple[str, bool]:
     """The column that names the images, and whether the class follows after an underscore."""
     if given and (column := table.find(given)):
         columns = [column]
     columns = [name for name in columns if not _CLASS.fullmatch(name)] or columns
-    columns = [name for name in columns if name.lower() == "id" or not _EXTRA.fullmatch(name)] or columns
+    columns = [name for name in columns if not _EXTRA.fullmatch(name)] or columns
     columns = [name for name in columns if not _is_saved_index(table, name)] or columns
 
     def known(cells: list[str]) -> float:
@@ -125,7 +136,7 @@ def _id_column(table: Table, columns: list[str], index: IdIndex, given: str, usu
         ids[name] = stems if joined[name] else whole
     fitting = [name for name in columns if known(ids[name]) > 0.5]
     fitting = fitting or [max(columns, key=lambda name: known(ids[name]))]
-    # An image has a row for each mask. `id_column` expects one, and would favour the rows' own numbers.
+    # An image has a row for each mask. `id_column` expects one row, and would favour row numbers.
     frame = pl.DataFrame({name: ids[name] for name in fitting})
     for name in fitting:
         frame = frame.filter(frame[name].is_first_distinct())
@@ -141,13 +152,13 @@ def _class_column(table: Table, rest: list[str], given: str) -> str | None:
         kinds = len(set(zip(*map(table.text, named), strict=True)))
         if all(len(set(table.text(name))) == kinds for name in named):  # a number and its name
             return named[0]
-    doubtful = named or [c for c in rest if not _EXTRA.fullmatch(c) and not _is_saved_index(table, c)]
+    unknown = [name for name in rest if name.lower() != "id" and not _EXTRA.fullmatch(name)]
+    doubtful = named or [name for name in unknown if not _is_saved_index(table, name)]
     if not doubtful:
         return None
     flags = ", ".join(f"--class_column={name}" for name in doubtful)
-    raise InputError(
-        f"{table.path}: which column holds the classes? Pass {flags}, or --class_column=none for one class."
-    )
+    question = f"{table.path}: which column holds the classes?"
+    raise InputError(f"{question} Pass {flags}, or --class_column=none for one class.")
 
 
 def read_mask_table(
@@ -170,7 +181,8 @@ def read_mask_table(
     if joined:
         classes = [cell.rpartition("_")[2] for cell in ids]
         ids = [cell.rpartition("_")[0] for cell in ids]
-    images = index.match(replace(table, frame=pl.DataFrame({column: ids})), column, among, repeats_ok=True)
+    only_ids = replace(table, frame=pl.DataFrame({column: ids}))
+    images = index.match(only_ids, column, among, repeats_ok=True)
     header = [column, masks]
     if not joined:
         rest = [name for name in others if name != column and is_name(name)]

@@ -1,7 +1,6 @@
 """Whether a table's runs go down the columns or along the rows, and count from 0 or from 1."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -53,14 +52,19 @@ def _difference(pixels: np.ndarray, mask: np.ndarray) -> float:
 class Evidence:
     """`sizes` are those that the masks were drawn at: before the EXIF turn, if `stored`."""
 
-    def __init__(self, runs: Runs, images: Sequence[decode.ImageFile], sizes: np.ndarray, stored: bool) -> None:
+    def __init__(
+        self,
+        runs: Runs,
+        images: Sequence[decode.ImageFile],
+        sizes: np.ndarray,
+        stored: bool,
+    ) -> None:
         self.runs = {row: rle.union(one) for row, one in runs.items() if (one[:, 1] > 0).any()}
         self.images = images
         self.sizes = sizes
         self.stored = stored
-        self._pixels: Callable[[int], np.ndarray] = lru_cache(1)(self._read)
 
-    def _read(self, row: int) -> np.ndarray:
+    def _pixels(self, row: int) -> np.ndarray:
         image = decode.read_all(lambda _: self.images[row].decode(), [self.images[row].path])[0]
         return np.atleast_3d(np.asarray(image, np.int16))
 
@@ -75,10 +79,10 @@ class Evidence:
         """The order, and what shows it."""
         orders = ("columns", "rows")
         oblong = [row for row in self.runs if self.sizes[row, 0] != self.sizes[row, 1]]
-        shapes = [
-            (_joined(self.runs[row], self.sizes[row, 0]), _joined(self.runs[row], self.sizes[row, 1]))
-            for row in _sample(oblong, 500)
-        ]
+        shapes = []
+        for row in _sample(oblong, 500):
+            height, width = self.sizes[row]
+            shapes.append((_joined(self.runs[row], height), _joined(self.runs[row], width)))
         if (winner := _verdict(shapes, margin=1.3, fewest=2)) is not None:
             return orders[winner], "the shapes hold together that way"
         if len(self.runs) < _FEWEST:
@@ -86,8 +90,8 @@ class Evidence:
         scores = []
         for row in _sample(list(self.runs)):
             down, along = (self._mask(row, order, 1) for order in orders)
-            # A shape on the diagonal is its own transpose, but for the first pixel's number.
-            if (down & along).sum() < 0.8 * down.sum():
+            # A shape on the diagonal is its own transpose, and tells nothing.
+            if (down & along).sum() < 0.9 * down.sum():
                 pixels = self._pixels(row)
                 edges = (_contrast(pixels, down) + 1, _contrast(pixels, along) + 1)
                 areas = (_difference(pixels, down) + 0.3, _difference(pixels, along) + 0.3)

@@ -49,10 +49,18 @@ class Layout:
             return cls(form, ids, np.arange(len(ids)), lines)
         # The labels' headings hold for the sample too, where it has them.
         headings = column_names(sample)
-        class_column = form.header[1] if len(form.header) == 3 and form.header[1] in headings else ""
+        class_column = next((name for name in form.header[1:-1] if name in headings), "")
         mask_column = form.header[-1] if form.header[-1] in headings else ""
-        read = read_mask_table(sample, names, "the test images", id_column, class_column, mask_column, form.header[0])
-        form = replace(read.form, order=form.order, first_pixel=form.first_pixel, counts=form.counts)
+        read = read_mask_table(
+            sample,
+            names,
+            "the test images",
+            id_column,
+            class_column,
+            mask_column,
+            usual_id=form.header[0],
+        )
+        form = replace(form, header=read.form.header, joined=read.form.joined)
         images, first, place = np.unique(read.images, return_index=True, return_inverse=True)
         ids = [read.ids[row] for row in first]
         if len(classes) == 1 and set(read.classes) == {ONE_CLASS}:
@@ -66,7 +74,13 @@ class Layout:
             raise InputError(f"{sample} needs the classes of the training masks:{listing(classes)}")
         return cls(form, ids, images, lines)
 
-    def write(self, path: Path, classes: list[str], masks: Sequence[Masks], sizes: np.ndarray) -> None:
+    def write(
+        self,
+        path: Path,
+        classes: list[str],
+        masks: Sequence[Masks],
+        sizes: np.ndarray,
+    ) -> None:
         """`masks` and `sizes` are in the order of `ids`."""
 
         def rows() -> Iterator[list[str]]:

@@ -14,7 +14,8 @@ from tfcomp.tasks.segment.annotations import Annotations, Masks, defects
 from tfcomp.tasks.segment.settings import ShardSettings
 
 _CLEAN_NAME = re.compile(
-    r"(?<![a-z])(?<!not.)(good|ok|clean|normal|negative|(no|non).?defect(s|ive)?|(defect.?)?free)(?![a-z])"
+    r"(?<![a-z])(?<!not.)(?<!no.)"
+    r"(good|ok|clean|normal|negative|(no|non).?defect(s|ive)?|(defect.?)?free)(?![a-z])"
 )
 _SIDE = 128  # images are compared at this size or less
 _ANNOTATED = 48
@@ -42,7 +43,11 @@ def _features(file: decode.ImageFile) -> np.ndarray:
     return np.dstack([fine, fine - np.median(fine, axis=(0, 1)), texture, *contrasts])
 
 
-def _areas(masks: Masks, file: decode.ImageFile, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _areas(
+    masks: Masks,
+    file: decode.ImageFile,
+    shape: tuple[int, ...],
+) -> tuple[np.ndarray, np.ndarray]:
     """At the features' size: the defects, and what lies well away from everything marked."""
 
     def shrunk(some: Masks) -> np.ndarray:
@@ -55,7 +60,11 @@ def _areas(masks: Masks, file: decode.ImageFile, shape: tuple[int, ...]) -> tupl
     return inside >= inside.max() / 2, near == 0
 
 
-def compare(images: Sequence[decode.ImageFile], masks: Sequence[Masks], unlisted: np.ndarray) -> Likeness:
+def compare(
+    images: Sequence[decode.ImageFile],
+    masks: Sequence[Masks],
+    unlisted: np.ndarray,
+) -> Likeness:
     from sklearn.ensemble import ExtraTreesClassifier  # slow to import, and seldom needed
 
     random = np.random.default_rng(0)
@@ -73,7 +82,8 @@ def compare(images: Sequence[decode.ImageFile], masks: Sequence[Masks], unlisted
     positives = np.concatenate([random.choice(f[inside], _PIXELS // 3) for f, inside, _ in taught])
     negatives = np.concatenate([random.choice(f[outside], _PIXELS) for f, _, outside in taught])
     forest = ExtraTreesClassifier(12, min_samples_leaf=3, random_state=0)
-    forest.fit(np.vstack([negatives, positives]), np.repeat([0, 1], [len(negatives), len(positives)]))
+    targets = np.repeat([0, 1], [len(negatives), len(positives)])
+    forest.fit(np.vstack([negatives, positives]), targets)
 
     def chances(features: np.ndarray) -> np.ndarray:
         flat = forest.predict_proba(features.reshape(-1, features.shape[2]))[:, 1]
@@ -88,6 +98,15 @@ def compare(images: Sequence[decode.ImageFile], masks: Sequence[Masks], unlisted
     sample = random.permutation(unlisted)[:_UNLISTED].tolist()
     found = np.mean([chances(_features(images[row])).max() > threshold for row in sample])
     return Likeness(skill, float(np.clip((found - false_alarms) / max(skill, 0.1), 0, 1)))
+
+
+def _stops_halfway(names: Sequence[str], listed: np.ndarray) -> bool:
+    """Whether the annotated images are just the first of a numbered series."""
+    if listed.sum() < 10 or len({re.sub(r"\d+", "0", name) for name in names}) > 1:
+        return False
+    numbers = [list(map(int, re.findall(r"\d+", name))) for name in names]
+    in_order = sorted(range(len(names)), key=numbers.__getitem__)
+    return bool(listed[in_order[: listed.sum()]].all())
 
 
 def are_clean(
@@ -117,7 +136,7 @@ def are_clean(
     if reliable and likeness.defective <= 0.05:
         return True, "they show nothing like the marked defects"
     suspect = likeness.defective > (0.15 if reliable else 0.5) and likeness.skill >= 0.4
-    if read.lists_defects_only and not suspect:
+    if read.lists_defects_only and not suspect and not _stops_halfway(names, read.listed):
         return True, "this layout lists defects only"
     lack = f"row in {settings.labels}" if settings.labels else f"mask in {settings.masks}"
     raise InputError(
