@@ -1,5 +1,6 @@
 """Stratified folds that keep related rows together."""
 
+import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
@@ -8,23 +9,58 @@ import numpy as np
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs.ids import IdIndex, without_suffix
 from tfcomp.inputs.reader import read_rows
+from tfcomp.inputs.table import Table
 from tfcomp.inputs.values import one_spelling
 
+_WHOLE = re.compile(r"^(-?\d+)[.,]0$")
 
-def read_groups(path: Path, ids: Sequence[str], id_column: str = "") -> list[str | None]:
-    """Each id's group, from a table of id and group. An empty cell stands alone."""
+
+def read_groups(
+    path: Path, ids: Sequence[str], id_column: str = "", column: str = "", ignored: str = ""
+) -> list[str | None]:
+    """Each id's group, from a table of id and group. An empty cell stands alone.
+
+    The groups are in `column`, in the only column beside the ids and `ignored`, or under "group".
+    """
     table = read_rows(path)
+    id_column = IdIndex(ids).id_column(table, id_column)
+    skipped = table.find(ignored) if ignored else None
+    others = [name for name in table.names if name not in (id_column, skipped)]
+    if skipped and not (others or column):
+        return [None] * len(ids)
+    found = others[0] if len(others) == 1 and not column else table.find(column or "group")
+    if found is None:
+        raise InputError(f"{path}: name the column of groups with --group_column. It has:{listing(table.names)}")
+    return read_column(table, found, ids, id_column)
+
+
+def read_column(
+    table: Table, column: str, ids: Sequence[str], id_column: str, partial: bool = False
+) -> list[str | None]:
+    """Each id's group or fold, in one spelling; None for an empty cell.
+
+    An id may have several rows that agree. A `partial` table, such as one of masks, may lack some.
+    """
     index = IdIndex(ids)
-    id_column = index.id_column(table, id_column)
-    others = [name for name in table.names if name != id_column]
-    column = others[0] if len(others) == 1 else table.find("group")
-    if column is None:
-        raise InputError(f"{path}: name the column of groups 'group'. It has:{listing(table.names)}")
+    others = table.only([name for name in table.frame.columns if name != column] or [column])
+    id_column = index.id_column(others, id_column)
     # Two spellings of one group would leak between folds, while joining two groups does no harm.
-    names = [one_spelling(cell).casefold() for cell in table.text(column)]
-    if not any(names):
-        raise InputError(f"{path}: the column {column!r} is empty. Fill in the groups.")
-    return [names[row] or None for row in index.rows_in(table, id_column)]
+    cells = [_WHOLE.sub(r"\1", one_spelling(cell).casefold()) for cell in table.text(column)]
+    if not any(cells):
+        raise InputError(f"{table.path}: the column {column!r} is empty. Fill it in.")
+    rows = index.match(table, id_column, "the known ids", extra_ok=True, repeats_ok=True).tolist()
+    if partial:  # a table of masks may join image and class, as in "a.jpg_1"
+        images = (index.position(name.rpartition("_")[0]) for name in table.text(id_column))
+        rows = [row if row >= 0 or image is None else image for row, image in zip(rows, images, strict=True)]
+    values: dict[int, str] = {}
+    for line, (row, cell) in enumerate(zip(rows, cells, strict=True)):
+        if row >= 0 and values.setdefault(row, cell) != cell:
+            raise InputError(
+                f"{table.where(line)}: {ids[row]!r} has both {values[row]!r} and {cell!r} under {column!r}. Keep one."
+            )
+    if not partial and (missing := [name for row, name in enumerate(ids) if row not in values]):
+        raise InputError(f"{table.path} needs a row for each of these ids:{listing(missing)}")
+    return [values.get(row) or None for row in range(len(ids))]
 
 
 def link(count: int, *groupings: Sequence[Hashable]) -> np.ndarray:

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,9 @@ from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
 from tfcomp.core.machine import CORES
 from tfcomp.core.progress import progress
-from tfcomp.images import decode
+from tfcomp.core.run import Run
+from tfcomp.core.settings import TrainSettings
+from tfcomp.images import decode, thumbnails
 from tfcomp.images.views import turn
 
 FORMAT_VERSION = 1
@@ -60,8 +62,8 @@ def shard_images(
     size: tuple[int, int],
     views: int,
     store_views: bool = True,
-) -> tuple[Records, list[str]]:
-    """Records of the images with their annotations (id, labels), and a digest of each image's pixels."""
+) -> tuple[Records, "Sharder"]:
+    """Records of the images with their annotations (id, labels), and the sharder that wrote them."""
     shape = (*size, 1 if all(image.grey for image in images) else 3)
     stored = range(views if store_views else 1)
 
@@ -76,8 +78,31 @@ def shard_images(
 
     made_from = {"shape": shape, "stored_views": len(stored), "labels": files.digest(annotations)}
     sharder = Sharder(home, f"{size[0]}x{size[1]}", images, made_from, math.prod(shape), examples)
-    digests = sharder.complete()
-    return Records(sharder.folder, sharder.chunks, {"image": (shape, "uint8")}, views, store_views), digests
+    sharder.complete()
+    return Records(sharder.folder, sharder.chunks, {"image": (shape, "uint8")}, views, store_views), sharder
+
+
+@contextmanager
+def room_in_run(home: Path, task: str, settings: TrainSettings, fingerprints: Mapping[str, str]) -> Iterator[None]:
+    """Around the work before a job claims its run, in case that puts records inside the run.
+
+    A folder with records alone would not pass for a run, so it is marked as one first. If the input
+    then proves bad, the folder is left free for the mended command.
+    """
+    run = Run(settings.required("run"))
+    if home == run.path:
+        raise InputError(f"--records and --run are the same. Pass --records={home / 'records'}.")
+    if not home.is_relative_to(run.path) or (run.path / "run.json").exists():
+        yield
+        return
+    with run.claim(task, settings, fingerprints):
+        pass
+    try:
+        yield
+    except InputError:
+        for name in (home.relative_to(run.path).parts[0], "run.flags", "run.json"):
+            files.remove(run.path / name)
+        raise
 
 
 def shard_path(folder: Path, chunk: int, view: int = 0) -> Path:
@@ -112,9 +137,11 @@ class Sharder:
         self.manifest = self.folder / "manifest.json"
         self.faults: list[str] = []
         self.entries: dict[int, dict[str, Any]] = {}
+        self._thumbnails = thumbnails.blank(len(images))
+        self._decoded = np.zeros(len(images), bool)
 
-    def complete(self) -> list[str]:
-        """Write what is missing. Returns a digest of each image's pixels."""
+    def complete(self) -> None:
+        """Write what is missing."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -126,10 +153,22 @@ class Sharder:
                 self.entries = {int(chunk): entry for chunk, entry in files.read_json(self.manifest)["chunks"].items()}
             files.remove_partials(self.folder)
             self._write_stale()
+
+    def read_thumbnails(self) -> thumbnails.Thumbnails:
+        """Of complete records. They are kept beside the shards, so no image is decoded twice."""
         digests = np.empty(len(self.images), object)
         for chunk, rows in enumerate(self.chunks):
             digests[rows] = self.entries[chunk]["pixels"]
-        return digests.tolist()
+        path = self.folder / "thumbnails.npz"
+        with filelock.FileLock(self.folder / ".lock"):
+            try:
+                pixels = files.read_arrays(path, "pixels")["pixels"]
+            except InputError:  # missing or damaged
+                pixels = self._thumbnails
+                rest = np.flatnonzero(~self._decoded)
+                pixels[rest] = thumbnails.read([self.images[row] for row in rest.tolist()]).pixels
+                files.write_arrays(path, {"pixels": pixels})
+        return thumbnails.Thumbnails(pixels, digests.tolist())
 
     def _write_stale(self) -> None:
         chunks = range(len(self.chunks))
@@ -183,6 +222,8 @@ class Sharder:
                 read = partial(decode.decode, bands=self.images[row].bands)
                 image = decode.attempt(read, self.images[row].path, self.faults) or Image.new("L", (1, 1))
                 digests.append(decode.pixel_digest(image))
+                self._thumbnails[row] = thumbnails.shrink(image)
+                self._decoded[row] = True
                 yield image
 
         checksums = [

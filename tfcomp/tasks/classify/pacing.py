@@ -11,6 +11,7 @@ import numpy as np
 from tfcomp import nets
 from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
+from tfcomp.core.findings import Finding
 from tfcomp.core.run import Run
 from tfcomp.images.settings import spell_size
 from tfcomp.nets import catalogue
@@ -34,6 +35,14 @@ def wants_trials(given: ClassifySettings) -> bool:
     """Whether the limit is to be spent on several recipes, since the flags name or imply none."""
     named = given.recipe != "auto" or given.crop_size or given.trained_stages or not given.finish
     return bool(given.time_limit and not named and catalogue.choose(given.backbone, given.weights).pretrained)
+
+
+def trials_plan(usual: ClassifySettings) -> Finding:
+    return Finding(
+        "Plan",
+        f"ever stronger recipes for {usual.time_limit:,.0f} s, starting with a probe of "
+        f"{usual.backbone}, and then their ensemble; scored by {usual.metric}",
+    )
 
 
 @cache

@@ -1,19 +1,21 @@
 """The training job, from a folder of images to a finished run."""
 
 import logging
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core import files
+from tfcomp.core import files, findings, splits
 from tfcomp.core.budget import Budget, FoldClock
-from tfcomp.core.folds import link, make_folds, read_groups
+from tfcomp.core.findings import Finding
 from tfcomp.core.metrics import Metric
 from tfcomp.core.run import Run
-from tfcomp.images import decode
-from tfcomp.images.records import Records, shard_images
+from tfcomp.images import decode, thumbnails
+from tfcomp.images.records import Records, Sharder, room_in_run, shard_images
+from tfcomp.images.splitting import Splitter, describe_tests
 from tfcomp.nets import catalogue, hardware
 from tfcomp.tasks.classify import defaults, pacing, prediction
 from tfcomp.tasks.classify.data import LabelledImages, read_training_images
@@ -27,12 +29,13 @@ log = logging.getLogger(__name__)
 def shard(settings: ShardSettings) -> Path:
     data = read_training_images(settings)
     with decode.naming_all(data.bands, settings.images):
-        records, _ = _shard(defaults.resolve_records(settings, data, hardware.detect()), data)
+        records, sharder = _shard(defaults.resolve_records(settings, data, hardware.detect()), data)
+        sharder.read_thumbnails()
     log.info("%d images in %d orientations are in %s", records.rows, records.views, records.folder)
     return records.folder
 
 
-def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, list[str]]:
+def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, Sharder]:
     assert settings.orientations
     annotations = [
         {"id": name.encode(), "labels": np.flatnonzero(row).tolist()}
@@ -43,51 +46,115 @@ def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, list
     )
 
 
-def train(settings: ClassifySettings, budget: Budget, aim: pacing.Aim | None = None) -> Run:
-    run = Run(settings.required("run"))
+@dataclass(frozen=True)
+class _Inputs:
+    """A job's input, read and checked. The trials of a time limit share it."""
+
+    data: LabelledImages
+    layout: Layout | None
+    tests: list[decode.ImageFile]
+    splitter: Splitter
+    fingerprints: dict[str, str]
+    findings: list[Finding]
+
+
+def _prepare(settings: ClassifySettings) -> tuple[ClassifySettings, _Inputs]:
+    """The settings with the number of folds that the input has, and the input."""
     choice = catalogue.choose(settings.backbone, settings.weights)
     data = read_training_images(settings)
-    groups = read_groups(settings.groups, data.names) if settings.groups else []
-    machine = hardware.detect(settings.precision, settings.xla)
+    given = splits.read_given(data.names, settings, settings.labels, settings.id_column)
+    settings = given.with_fold_count(settings)
     metric = Metric.named(settings.metric.lower(), data.schema.multilabel).name
     with decode.naming_all(data.bands, settings.images, settings.test_images):
         layout, tests = _plan_test(settings, data, metric)
-        given, settings = settings, defaults.resolve(settings, data, machine)
         fingerprints = data.fingerprints()
     fingerprints |= {
         "local weights": files.digest_files(choice.local),
-        "groups": files.digest(link(len(data.ids), groups)),
+        "groups": files.digest(given.groups),
         "test images": files.digest(layout and (layout.header, layout.ids), [image.digest for image in tests]),
     }
-    if pacing.wants_trials(given):
-        from tfcomp.tasks.classify.trials import train_trials
+    splitter = Splitter(data.ids, data.images, data.truth, tests, given, settings.folds, settings.seed)
+    found = [*data.findings, *describe_tests(settings.test_images, tests)]
+    return settings, _Inputs(data, layout, tests, splitter, fingerprints, found)
 
-        return train_trials(given, settings, fingerprints, budget, train)
-    settings, pace = pacing.fit_to_limit(run, given, settings, data, len(tests), machine, budget, aim or pacing.Aim())
-    settings, missing = run.resume(settings, fingerprints)
+
+def _plan(settings: ClassifySettings, machine: hardware.Hardware) -> Finding:
+    return Finding(
+        "Plan",
+        f"recipe {settings.recipe} with {settings.backbone} at {settings.image_size} pixels in "
+        f"{settings.orientations} orientations, on {machine}; scored by {settings.metric}",
+    )
+
+
+def check(settings: ClassifySettings) -> list[Finding]:
+    given, inputs = _prepare(settings)
+    machine = hardware.detect(given.precision, given.xla)
+    settings = defaults.resolve(given, inputs.data, machine)
+    with decode.naming_all(inputs.data.bands, settings.images):
+        split = inputs.splitter.split(thumbnails.read(inputs.data.images))
+    plan = pacing.trials_plan(settings) if pacing.wants_trials(given) else _plan(settings, machine)
+    return [*inputs.findings, *split.findings, plan]
+
+
+def train(settings: ClassifySettings, budget: Budget) -> Run:
+    given, inputs = _prepare(settings)
+    if not pacing.wants_trials(given):
+        return _train_recipe(given, inputs, budget, pacing.Aim())
+    from tfcomp.tasks.classify.trials import train_trials
+
+    usual = defaults.resolve(given, inputs.data, hardware.detect(given.precision, given.xla))
+    run = Run(given.required("run"))
+    run.check_free_for(given, inputs.fingerprints)
+    split = splits.load(run, inputs.splitter.given)
+
+    def train_trial(trial: ClassifySettings, part: Budget, aim: pacing.Aim) -> Run:
+        """The first trial makes the split, from its records, and the others take it."""
+        nonlocal split
+        done = _train_recipe(trial, inputs, part, aim, split)
+        split = splits.load(done, inputs.splitter.given)
+        assert split
+        splits.store(run, inputs.data.ids, split, [*inputs.findings, pacing.trials_plan(usual)])
+        return done
+
+    return train_trials(given, usual, inputs.fingerprints, budget, train_trial)
+
+
+def _train_recipe(
+    given: ClassifySettings,
+    inputs: _Inputs,
+    budget: Budget,
+    aim: pacing.Aim,
+    shared_split: splits.Split | None = None,
+) -> Run:
+    run = Run(given.required("run"))
+    data = inputs.data
+    machine = hardware.detect(given.precision, given.xla)
+    settings = defaults.resolve(given, data, machine)
+    settings, pace = pacing.fit_to_limit(run, given, settings, data, len(inputs.tests), machine, budget, aim)
+    settings, missing = run.resume(settings, inputs.fingerprints)
+    splits.load(run, inputs.splitter.given)  # refuses other given folds
     if run.finished and not missing:
         return run
     if missing:
-        catalogue.fetch(choice)
+        catalogue.fetch(catalogue.choose(settings.backbone, settings.weights))
 
-    records, pixel_digests = _shard(settings, data)
-    linked = link(len(data.ids), groups, pixel_digests)
-    rows = Rows(
-        np.array(data.ids), data.truth, make_folds(data.ids, data.truth, settings.folds, settings.seed, linked), linked
-    )
-    log.info(
-        "%d images, %d %s. Recipe %s with %s at %s pixels in %d orientations, on %s.",
-        *(len(data.ids), len(data.schema.classes), "tags" if data.schema.multilabel else "classes"),
-        *(settings.recipe, settings.backbone, settings.image_size, records.views, machine),
-    )
-    nets.start()
-    from tfcomp.tasks.classify.fitting import FoldFitter
+    with room_in_run(settings.records, "classify", settings, inputs.fingerprints):
+        records, sharder = _shard(settings, data)
+        split = shared_split or inputs.splitter.for_run(run, sharder.read_thumbnails)
+        plan = _plan(settings, machine)
+        findings.show([plan] if aim.optional else [*inputs.findings, *split.findings, plan])
+        nets.start()
+        from tfcomp.tasks.classify.fitting import FoldFitter
 
-    fitter = FoldFitter(settings, data, machine) if missing else None  # its faults must not claim the folder
+        # Its faults must not claim the folder.
+        fitter = FoldFitter(settings, data, machine) if missing else None
     earlier_seconds = run.fold_seconds()
-    with run.claim("classify", settings, fingerprints):
+    with run.claim("classify", settings, inputs.fingerprints):
+        split = splits.store(run, data.ids, split, [*inputs.findings, plan])
+        rows = Rows(np.array(data.ids), data.truth, split.folds, split.groups)
         if fitter:
-            with fitter.working_on(run, records, rows.folds, len(tests), FoldClock(budget, missing, **pace)):
+            clock = FoldClock(budget, missing, **pace)
+            with fitter.working_on(run, records, rows.folds, len(inputs.tests), clock):
                 run.cross_validate(missing, fitter)
         if not settings.finish:
             return run
@@ -95,8 +162,8 @@ def train(settings: ClassifySettings, budget: Budget, aim: pacing.Aim | None = N
         describe(run, data.schema, settings.metric, run.done_folds(), size=settings.size, views=records.views)
         metrics = _score(run, settings, data, rows)
         _show_in_tensorboard(run, settings, data, rows, metrics)
-        if layout:
-            _predict_test(Model(run), layout, tests, settings.precision)
+        if inputs.layout:
+            _predict_test(Model(run), inputs.layout, inputs.tests, settings.precision)
         run.finish(metrics, earlier_seconds + budget.spent)
     return run
 
@@ -107,7 +174,9 @@ def _plan_test(
     if not (settings.test_images or settings.sample_submission):
         return None, []
     folder = settings.required("test_images")
-    return prediction.plan_folder(folder, data.schema, metric, settings.sample_submission, data.bands)
+    return prediction.plan_folder(
+        folder, data.schema, metric, settings.sample_submission, data.bands, settings.id_column
+    )
 
 
 def _score(run: Run, settings: ClassifySettings, data: LabelledImages, everything: Rows) -> dict:

@@ -27,6 +27,17 @@ def scramble(keys: np.ndarray, seed: int) -> np.ndarray:
     return ((x ^ x >> np.uint64(31)) >> np.uint64(1)).astype(np.int64)
 
 
+def check_fold_flags(settings: DirectionSettings) -> None:
+    if settings.fold_column or settings.folds_from:
+        flag = "fold_column" if settings.fold_column else "folds_from"
+        raise InputError(
+            f"--{flag} does not apply to directions: an event's fold follows from its id. Runs "
+            "with the same --folds, --seed and --groups have the same folds."
+        )
+    if settings.group_column and not settings.groups:
+        raise InputError("For directions, --group_column names a column of --groups. Give that too.")
+
+
 class TrainingEvents:
     """An event's fold follows from its id, or its group's, so no table of all events is needed."""
 
@@ -45,8 +56,9 @@ class TrainingEvents:
         if counts.max() > 1:
             raise InputError(f"The meta table has the event {ids[counts > 1][0]} twice. Keep one row for each.")
         if settings.groups:
+            names = read_groups(settings.groups, list(map(str, ids.tolist())), column=settings.group_column)
             self.group_of_row = np.empty(len(meta), np.int64)
-            firsts = ids[link(len(ids), read_groups(settings.groups, list(map(str, ids.tolist()))))]
+            firsts = ids[link(len(ids), names)]
             self.group_of_row[events["row"]] = firsts[np.searchsorted(ids, events["id"])]
         cells = np.bincount(self.folds(events) * PARTS + self.parts(events), minlength=PARTS * self.fold_count)
         if cells.min() < _LEAST:

@@ -1,18 +1,21 @@
 """The training job, from a folder of images with masks to a finished run."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core import files
+from tfcomp.core import files, findings, splits
 from tfcomp.core.board import Board
 from tfcomp.core.budget import Budget
-from tfcomp.core.folds import link, make_folds, read_groups
+from tfcomp.core.findings import Finding
 from tfcomp.core.run import Run
-from tfcomp.images import decode
+from tfcomp.images import decode, thumbnails
+from tfcomp.images.records import room_in_run
+from tfcomp.images.splitting import Splitter, describe_tests
 from tfcomp.nets import catalogue, hardware
 from tfcomp.tasks.segment import defaults, pictures, prediction, scoring, search
 from tfcomp.tasks.segment.data import MaskedImages, make_sharder, read_training_images, sizes_of
@@ -28,50 +31,91 @@ def shard(settings: ShardSettings) -> Path:
         data = read_training_images(settings)
     records = make_sharder(defaults.resolve_records(settings, data, hardware.detect()), data)
     records.complete()
+    records.read_thumbnails()
     log.info("%d images with their masks are in %s", len(data.ids), records.folder)
     return records.folder
 
 
-def train(settings: SegmentSettings, budget: Budget) -> Run:
-    run = Run(settings.required("run"))
+@dataclass(frozen=True)
+class _Inputs:
+    """A job's input, read and checked."""
+
+    data: MaskedImages
+    test: prediction.Folder | None
+    splitter: Splitter
+    machine: hardware.Hardware
+    fingerprints: dict[str, str]
+    findings: list[Finding]
+
+
+def _prepare(settings: SegmentSettings) -> tuple[SegmentSettings, _Inputs]:
+    """The settings with nothing left open, and the input."""
     choice = catalogue.choose(settings.backbone, settings.weights)
     with decode.naming_all(settings.tiff_bands, settings.images, settings.test_images):
-        data, test = read_training_images(settings), None
-        groups = read_groups(settings.groups, data.names) if settings.groups else []
-        if settings.test_images or settings.sample_submission:
-            folder, sample = settings.required("test_images"), settings.sample_submission
-            test = prediction.plan_folder(folder, data.classes, data.form, sample, settings.tiff_bands)
+        data = read_training_images(settings)
+    given = splits.read_given(data.names, settings, settings.labels, getattr(settings, "id_column", ""))
+    bands = data.images[0].bands
+    test = None
+    if settings.test_images or settings.sample_submission:
+        folder = settings.required("test_images")
+        with decode.naming_all(bands, settings.images, folder):
+            test = prediction.plan_folder(folder, data.classes, data.form, settings.sample_submission, bands)
+    tests = test.images if test else []
     machine = hardware.detect(settings.precision, settings.xla)
-    settings = defaults.resolve(settings, data, machine)
+    settings = defaults.resolve(given.with_fold_count(settings), data, machine)
     fingerprints = data.fingerprints | {
         "local weights": files.digest_files(choice.local),
-        "groups": files.digest(link(len(data.ids), groups)),
-        "test images": files.digest(test and (test.layout.lines, test.layout.ids, [i.digest for i in test.images])),
+        "groups": files.digest(given.groups),
+        "test images": files.digest(test and (test.layout.lines, test.layout.ids, [i.digest for i in tests])),
     }
-    settings, missing = run.resume(settings, fingerprints)
+    splitter = Splitter(data.ids, data.images, data.areas > 0, tests, given, settings.folds, settings.seed)
+    plan = Finding(
+        "Plan",
+        f"recipe {settings.recipe} with {settings.backbone} at scale {settings.scale:g}, on {machine}; scored by dice",
+    )
+    found = [*data.findings, *describe_tests(settings.test_images, tests), plan]
+    return settings, _Inputs(data, test, splitter, machine, fingerprints, found)
+
+
+def check(settings: SegmentSettings) -> list[Finding]:
+    settings, inputs = _prepare(settings)
+    images = inputs.data.images
+    with decode.naming_all(images[0].bands, settings.images):
+        split = inputs.splitter.split(thumbnails.read(images))
+    return [*inputs.findings, *split.findings]
+
+
+def train(settings: SegmentSettings, budget: Budget) -> Run:
+    run = Run(settings.required("run"))
+    settings, inputs = _prepare(settings)
+    data = inputs.data
+    test = inputs.test
+    settings, missing = run.resume(settings, inputs.fingerprints)
+    splits.load(run, inputs.splitter.given)  # refuses other given folds
     if run.finished and not missing:
         return run
     if missing:
-        catalogue.fetch(choice)
+        catalogue.fetch(catalogue.choose(settings.backbone, settings.weights))
 
-    records = make_sharder(settings, data)
-    linked = link(len(data.ids), groups, records.complete())
-    folds = make_folds(data.ids, data.areas > 0, settings.folds, settings.seed, linked)
-    rows = Rows(np.array(data.ids), data.sizes, folds, linked, data.masks)
-    log.info(
-        "%d images, %d with defects of %d classes. Recipe %s with %s at scale %g, on %s.",
-        *(len(data.ids), data.areas.any(1).sum(), len(data.classes)),
-        *(settings.recipe, settings.backbone, settings.scale, machine),
-    )
-    nets.start()
-    from tfcomp.tasks.segment.crops import Crops
-    from tfcomp.tasks.segment.fitting import FoldFitter
+    with room_in_run(settings.records, "segment", settings, inputs.fingerprints):
+        records = make_sharder(settings, data)
+        records.complete()
+        split = inputs.splitter.for_run(run, records.read_thumbnails)
+        findings.show([*inputs.findings, *split.findings])
+        nets.start()
+        from tfcomp.tasks.segment.crops import Crops
+        from tfcomp.tasks.segment.fitting import FoldFitter
 
-    # Its faults must not claim the folder.
-    fitter = FoldFitter(run, settings, Crops(settings, data, records), folds, machine) if missing else None
+        # Its faults must not claim the folder.
+        fitter = (
+            FoldFitter(run, settings, Crops(settings, data, records), split.folds, inputs.machine) if missing else None
+        )
     earlier_seconds = run.fold_seconds()
-    with run.claim("segment", settings, fingerprints):
+    with run.claim("segment", settings, inputs.fingerprints):
+        split = splits.store(run, data.ids, split, inputs.findings)
+        rows = Rows(np.array(data.ids), data.sizes, split.folds, split.groups, data.masks)
         if fitter:
+            fitter.folds = split.folds  # a job beside this one may have stored its split first
             fitter.plan(budget, missing, sizes_of(test.images if test else []))
             run.cross_validate(missing, fitter)
         if not settings.finish:
