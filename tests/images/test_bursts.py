@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfcomp.images import bursts
+from tfcomp.images import bursts, neighbours
 from tfcomp.images.thumbnails import blank
 
 
@@ -44,7 +44,7 @@ def test_short_and_long_bursts_stay_whole(count, each, tests):
 
 
 def test_bursts_are_found_in_blocks(monkeypatch):
-    monkeypatch.setattr(bursts, "_BLOCK", 250)
+    monkeypatch.setattr(neighbours, "_BLOCK", 250)
     scenes = np.repeat(np.arange(150), 4)
     assert share_joined(find(shots(150, 4, 0), scenes % 2, shots(80, 1, 1)).groups, scenes) > 0.9
 

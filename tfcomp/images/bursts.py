@@ -14,25 +14,20 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
 from tfcomp.images import descriptors
-from tfcomp.images.blocks import blocks
+from tfcomp.images.neighbours import FURTHEST, Neighbours, cosine_distances, find_neighbours
 from tfcomp.images.thumbnails import in_batches, unit_rows
 
 LEAST_TESTS = 50
 _MOST_TESTS = 2000
 _LEAST_GROUPS = 20
-_BLOCK = 5000
-_KEPT_NEIGHBOURS = 64
-_RADIUS_RANK = 30
-_LONGEST_BURST = 500
-_FURTHEST = 2.0  # of cosine distances
 # Few cuts, so that similar test sets, or none, give the same folds.
-_CUTS = (0.3, 0.6, 0.9)
+_CUTS = (0.3, 0.6, 1.0)
 # A network still knows a scene where the descriptors no longer do, so the cut that is made lies
 # this many times further out than the cut at which their distances match.
 _MARGIN = 1.5
 _SHIFTED = 0.7  # the chance that a test image has a larger radius than a training image
 # The cut, if this share of the images has a neighbour this many times nearer than its tenth.
-_EVIDENT = ((0.9, 0.2, 2.0), (0.6, 0.05, 3.5))
+_EVIDENT = ((1.0, 0.2, 2.0), (0.6, 0.05, 3.5))
 
 Tests = Literal["none", "few", "shifted", "near", "far"]
 
@@ -41,16 +36,6 @@ Tests = Literal["none", "few", "shifted", "near", "far"]
 class Bursts:
     groups: np.ndarray  # the groups that were given, joined further
     tests: Tests  # what the test images showed
-
-
-@dataclass(frozen=True)
-class _Neighbours:
-    """Each image's nearest training images outside its own group, the nearest first."""
-
-    rows: np.ndarray  # (images, neighbours)
-    distances: np.ndarray  # the same shape
-    radii: np.ndarray  # (images,)
-    blocks: list[np.ndarray]  # the training rows that were compared with each other
 
 
 class _Merge(NamedTuple):
@@ -77,7 +62,7 @@ def find_bursts(
         return Bursts(groups, tests)
     sample = np.random.default_rng(0).permutation(len(test_pixels))[: _MOST_TESTS * has_tests]
     vectors = descriptors.describe(pixels, test_pixels[sample])
-    near = _find_neighbours(vectors, groups)
+    near = find_neighbours(vectors, groups)
     classes = _rarest_classes(strata)
     if has_tests:
         tests = _compare(near, groups)
@@ -101,43 +86,6 @@ def _rarest_classes(strata: np.ndarray) -> np.ndarray:
     return np.where(strata.any(1), strata[:, by_rarity].argmax(1), strata.shape[1])
 
 
-def _find_neighbours(vectors: np.ndarray, groups: np.ndarray) -> _Neighbours:
-    """`vectors` are those of the training images, and then those of the test images."""
-    owners = np.concatenate([groups, np.full(len(vectors) - len(groups), -1)])
-    near = _Neighbours(
-        rows=np.zeros((len(vectors), _KEPT_NEIGHBOURS), np.int32),
-        distances=np.full((len(vectors), _KEPT_NEIGHBOURS), _FURTHEST, np.float32),
-        radii=np.full(len(vectors), _FURTHEST, np.float32),
-        blocks=[],
-    )
-    for block in blocks(vectors, _BLOCK, np.random.default_rng(0), steps=8):
-        training = block[block < len(groups)]
-        if len(training) < _LEAST_GROUPS:
-            continue
-        near.blocks.append(training)
-        width = min(_LONGEST_BURST, len(training))
-        kept = min(_KEPT_NEIGHBOURS, width)
-        for rows in np.array_split(block, 8):
-            # Rounding must not make one of two equal images many times nearer than the other.
-            distances = np.maximum(1 - vectors[rows] @ vectors[training].T, 1e-3)
-            distances[owners[rows, None] == owners[training]] = _FURTHEST
-            nearest = np.argpartition(distances, width - 1)[:, :width]
-            distances = np.take_along_axis(distances, nearest, 1)
-            order = np.argsort(distances)
-            distances = np.take_along_axis(distances, order, 1)
-            near.rows[rows, :kept] = training[np.take_along_axis(nearest, order[:, :kept], 1)]
-            near.distances[rows, :kept] = distances[:, :kept]
-            near.radii[rows] = _radii(distances[:, : len(training) // 3])
-    return near
-
-
-def _radii(distances: np.ndarray) -> np.ndarray:
-    """From sorted distances. Where they double further out, a long burst ends there."""
-    ranks = np.arange(min(_RADIUS_RANK, distances.shape[1] - 1), distances.shape[1])
-    doubled = distances[:, ranks] > 2 * distances[:, ranks * 3 // 4]
-    return distances[np.arange(len(distances)), ranks[doubled.argmax(1)]]
-
-
 def _chance_larger(values: np.ndarray, others: np.ndarray) -> float:
     """That a random one of `values` is larger than one of `others`: the Mann-Whitney statistic."""
     others = np.sort(others)
@@ -145,52 +93,59 @@ def _chance_larger(values: np.ndarray, others: np.ndarray) -> float:
     return float(below.mean() / (2 * len(others)))
 
 
-def _compare(near: _Neighbours, groups: np.ndarray) -> Tests:
+def _compare(near: Neighbours, groups: np.ndarray) -> Tests:
     """Bursts bring a few neighbours nearer. Another camera moves all of them away."""
     if _chance_larger(near.radii[len(groups) :], near.radii[: len(groups)]) > _SHIFTED:
         return "shifted"
     return "far" if _tests_are_further(near, groups) else "near"
 
 
-def _tests_are_further(near: _Neighbours, groups: np.ndarray) -> bool:
+def _tests_are_further(near: Neighbours, groups: np.ndarray) -> bool:
     """From the training rows, than a held-out group's rows are, and by more than chance."""
     count = len(groups)
     outside = groups[near.rows[:count]] != groups[:, None]
-    held_out = np.minimum(np.where(outside, near.distances[:count], _FURTHEST).min(1), near.radii[:count])
+    held_out = np.minimum(np.where(outside, near.distances[:count], FURTHEST).min(1), near.radii[:count])
     tests = near.distances[count:, 0]
     standard_error = np.sqrt((1 / len(tests) + 1 / count) / 12)
     return _chance_larger(tests, held_out) > 0.5 + max(0.05, 3 * standard_error)
 
 
-def _evident_cut(pixels: np.ndarray, near: _Neighbours, classes: np.ndarray) -> float:
+def _evident_cut(pixels: np.ndarray, near: Neighbours, classes: np.ndarray) -> float:
     """The cut that the training images alone call for, or 0."""
     count = len(classes)
-    nearest = near.rows[:count, 0]
     distances = near.distances[:count]
     radii = near.radii[:count]
     edges = in_batches(descriptors.edges, pixels)
     edges = unit_rows(edges - edges.mean(0))
     # A class of its own look, or images that share only their colours, are no burst.
-    close = (distances < radii[:, None] / 2).sum(1)
+    classmates = classes[near.rows[:count]] == classes[:, None]
+    close = (classmates & (distances < 0.8 * radii[:, None])).sum(1)
+    burst_sizes = np.maximum(close + 1, near.islands)
     plausible = (
-        (classes[nearest] == classes)
-        & (close < np.bincount(classes)[classes] / 2)
-        & ((edges * edges[nearest]).sum(1) > 0.3)
+        classmates[:, 0]
+        & (burst_sizes <= _most_of_each(classes)[classes])
+        & ((edges * edges[near.rows[:count, 0]]).sum(1) > 0.3)
     )
     # In a burst of more than ten, the tenth neighbour is near too, and far inside the radius.
     beyond = np.maximum(distances[:, 10], radii / 2)
     for cut, share, times in _EVIDENT:
-        if (plausible & (times * distances[:, 0] < beyond)).mean() > share:
+        apart = (times * distances[:, 0] < beyond) | (near.islands > 0)
+        if (plausible & apart).mean() > share:
             return cut
     return 0
 
 
-def _cluster(vectors: np.ndarray, near: _Neighbours) -> list[_Merge]:
+def _most_of_each(classes: np.ndarray) -> np.ndarray:
+    """That a burst may hold. Some of a class must be left to learn from, unless it is tiny."""
+    return np.maximum(np.bincount(classes) * 3 // 4, 2)
+
+
+def _cluster(vectors: np.ndarray, near: Neighbours) -> list[_Merge]:
     """The steps of average linkage, from the lowest."""
     merges = []
     for rows in near.blocks:
         scale = np.sqrt(near.radii[rows])
-        distances = np.maximum(1 - vectors[rows] @ vectors[rows].T, 1e-3)
+        distances = cosine_distances(vectors[rows], vectors[rows])
         distances /= scale
         distances /= scale[:, None]
         row_of = rows.tolist()  # for each cluster, one of its rows
@@ -206,8 +161,7 @@ def _join(merges: list[_Merge], cut: float, groups: np.ndarray, classes: np.ndar
     members: dict[int, list[int]] = {}
     for row, group in enumerate(groups.tolist()):
         members.setdefault(group, []).append(row)
-    # A class must be left to learn from. One of a row or two cannot be learnt in any case.
-    allowed = np.maximum(np.bincount(classes) * 3 // 4, 2)
+    allowed = _most_of_each(classes)
     for merge in merges:
         if merge.height >= cut:
             break
