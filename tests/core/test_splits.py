@@ -25,7 +25,12 @@ def split(labels=None, **flags):
 
 @pytest.mark.parametrize(
     "cells",
-    ["0 1 2 0 1 2", "1 2 3 1.0 2.0 03", "A B C a b c", "fold_1 fold_2 fold_10 fold_1 fold_2 fold_10"],
+    [
+        "0 1 2 0 1 2",
+        "1 2 3 1.0 2.0 03",
+        "A B C a b c",
+        "fold_1 fold_2 fold_10 fold_1 fold_2 fold_10",
+    ],
 )
 def test_any_spelling_of_folds(table, cells):
     found = split(table(kfold=cells.split()), fold_column="KFold")

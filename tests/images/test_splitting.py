@@ -84,7 +84,13 @@ def test_a_bad_image_leaves_a_run_with_its_records_free(job):
 
 def test_other_models_get_the_same_folds_without_decoding_twice(job, tmp_path, monkeypatch):
     decoded = []
-    monkeypatch.setattr(decode, "decode", lambda *a, f=decode.decode, **k: decoded.append(a) or f(*a, **k))
+    read = decode.decode
+
+    def counted(*arguments, **options):
+        decoded.append(arguments)
+        return read(*arguments, **options)
+
+    monkeypatch.setattr(decode, "decode", counted)
     first = api.train(**job, finish=False, only_folds=[0])
     again = api.train(**job | {"run": tmp_path / "again"}, finish=False, only_folds=[1])
     assert len(decoded) == 30
@@ -135,7 +141,8 @@ def test_a_run_without_a_stored_split_keeps_its_folds(job, tmp_path, finish):
     earlier = make_folds(IDS, LABELS[:, None] == [0, 1], 3, 0)
     assert (earlier[::2] != earlier[1::2]).any()
     pd.DataFrame({"id": IDS, "fold": earlier}).to_csv(tmp_path / "g.csv", index=False)
-    run = api.train(**job, groups=tmp_path / "g.csv", fold_column="fold", only_folds=[0], finish=finish)
+    given = {"groups": tmp_path / "g.csv", "fold_column": "fold"}
+    run = api.train(**job, **given, only_folds=[0], finish=finish)
     for path in (run.path / "folds.npz", run.path / "check.json"):
         path.unlink()
     shutil.rmtree(job["records"])

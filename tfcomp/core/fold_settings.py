@@ -12,7 +12,9 @@ class FoldSettings(Settings):
     groups: Path | None = place("A table of id and group. The rows of a group share a fold.")
     group_column: str = option("", "A column of --groups or --labels whose rows share a fold.", shapes_result=False)
     fold_column: str = option(
-        "", "A column of --labels or --groups that gives each row's fold; -1 is never held out.", shapes_result=False
+        "",
+        "A column of --labels or --groups that gives each row's fold; -1 is never held out.",
+        shapes_result=False,
     )
     folds_from: Path | None = place("A run whose folds to take, so that the two can be ensembled.")
     seed: int = option(0, "Seed of the folds and of the training.", least=0, below=2**31)

@@ -30,7 +30,8 @@ def read_groups(
         return [None] * len(ids)
     found = others[0] if len(others) == 1 and not column else table.find(column or "group")
     if found is None:
-        raise InputError(f"{path}: name the column of groups with --group_column. It has:{listing(table.names)}")
+        has = listing(table.names)
+        raise InputError(f"{path}: name the column of groups with --group_column. It has:{has}")
     return read_column(table, found, ids, id_column)
 
 
@@ -50,14 +51,14 @@ def read_column(
         raise InputError(f"{table.path}: the column {column!r} is empty. Fill it in.")
     rows = index.match(table, id_column, "the known ids", extra_ok=True, repeats_ok=True).tolist()
     if partial:  # a table of masks may join image and class, as in "a.jpg_1"
-        images = (index.position(name.rpartition("_")[0]) for name in table.text(id_column))
-        rows = [row if row >= 0 or image is None else image for row, image in zip(rows, images, strict=True)]
+        for line, name in enumerate(table.text(id_column)):
+            if rows[line] < 0 and (row := index.position(name.rpartition("_")[0])) is not None:
+                rows[line] = row
     values: dict[int, str] = {}
     for line, (row, cell) in enumerate(zip(rows, cells, strict=True)):
         if row >= 0 and values.setdefault(row, cell) != cell:
-            raise InputError(
-                f"{table.where(line)}: {ids[row]!r} has both {values[row]!r} and {cell!r} under {column!r}. Keep one."
-            )
+            both = f"both {values[row]!r} and {cell!r} under {column!r}"
+            raise InputError(f"{table.where(line)}: {ids[row]!r} has {both}. Keep one.")
     if not partial and (missing := [name for row, name in enumerate(ids) if row not in values]):
         raise InputError(f"{table.path} needs a row for each of these ids:{listing(missing)}")
     return [values.get(row) or None for row in range(len(ids))]

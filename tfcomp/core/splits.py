@@ -67,7 +67,12 @@ def split_rows(
     return Split(make_folds(ids, strata, count, settings.seed, given.groups), given.groups)
 
 
-def read_given(ids: Sequence[str], settings: FoldSettings, labels: Path | None, id_column: str) -> Given:
+def read_given(
+    ids: Sequence[str],
+    settings: FoldSettings,
+    labels: Path | None,
+    id_column: str,
+) -> Given:
     if settings.fold_column and settings.folds_from:
         raise InputError("Give the folds once: with --fold_column or with --folds_from.")
 
@@ -112,7 +117,12 @@ def _natural_order(name: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _from_column(cells: list[str | None], ids: Sequence[str], groups: np.ndarray, column: str) -> Split:
+def _from_column(
+    cells: list[str | None],
+    ids: Sequence[str],
+    groups: np.ndarray,
+    column: str,
+) -> Split:
     if empty := [name for name, cell in zip(ids, cells, strict=True) if cell is None]:
         raise InputError(
             f"--fold_column={column}: these rows have no fold. Give each one, or -1 to train on it "

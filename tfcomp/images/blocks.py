@@ -7,7 +7,12 @@ import numpy as np
 _LEAST_SHARE = 0.2  # of a block's rows on either side of a cut
 
 
-def blocks(vectors: np.ndarray, limit: int, random: np.random.Generator, steps: int) -> Iterator[np.ndarray]:
+def blocks(
+    vectors: np.ndarray,
+    limit: int,
+    random: np.random.Generator,
+    steps: int,
+) -> Iterator[np.ndarray]:
     """The rows of each block, at most `limit`, from cutting the set in two again and again.
 
     A cut starts at random. `steps` of 2-means move it to where it parts few neighbours.

@@ -104,7 +104,8 @@ def _tests_are_further(near: Neighbours, groups: np.ndarray) -> bool:
     """From the training rows, than a held-out group's rows are, and by more than chance."""
     count = len(groups)
     outside = groups[near.rows[:count]] != groups[:, None]
-    held_out = np.minimum(np.where(outside, near.distances[:count], FURTHEST).min(1), near.radii[:count])
+    nearest = np.where(outside, near.distances[:count], FURTHEST).min(1)
+    held_out = np.minimum(nearest, near.radii[:count])
     tests = near.distances[count:, 0]
     standard_error = np.sqrt((1 / len(tests) + 1 / count) / 12)
     return _chance_larger(tests, held_out) > 0.5 + max(0.05, 3 * standard_error)
@@ -155,7 +156,13 @@ def _cluster(vectors: np.ndarray, near: Neighbours) -> list[_Merge]:
     return sorted(merges)
 
 
-def _join(merges: list[_Merge], cut: float, groups: np.ndarray, classes: np.ndarray, largest: int) -> np.ndarray:
+def _join(
+    merges: list[_Merge],
+    cut: float,
+    groups: np.ndarray,
+    classes: np.ndarray,
+    largest: int,
+) -> np.ndarray:
     """The groups after the merges below `cut`, but for those that would make one too large."""
     group_of = groups.copy()
     members: dict[int, list[int]] = {}

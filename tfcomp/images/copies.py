@@ -33,7 +33,12 @@ _LEAST_DETAIL = 0.05  # below this an image is blank, and its detail is rounding
 _TINT = 0.08  # the most that the share of a colour may change
 
 
-def find_copies(pixels: np.ndarray, digests: Sequence[str], sizes: np.ndarray, largest: int) -> np.ndarray:
+def find_copies(
+    pixels: np.ndarray,
+    digests: Sequence[str],
+    sizes: np.ndarray,
+    largest: int,
+) -> np.ndarray:
     """For each thumbnail, the first row of its picture. Equal `digests` are always joined.
 
     `sizes` are the originals' heights and widths.
@@ -76,7 +81,11 @@ def _signatures(pixels: np.ndarray) -> np.ndarray:
     return unit_rows(np.where(down < across, np.abs(amplitude - swapped), amplitude + swapped))
 
 
-def _nearest_pairs(signatures: np.ndarray, pictures: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _nearest_pairs(
+    signatures: np.ndarray,
+    pictures: np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
     """`(pairs, 2)`: each row with the nearest one of another picture, if that is near enough."""
     pairs = []
     for rows in blocks(signatures, _BLOCK, random, steps=0):

@@ -34,7 +34,8 @@ def describe(pixels: np.ndarray, test_pixels: np.ndarray) -> np.ndarray:
 def _histograms(codes: np.ndarray, bins: int, weights: np.ndarray | None = None) -> np.ndarray:
     """Of each image's codes. With square roots, their cosine is the Bhattacharyya coefficient."""
     places = codes + bins * np.arange(len(codes))[:, None, None]
-    counts = np.bincount(places.ravel(), None if weights is None else weights.ravel(), bins * len(codes))
+    flat_weights = None if weights is None else weights.ravel()
+    counts = np.bincount(places.ravel(), flat_weights, bins * len(codes))
     return unit_rows(np.sqrt(counts.reshape(len(codes), bins)))
 
 

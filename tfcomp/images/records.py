@@ -63,7 +63,7 @@ def shard_images(
     views: int,
     store_views: bool = True,
 ) -> tuple[Records, "Sharder"]:
-    """Records of the images with their annotations (id, labels), and the sharder that wrote them."""
+    """Records of the images with their annotations (id, labels), and their sharder."""
     shape = (*size, 1 if all(image.grey for image in images) else 3)
     stored = range(views if store_views else 1)
 
@@ -79,11 +79,17 @@ def shard_images(
     made_from = {"shape": shape, "stored_views": len(stored), "labels": files.digest(annotations)}
     sharder = Sharder(home, f"{size[0]}x{size[1]}", images, made_from, math.prod(shape), examples)
     sharder.complete()
-    return Records(sharder.folder, sharder.chunks, {"image": (shape, "uint8")}, views, store_views), sharder
+    fields = {"image": (shape, "uint8")}
+    return Records(sharder.folder, sharder.chunks, fields, views, store_views), sharder
 
 
 @contextmanager
-def room_in_run(home: Path, task: str, settings: TrainSettings, fingerprints: Mapping[str, str]) -> Iterator[None]:
+def room_in_run(
+    home: Path,
+    task: str,
+    settings: TrainSettings,
+    fingerprints: Mapping[str, str],
+) -> Iterator[None]:
     """Around the work before a job claims its run, in case that puts records inside the run.
 
     A folder with records alone would not pass for a run, so it is marked as one first. If the input

@@ -1,7 +1,7 @@
 """Splitting images into folds that keep groups, copies and bursts whole."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -91,8 +91,9 @@ class Splitter:
             return own
         pixels = np.concatenate([small.pixels, small_tests.pixels])
         both = find_copies(pixels, small.digests + small_tests.digests, sizes, 2 * largest)
-        tests = both[rows:]
-        return np.concatenate([own, np.where(tests < rows, own[np.minimum(tests, rows - 1)], tests)])
+        # A test image takes the number of its training image, where it has one.
+        numbers = np.concatenate([own, np.arange(rows, len(both))])
+        return np.concatenate([own, numbers[both[rows:]]])
 
     def _describe_copies(self, pictures: np.ndarray) -> list[Finding]:
         copies, tests = np.split(pictures, [len(self.ids)])
@@ -110,9 +111,8 @@ class Splitter:
             for image, row in zip(self.tests, tests.tolist(), strict=True)
             if row < len(copies)
         ]:
-            summary = (
-                f"{len(shared):,} of {len(tests):,} test images are copies of training images, such as {shared[0]}"
-            )
+            share = f"{len(shared):,} of {len(tests):,} test images"
+            summary = f"{share} are copies of training images, such as {shared[0]}"
             found.append(Finding("Copies", summary, shared))
         return found or [Finding("Copies", "none")]
 
@@ -128,7 +128,7 @@ class Splitter:
             found = [*found, Finding("Copies", summary, names)]
         within_folds = list(zip(copies.tolist(), split.folds.tolist(), strict=True))
         groups = link(len(copies), split.groups.tolist(), within_folds)
-        return replace(split, groups=groups, findings=[_sizes(split.folds), *split.findings, *found])
+        return Split(split.folds, groups, [_sizes(split.folds), *split.findings, *found])
 
     def _deal(self, groups: np.ndarray, found: list[Finding]) -> Split:
         folds = make_folds(self.ids, self.strata, self.count, self.seed, groups)
@@ -158,9 +158,8 @@ def _sizes(folds: np.ndarray) -> Finding:
 def _joined(groups: np.ndarray, kind: str) -> str:
     sizes = np.bincount(groups)
     sizes = sizes[sizes > 1]
-    return (
-        f"{len(sizes):,} {kind} stay in one fold each; they hold {sizes.sum():,} images, at most {sizes.max():,} each"
-    )
+    held = f"{sizes.sum():,} images, at most {sizes.max():,} each"
+    return f"{len(sizes):,} {kind} stay in one fold each; they hold {held}"
 
 
 def _sets(groups: np.ndarray, ids: Sequence[str]) -> list[str]:

@@ -18,7 +18,8 @@ def test_check_names_the_files_that_are_not_read(detector, tmp_path):
 
 def test_the_column_of_groups_can_be_named(detector, tmp_path):
     ids = pd.read_parquet(detector / "train_meta.parquet").event_id
-    pd.DataFrame({"id": ids, "pair": ids // 2, "year": 2020}).to_csv(tmp_path / "g.csv", index=False)
+    groups = pd.DataFrame({"id": ids, "pair": ids // 2, "year": 2020})
+    groups.to_csv(tmp_path / "g.csv", index=False)
     flags = {"events": detector, "groups": tmp_path / "g.csv", "folds": 2}
     assert "2 folds by group" in api.check(**flags, group_column="pair")
     with pytest.raises(InputError, match="too few"):

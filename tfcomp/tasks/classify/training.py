@@ -73,7 +73,15 @@ def _prepare(settings: ClassifySettings) -> tuple[ClassifySettings, _Inputs]:
         "groups": files.digest(given.groups),
         "test images": files.digest(layout and (layout.header, layout.ids), [image.digest for image in tests]),
     }
-    splitter = Splitter(data.ids, data.images, data.truth, tests, given, settings.folds, settings.seed)
+    splitter = Splitter(
+        data.ids,
+        data.images,
+        data.truth,
+        tests,
+        given,
+        settings.folds,
+        settings.seed,
+    )
     found = [*data.findings, *describe_tests(settings.test_images, tests)]
     return settings, _Inputs(data, layout, tests, splitter, fingerprints, found)
 
@@ -130,7 +138,16 @@ def _train_recipe(
     data = inputs.data
     machine = hardware.detect(given.precision, given.xla)
     settings = defaults.resolve(given, data, machine)
-    settings, pace = pacing.fit_to_limit(run, given, settings, data, len(inputs.tests), machine, budget, aim)
+    settings, pace = pacing.fit_to_limit(
+        run,
+        given,
+        settings,
+        data,
+        len(inputs.tests),
+        machine,
+        budget,
+        aim,
+    )
     settings, missing = run.resume(settings, inputs.fingerprints)
     splits.load(run, inputs.splitter.given)  # refuses other given folds
     if run.finished and not missing:

@@ -35,7 +35,7 @@ def check_fold_flags(settings: DirectionSettings) -> None:
             "with the same --folds, --seed and --groups have the same folds."
         )
     if settings.group_column and not settings.groups:
-        raise InputError("For directions, --group_column names a column of --groups. Give that too.")
+        raise InputError("For directions, --group_column names a column of --groups. Give both.")
 
 
 class TrainingEvents:
@@ -56,7 +56,8 @@ class TrainingEvents:
         if counts.max() > 1:
             raise InputError(f"The meta table has the event {ids[counts > 1][0]} twice. Keep one row for each.")
         if settings.groups:
-            names = read_groups(settings.groups, list(map(str, ids.tolist())), column=settings.group_column)
+            spelt = list(map(str, ids.tolist()))
+            names = read_groups(settings.groups, spelt, column=settings.group_column)
             self.group_of_row = np.empty(len(meta), np.int64)
             firsts = ids[link(len(ids), names)]
             self.group_of_row[events["row"]] = firsts[np.searchsorted(ids, events["id"])]

@@ -90,7 +90,8 @@ def train(settings: DirectionSettings, budget: Budget) -> Run:
     inputs = _prepare(settings)
     data = inputs.data
     test = inputs.test
-    fingerprints = data.fingerprints() | {"test events": files.digest(test and test.digest, inputs.order)}
+    fingerprints = data.fingerprints()
+    fingerprints["test events"] = files.digest(test and test.digest, inputs.order)
     settings, missing = run.resume(data.settings, fingerprints)
     missing = [fold for fold in missing if fold < data.fold_count]  # a cluster offers every fold
     if not missing and (run.finished or not settings.finish):

@@ -53,26 +53,35 @@ def _prepare(settings: SegmentSettings) -> tuple[SegmentSettings, _Inputs]:
     choice = catalogue.choose(settings.backbone, settings.weights)
     with decode.naming_all(settings.tiff_bands, settings.images, settings.test_images):
         data = read_training_images(settings)
-    given = splits.read_given(data.names, settings, settings.labels, getattr(settings, "id_column", ""))
+    id_column = getattr(settings, "id_column", "")
+    given = splits.read_given(data.names, settings, settings.labels, id_column)
     bands = data.images[0].bands
     test = None
     if settings.test_images or settings.sample_submission:
         folder = settings.required("test_images")
+        sample = settings.sample_submission
         with decode.naming_all(bands, settings.images, folder):
-            test = prediction.plan_folder(folder, data.classes, data.form, settings.sample_submission, bands)
+            test = prediction.plan_folder(folder, data.classes, data.form, sample, bands)
     tests = test.images if test else []
     machine = hardware.detect(settings.precision, settings.xla)
     settings = defaults.resolve(given.with_fold_count(settings), data, machine)
+    layout = test and (test.layout.lines, test.layout.ids, [image.digest for image in tests])
     fingerprints = data.fingerprints | {
         "local weights": files.digest_files(choice.local),
         "groups": files.digest(given.groups),
-        "test images": files.digest(test and (test.layout.lines, test.layout.ids, [i.digest for i in tests])),
+        "test images": files.digest(layout),
     }
-    splitter = Splitter(data.ids, data.images, data.areas > 0, tests, given, settings.folds, settings.seed)
-    plan = Finding(
-        "Plan",
-        f"recipe {settings.recipe} with {settings.backbone} at scale {settings.scale:g}, on {machine}; scored by dice",
+    splitter = Splitter(
+        data.ids,
+        data.images,
+        data.areas > 0,
+        tests,
+        given,
+        settings.folds,
+        settings.seed,
     )
+    model = f"recipe {settings.recipe} with {settings.backbone} at scale {settings.scale:g}"
+    plan = Finding("Plan", f"{model}, on {machine}; scored by dice")
     found = [*data.findings, *describe_tests(settings.test_images, tests), plan]
     return settings, _Inputs(data, test, splitter, machine, fingerprints, found)
 
@@ -107,9 +116,8 @@ def train(settings: SegmentSettings, budget: Budget) -> Run:
         from tfcomp.tasks.segment.fitting import FoldFitter
 
         # Its faults must not claim the folder.
-        fitter = (
-            FoldFitter(run, settings, Crops(settings, data, records), split.folds, inputs.machine) if missing else None
-        )
+        crops = Crops(settings, data, records)
+        fitter = FoldFitter(run, settings, crops, split.folds, inputs.machine) if missing else None
     earlier_seconds = run.fold_seconds()
     with run.claim("segment", settings, inputs.fingerprints):
         split = splits.store(run, data.ids, split, inputs.findings)
