@@ -1,8 +1,9 @@
-"""Check that backbones survive each recipe: cut into stages, folded, stored and loaded, with the same output.
+"""Check that backbones give the same output when cut into stages, folded, stored and loaded.
 
-    python benchmarks/backbones.py DenseNet121 Xception hf://timm/resnet18.tv_in1k hf://facebook/dinov2-small
+    python benchmarks/backbones.py DenseNet121 hf://timm/resnet18.tv_in1k hf://facebook/dinov2-small
 
-Keras Applications get random weights. The tests cover only a few backbones, since building one takes seconds.
+Hub models get their published weights, and the others random ones. The tests cover only a few
+backbones, since building one takes seconds.
 """
 
 import sys
@@ -18,17 +19,19 @@ def check(name, folder):
     import keras
 
     from tfcomp.nets import catalogue, storage
+    from tfcomp.nets.backbones.hub import HubModel
     from tfcomp.tasks.classify import Settings, network
 
     pixels = np.random.default_rng(0).integers(0, 256, (2, 96, 96, 3), np.uint8)
-    weights = "random" if name in catalogue.APPLICATIONS else "imagenet"
+    weights = "imagenet" if isinstance(catalogue.choose(name), HubModel) else "random"
     codes = []
     for recipe, stages in (("full", 0), ("fast", 1)):
         keras.utils.set_random_seed(0)
         settings = Settings(
             backbone=name, weights=weights, recipe=recipe, trained_stages=stages, image_size=96, precision="float32"
         )
-        built, batch = network.build(settings, 3), {"image": pixels}
+        built = network.build(settings, 3)
+        batch = {"image": pixels}
         if built.trunk:
             storage.save(built.trunk, folder / "trunk.npz")
             batch = storage.load(folder / "trunk.npz", "float32")(pixels)
@@ -36,10 +39,13 @@ def check(name, folder):
         codes.append(network.run_tail(storage.load(folder / "tail.npz", "float32"), batch)["code"].numpy())
         if recipe == "full":
             half = network.run_tail(storage.load(folder / "tail.npz", "mixed_bfloat16"), batch)["code"]
-    whole, split, half = codes[0], codes[1][:, -codes[0].shape[1] :], np.asarray(half, np.float32)
+    whole = codes[0]
+    split = codes[1][:, -whole.shape[1] :]
+    half = np.asarray(half, np.float32)
     errors = [np.abs(other - whole).max() / np.abs(whole).max() for other in (split, half)]
     shapes = {name: tuple(x.shape[1:]) for name, x in batch.items()}
-    print(f"{name}: split and folded, off by {errors[0]:.0e}; in bfloat16, by {errors[1]:.0e}; {shapes}", flush=True)
+    result = f"split and folded, off by {errors[0]:.0e}; in bfloat16, by {errors[1]:.0e}"
+    print(f"{name}: {result}; {shapes}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""Train a task's network and loss in each precision, and compare the answers with float32's on the CPU.
+"""Train a task's network in each precision, and compare its answers with float32's on the CPU.
 
 python benchmarks/precision.py STEPS FLAG ...
 
-The flags are `train`'s. This uses Keras's own loop, so KERAS_BACKEND=jax runs it on a GPU without TensorFlow.
+The flags are `train`'s. This uses Keras's own loop, so KERAS_BACKEND=jax runs it on a GPU without
+TensorFlow.
 """
 
 import sys
@@ -27,7 +28,9 @@ class Job(keras.Model):
 
     def __init__(self, parts, forward):
         super().__init__(autocast=False)
-        self.parts, self.forward, self.built = parts, forward, True
+        self.parts = parts
+        self.forward = forward
+        self.built = True
 
     def call(self, batch, training=False):
         return dict(zip(("loss", "answer"), self.forward(batch, training), strict=True))
@@ -40,13 +43,15 @@ def classify(settings):
     from tfcomp.tasks.classify import data, defaults, network
 
     read = data.read_training_images(settings)
-    settings, tags = defaults.resolve(settings, read, GPU), read.schema.multilabel
+    settings = defaults.resolve(settings, read, GPU)
+    tags = read.schema.multilabel
     rows = {"image": decode.load([image.path for image in read.images], *settings.size)[0], "truth": read.truth}
 
     def build(settings):
         net = network.build(settings, read.truth.shape[1])
         if net.trunk:
-            net.trunk.trainable, sample = False, net.trunk(rows["image"][:64])
+            net.trunk.trainable = False
+            sample = net.trunk(rows["image"][:64])
             for layer in (layer for layer in net.tail.layers if isinstance(layer, Standardise)):
                 layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
 
@@ -61,12 +66,15 @@ def classify(settings):
 
 
 def segment(settings):
-    """The images with defects, shrunk to one crop each. The gate and the U-Net train side by side."""
+    """The images with defects, shrunk to one crop each. The gate and the U-Net train together."""
     from tfcomp.tasks.segment import data, defaults, network, rle
 
     read = data.read_training_images(settings)
-    settings, kinds = defaults.resolve(settings, read, GPU), range(len(read.classes))
-    size, some, weights = settings.crop, np.flatnonzero(read.areas.any(1)), np.ones(len(kinds), np.float32)
+    settings = defaults.resolve(settings, read, GPU)
+    kinds = range(len(read.classes))
+    size = settings.crop
+    some = np.flatnonzero(read.areas.any(1))
+    weights = np.ones(len(kinds), np.float32)
 
     def plane(row, kind):
         mask = rle.decode(read.masks[row].get(kind, rle.EMPTY), *read.sizes[row])
@@ -97,11 +105,10 @@ def direction(settings):
     from tfcomp.tasks.direction.settings import resolve
 
     meta = read_meta(settings.events, "train", True)
-    settings, sensors = (
-        resolve(settings, len(meta), GPU),
-        read_geometry(settings.events, read_ice(settings.events, None)),
-    )
-    events, limit = read_events(meta, meta.windows()[0], sensors, settings.max_pulses), settings.max_pulses
+    settings = resolve(settings, len(meta), GPU)
+    sensors = read_geometry(settings.events, read_ice(settings.events, None))
+    limit = settings.max_pulses
+    events = read_events(meta, meta.windows()[0], sensors, limit)
     rows = {"pulses": events.padded(np.arange(len(events)), limit, limit), "truth": events.truth}
 
     def build(settings):
@@ -109,7 +116,8 @@ def direction(settings):
 
         def forward(batch, training):
             seen = features.describe(batch["pulses"], settings.align)
-            outputs, truth = network.run_transformer(model, seen, training), network.into(seen.frame, batch["truth"])
+            outputs = network.run_transformer(model, seen, training)
+            truth = network.into(seen.frame, batch["truth"])
             losses = network.transformer_losses(outputs, truth, settings.smoothing, settings.vector_weight)
             return losses, network.out_of(seen.frame, network.from_bins(outputs, settings.smoothing)[0])
 
@@ -123,10 +131,13 @@ def main(steps, *arguments):
     task = tasks.for_input(flags)
     settings, rows, build = globals()[task.__name__.rpartition(".")[2]](task.Settings(**flags))
     order = np.random.default_rng(0).permutation(len(next(iter(rows.values()))))
-    cut, size = len(order) * 4 // 5 // settings.batch_size * settings.batch_size, settings.batch_size
+    size = settings.batch_size
+    cut = len(order) * 4 // 5 // size * size
     train, held_out = ({name: x[part] for name, x in rows.items()} for part in (order[:cut], order[cut:]))
-    sample, steps = {name: x[:64] for name, x in held_out.items()}, int(steps)
-    print(f"{keras.backend.backend()} on {keras.distribution.list_devices()[0]}: {' '.join(arguments)}")
+    sample = {name: x[:64] for name, x in held_out.items()}
+    steps = int(steps)
+    device = keras.distribution.list_devices()[0]
+    print(f"{keras.backend.backend()} on {device}: {' '.join(arguments)}")
     for precision in PRECISIONS[1:]:
         keras.utils.set_random_seed(0)
         job = build(replace(settings, precision=precision))
@@ -149,4 +160,6 @@ def main(steps, *arguments):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) > 2 else sys.exit(__doc__)
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""What several GPUs bring, on two logical CPU devices: a mirrored strategy, XLA, and float16 with its loss scale."""
+"""A mirrored strategy, XLA and float16 with its loss scale, on two logical CPU devices."""
 
 import pytest
 

@@ -1,14 +1,18 @@
+import inspect
 import json
+import subprocess
+import sys
 
 import keras
 import numpy as np
 import pytest
 
 from tfcomp.core.errors import InputError
-from tfcomp.nets import backbones, catalogue, graph, storage, vgg_like
-from tfcomp.nets.hardware import pick_precision
+from tfcomp.nets import backbones, catalogue, graph, storage
+from tfcomp.nets.backbones import Backbone, Scaling, applications
+from tfcomp.nets.backbones.se_resnext import SEResNeXt50
+from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.nets.layers import Crop, Detectors, Patches, Pool
-from tfcomp.nets.schedules import two_pass
 
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(0, 256, (2, 64, 64, 3), np.uint8)
@@ -39,7 +43,106 @@ def assert_close(ours, expected):
 
 
 def test_the_catalogue_is_all_of_keras_applications():
-    assert set(catalogue.APPLICATIONS) == {name for name in dir(keras.applications) if name[0].isupper()}
+    names = {name for name in dir(keras.applications) if name[0].isupper()}
+    assert {backbone.name for backbone in applications.ALL} == names
+
+
+@pytest.mark.parametrize("backbone", applications.ALL, ids=lambda backbone: backbone.name)
+def test_an_application_has_its_own_preprocessing_and_least_size(backbone):
+    construct = getattr(keras.applications, backbone.name)
+    expected = inspect.getmodule(construct).preprocess_input(PIXELS.astype(float))
+    scaling = backbone.scaling()
+    pixels = PIXELS[..., ::-1] if scaling.bgr else PIXELS
+    np.testing.assert_allclose(pixels * scaling.scale + scaling.offset, expected, atol=1e-4)
+    side = backbone.min_side
+    with pytest.raises(ValueError, match=f"at least {side}x{side}"):
+        construct(weights=None, include_top=False, input_shape=(side - 1, side - 1, 3))
+
+
+def test_choosing_and_checking_needs_no_tensorflow():
+    program = (
+        "import sys; from tfcomp.nets import catalogue\n"
+        "for name in [catalogue.DEFAULT, *(one.name for one in catalogue.BACKBONES)]:\n"
+        "    assert catalogue.choose(name).fine_tuning_rate\n"
+        "for one in catalogue.BACKBONES: one.check_size((96, 96))\n"
+        "assert not {'tensorflow', 'keras'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "rate"),
+    [("vgg16", "auto", 5e-5), ("VGG16", "none", 1e-3), ("resnet50", "auto", 1e-3), ("google/vit-base", "auto", 5e-5)],
+)
+def test_pretrained_networks_without_batch_norm_get_a_low_rate(name, weights, rate):
+    assert catalogue.choose(name, weights).fine_tuning_rate == rate
+
+
+class Nested(Backbone):
+    """A backbone as a developer would add one, with models inside its model."""
+
+    def scaling(self):
+        return Scaling([0.01] * 3, [0.0] * 3)
+
+    def model(self, size, with_top):
+        def stage(width):
+            return [keras.layers.Conv2D(width, 3, 2, "same"), keras.layers.BatchNormalization()]
+
+        first = keras.Sequential([keras.Input((*size, 3)), *stage(4), *stage(5)])
+        second = keras.Sequential([keras.Input(first.outputs[0].shape[1:]), *stage(6)])
+        inner = keras.Model(second.inputs[0], second.outputs[0])
+        images = keras.Input((*size, 3))
+        model = keras.Model(images, inner(first(images)) * 2)
+        model.compile("adam")
+        return model
+
+
+def test_a_new_backbone_is_a_class_and_a_table_entry(monkeypatch):
+    monkeypatch.setattr(catalogue, "BACKBONES", (Nested("Nested", "random"),))
+    backbone = catalogue.choose("nested")
+    keras.utils.set_random_seed(0)
+    expected = backbone.model((64, 64), False)(PIXELS * np.float32(0.01))
+    keras.utils.set_random_seed(0)
+    built = backbones.build(backbone, (64, 64))
+    assert [stage.shape[1:] for stage in built.stages] == [(32, 32, 4), (16, 16, 5), (8, 8, 6)]
+    assert_close(folded(built)(PIXELS), expected)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_transformer_is_cut_between_its_blocks():
+    import keras_hub
+
+    original = keras_hub.models.DINOV2Backbone(
+        patch_size=16, num_layers=6, hidden_dim=8, num_heads=2, intermediate_dim=8, image_shape=(64, 64, 3)
+    )
+    images = keras.Input((64, 64, 3))
+    steps = graph.trace(original, images)
+    assert len(graph.find_stage_ends(steps)) == 6
+    model = keras.Model(images, steps[-1].output)
+    assert_close(model(PIXELS / 255), original({"images": PIXELS / 255}))
+
+    # The dense layers lie inside its blocks, where only a private method of Keras finds them.
+    dense = [layer for layer in graph.nested_layers(model) if isinstance(layer, keras.layers.Dense)]
+    storage.set_precision(model, "mixed_bfloat16")
+    assert {layer.compute_dtype for layer in dense} == {"bfloat16"}
+
+
+def test_the_unregistered_layers_of_applications_are_stored(tmp_path):
+    from keras.src.applications import convnext, inception_resnet_v2
+
+    images = keras.Input((64, 64, 3))
+    x = convnext.StochasticDepth(0.1)(convnext.LayerScale(0.5, 3)(images))
+    model = keras.Model(images, inception_resnet_v2.CustomScaleLayer(0.1)([images, x]))
+    storage.save(model, tmp_path / "m.npz")
+    assert_close(storage.load(tmp_path / "m.npz", "float32")(PIXELS), model(PIXELS))
+
+
+def test_se_resnext_has_five_stages_and_names_bad_weights(tmp_path):
+    built = backbones.build(SEResNeXt50(weights="random"), (64, 64))
+    assert [stage.shape[3] for stage in built.stages] == [64, 256, 512, 1024, 2048]
+    (tmp_path / "bad").write_text("no")
+    with pytest.raises(InputError, match="Cannot load SEResNeXt50"):
+        backbones.build(catalogue.choose("seresnext50", str(tmp_path / "bad")), (64, 64))
 
 
 @pytest.mark.parametrize(("name", "family"), [("ResNet50", "resnet"), ("MobileNet", "mobilenet")])
@@ -58,10 +161,8 @@ def test_local_weights_scaling_stages_folding_and_storage(name, family, tmp_path
 
 
 def test_the_imagenet_head_is_kept_at_any_size():
-    assert backbones.build(catalogue.choose("MobileNet", "random"), (64, 64), with_top=True).stages[-1].shape == (
-        None,
-        1000,
-    )
+    built = backbones.build(catalogue.choose("MobileNet", "random"), (64, 64), with_top=True)
+    assert built.stages[-1].shape == (None, 1000)
 
 
 def test_a_hub_model_from_a_folder(tmp_path):
@@ -84,7 +185,8 @@ def test_unfit_sizes_and_weights_are_named(tmp_path):
 
 @pytest.mark.parametrize("count", [5, 6, 8])
 def test_vgg_like(count):
-    model = vgg_like.build((64, 64, 3), vgg_like.Options(count, filters=2, hidden_width=7, activation="leaky_relu"))
+    backbone = VggLike(convolutions=count, filters=2, hidden_width=7, activation="leaky_relu")
+    model = backbone.model((64, 64), with_top=False)
     assert sum(isinstance(layer, keras.layers.Conv2D) for layer in model.layers) == count
     assert model.output.shape == (None, 7)
 
@@ -113,18 +215,3 @@ def test_detectors_see_standardised_features():
     np.testing.assert_allclose([standard.mean((0, 1)), standard.std((0, 1))], [[0] * 3, [0.95] * 3], atol=0.02)
     found = np.maximum(standard @ layer.kernel.numpy(), 0)
     assert_close(layer(x), np.hstack([2 * found.mean(1), found.max(1) / 2]))
-
-
-def test_precision_follows_the_oldest_device():
-    cases = [([], False), ([], True), ([(6, 1)], True), ([(9, 0), (7, 5)], False), ([(8, 0)], False)]
-    assert [pick_precision(*case) for case in cases] == [
-        "float32",
-        "mixed_bfloat16",
-        "float32",
-        "mixed_float16",
-        "mixed_bfloat16",
-    ]
-
-
-def test_the_second_pass_is_fifty_times_slower():
-    assert [two_pass(done, 2) for done in (0, 0.49, 0.51, 1)] == [1, 1, 0.02, 0.02]

@@ -13,19 +13,24 @@ from tfcomp.core.errors import InputError
 def start() -> None:
     """Load TensorFlow, and set it up to compute the same each time."""
     if os.environ.setdefault("KERAS_BACKEND", "tensorflow") != "tensorflow":
-        raise InputError("tfcomp trains and predicts on Keras's TensorFlow backend. Unset KERAS_BACKEND.")
+        raise InputError("tfcomp runs on Keras's TensorFlow backend. Unset KERAS_BACKEND.")
     if "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         _load_quietly()
     import tensorflow as tf
 
-    # This pass regroups sums in an order that changes from trace to trace, and gains these graphs no time.
+    # This pass reorders sums differently in each trace, which would make resuming inexact.
+    # It does not speed these graphs up.
     tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
 
 
 def _load_quietly() -> None:
-    """Without the start-up notes of the C++ side, which ignore `TF_CPP_MIN_LOG_LEVEL`. Set that to see them."""
+    """Import TensorFlow without its start-up notes. Setting `TF_CPP_MIN_LOG_LEVEL` skips this.
+
+    Its C++ side writes some notes straight to file descriptor 2 before its logging is set up. No
+    option of TensorFlow's stops those, and `contextlib.redirect_stderr` does not see them.
+    """
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    terminal = os.dup(2)
+    stderr = os.dup(2)
     with tempfile.TemporaryFile() as sink:
         os.dup2(sink.fileno(), 2)
         try:
@@ -34,5 +39,5 @@ def _load_quietly() -> None:
             tf.config.list_physical_devices()
             tf.get_logger().setLevel("ERROR")
         finally:
-            os.dup2(terminal, 2)
-            os.close(terminal)
+            os.dup2(stderr, 2)
+            os.close(stderr)

@@ -1,7 +1,7 @@
 """A frozen trunk's outputs, computed once for every view and kept as records.
 
-They are the same in every fold and pass. They live on disk, so memory stays flat, and the system
-keeps in memory what fits.
+They are the same in every fold and epoch. They live on disk, so memory stays flat, and the system's
+page cache keeps in memory what fits.
 """
 
 import logging
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float) -> Records | None:
-    """Records of the trunk's outputs, or None if they would pass `limit` bytes or crowd the disk."""
+    """Records of the trunk's outputs, or None if they would exceed `limit` bytes or the disk."""
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock"):  # jobs on other folds wait for the first
         return _cache_outputs(trunk, images, folder, dtype, limit)
@@ -35,30 +35,33 @@ def _cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str
     cache = Records(folder, images.chunks, fields, images.views)
     shards = list(product(range(len(cache.chunks)), range(cache.views)))
     done = list(takewhile(lambda shard: cache.shard(*shard).exists(), shards))
-    total, skipped = cache.rows * cache.views, sum(len(cache.chunks[chunk]) for chunk, _ in done)
-    if total * cache.record_bytes > limit or (total - skipped) * cache.record_bytes > 0.8 * files.free_bytes(folder):
+    total = cache.rows * cache.views
+    skipped = sum(len(cache.chunks[chunk]) for chunk, _ in done)
+    total_bytes = total * cache.record_bytes
+    missing_bytes = (total - skipped) * cache.record_bytes
+    if total_bytes > limit or missing_bytes > 0.8 * files.free_bytes(folder):
         log.warning(
-            "The frozen stages' outputs would take %.1f GB, more than --cache_limit or the disk allows. "
-            "They are computed at every step instead, which is several times slower.",
-            total * cache.record_bytes / 1e9,
+            "The frozen stages' outputs would take %.1f GB, more than --cache_limit or the disk "
+            "allows. They are computed at every step instead, which is several times slower.",
+            total_bytes / 1e9,
         )
         return None
 
-    size = inference.batch_size(*images.fields["image"][0][:2])
+    def run_trunk(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        outputs = trunk(batch["image"], training=False)
+        return batch["row"], {name: tf.cast(x, dtype) for name, x in outputs.items()}
+
+    image_shape, _ = images.fields["image"]
+    size = inference.batch_size(*image_shape[:2])
     batches = pipeline.ordered_batches(images, np.ones(cache.rows, bool), range(cache.views), size)
-    forward = tf.function(
-        lambda batch: (
-            batch["row"],
-            {name: tf.cast(x, dtype) for name, x in trunk(batch["image"], training=False).items()},
-        ),
-        autograph=False,
-    ).get_concrete_function(batches.element_spec)
+    forward = tf.function(run_trunk, autograph=False).get_concrete_function(batches.element_spec)
 
     def examples() -> Iterator[tfrecord.Features]:
         for rows, outputs in inference.overlapped(forward, batches.skip(skipped // size)):
             arrays = {name: np.asarray(output) for name, output in outputs.items()}
             for position, row in enumerate(rows.numpy().tolist()):
-                yield {"row": [row]} | {name: array[position].tobytes() for name, array in arrays.items()}
+                features = {name: array[position].tobytes() for name, array in arrays.items()}
+                yield {"row": [row]} | features
 
     stream = islice(examples(), skipped % size, None)
     with progress("Frozen stages", total, "view", skipped) as bar:

@@ -1,15 +1,15 @@
-"""Cutting a functional model into stages, and folding its frozen BatchNorm away."""
+"""A functional model as a list of calls, to cut it into stages and fold its BatchNorm away."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any
 
 import keras
 import numpy as np
 from keras import KerasTensor, layers
+
+_TRANSFORMER_STAGES = 6
 
 
 @dataclass(frozen=True)
@@ -17,46 +17,100 @@ class Step:
     """One call in a model's graph."""
 
     operation: keras.Operation
-    arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    output: Any
+    args: tuple[object, ...]
+    kwargs: Mapping[str, object]
+    output: KerasTensor  # or a structure of them
+
+    @classmethod
+    def call(cls, operation: keras.Operation, *args: object, **kwargs: object) -> "Step":
+        return cls(operation, args, kwargs, operation(*args, **kwargs))
 
     @property
     def inputs(self) -> list[KerasTensor]:
-        return _tensors(self.arguments)
+        return _tensors((self.args, self.kwargs))
 
 
-def _tensors(structure: Any) -> list[KerasTensor]:
+@dataclass(frozen=True)
+class BackboneGraph:
+    """A built backbone."""
+
+    pixels: KerasTensor
+    steps: list[Step]
+    ends: list[int]  # how many steps lie before the end of each stage
+
+    @property
+    def stages(self) -> list[KerasTensor]:
+        """Each stage's output."""
+        return [self.steps[end - 1].output for end in self.ends]
+
+    def last_steps(self, stages: int) -> list[Step]:
+        """The steps of the last `stages` stages."""
+        starts = [0, *self.ends]
+        return self.steps[starts[-stages - 1] :]
+
+
+def _tensors(structure: object) -> list[KerasTensor]:
     return [item for item in keras.tree.flatten(structure) if isinstance(item, KerasTensor)]
 
 
+def nested_layers(operation: keras.Operation) -> list[keras.Layer]:
+    """A layer, followed by the layers inside it at any depth. A plain operation has none.
+
+    This is tfcomp's one call to a private method of Keras, which lists the layers of a model but
+    not those inside a custom layer, such as a transformer block. A test covers it.
+    """
+    return operation._flatten_layers() if isinstance(operation, keras.Layer) else []
+
+
 def trace(model: keras.Model, start: KerasTensor) -> list[Step]:
-    """The calls of a model with one input and one output, in order, as applied to `start`."""
+    """The calls of a model with one input and one output, in order, as applied to `start`.
+
+    Models inside the model are opened up, so that a stage can end inside one.
+    """
     steps: list[Step] = []
 
-    def call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        kwargs.pop("training", None)  # a stored value would outrank the caller's
+    def chain(members: Sequence[keras.Layer], x: KerasTensor) -> KerasTensor:
+        for layer in members:
+            x = record(layer, x)
+        return x
+
+    def record(operation: keras.Operation, *args: object, **kwargs: object) -> object:
+        kwargs.pop("training", None)  # a stored value would override the caller's
         if isinstance(operation, keras.Sequential):
-            reduce(lambda x, layer: call(layer, x), operation.layers, args[0])
-        elif isinstance(operation, keras.Model):
-            steps.extend(trace(operation, _tensors(args)[0]))
-        elif type(operation).__name__ == "DINOV2Encoder":  # all its blocks hide in one layer
-            x = reduce(lambda x, block: call(block, x), operation.layers, args[0])
+            return chain(operation.layers, args[0])
+        if type(operation).__name__ == "DINOV2Encoder":
+            # KerasHub keeps all the blocks in this one layer, and does not export its class. Its
+            # second output, the feature pyramid, is not used.
+            x = chain(operation.layers, args[0])
             return x, {f"stage{number + 1}": x for number in range(len(operation.layers))}
+        if isinstance(operation, keras.Model):
+            steps.extend(trace(operation, _tensors(args)[0]))
         else:
-            steps.append(Step(operation, (args, kwargs), operation(*args, **kwargs)))
+            steps.append(Step.call(operation, *args, **kwargs))
         return steps[-1].output
 
-    inputs = keras.tree.map_structure(lambda _: start, model.input)
-    model._run_through_graph(inputs, call_fn=call)
+    # The clone of a compiled model would allocate an optimizer's state, and that of a model with a
+    # dict for input would warn of its tensors' names. A plain model on the same graph does neither.
+    if model.compiled or not isinstance(model.input, KerasTensor):
+        model = keras.Model(model.inputs[0], model.output)
+    # Cloning makes each of the model's calls again, through `record`. The clone is not needed.
+    keras.models.clone_model(
+        model,
+        input_tensors=start,
+        clone_function=lambda operation: operation,
+        call_function=record,
+    )
     return steps
 
 
 def replay(steps: Sequence[Step], known: dict[int, KerasTensor]) -> None:
     """Make the calls again. `known` maps the ids of traced tensors to new ones, and grows."""
+
+    def substitute(item: object) -> object:
+        return known[id(item)] if isinstance(item, KerasTensor) else item
+
     for step in steps:
-        args, kwargs = keras.tree.map_structure(
-            lambda item: known[id(item)] if isinstance(item, KerasTensor) else item, step.arguments
-        )
+        args, kwargs = keras.tree.map_structure(substitute, (step.args, step.kwargs))
         outputs = _tensors(step.operation(*args, **kwargs))
         known.update(zip(map(id, _tensors(step.output)), outputs, strict=True))
 
@@ -65,50 +119,66 @@ def copied(step: Step) -> Step:
     """The step with a copy of its layer and weights."""
     if not getattr(step.operation, "weights", None):
         return step
-    twin = type(step.operation).from_config(step.operation.get_config())
-    twin(*step.arguments[0], **step.arguments[1])
-    twin.set_weights(step.operation.get_weights())
-    return replace(step, operation=twin)
+    layer = type(step.operation).from_config(step.operation.get_config())
+    layer(*step.args, **step.kwargs)  # builds it
+    layer.set_weights(step.operation.get_weights())
+    return replace(step, operation=layer)
 
 
-def stage_ends(steps: Sequence[Step]) -> list[int]:
+def find_stage_ends(steps: Sequence[Step]) -> list[int]:
     """How many steps lie before the end of each stage. The last stage ends with the model.
 
-    A stage ends where one tensor carries everything, for the last time at its resolution. A
-    transformer keeps one resolution, so its blocks are dealt into six stages.
+    A convolutional stage ends at the last cut point of each resolution. A transformer keeps one
+    resolution, so its blocks are divided evenly into six stages.
     """
-    last_use = {id(tensor): index for index, step in enumerate(steps) for tensor in step.inputs}
-    first_side = steps[0].inputs[0].shape[1]
-    by_level: dict[int, int] = {}
+    input_side = steps[0].inputs[0].shape[1]
+    end_of_level: dict[int, int] = {}  # a level is how many times the resolution was halved
     residual_width: dict[int, int] = {}
-    blocks, needed_until = [], last_use[id(steps[0].inputs[0])]
-    for index, step in enumerate(steps):
-        output = step.output
-        if (
-            needed_until <= index
-            and isinstance(output, KerasTensor)
-            and not isinstance(step.operation, layers.ZeroPadding2D)
-        ):
-            if output.ndim == 4:
-                level = round(math.log2(first_side / output.shape[1]))
-                if isinstance(step.operation, layers.Add):
-                    residual_width[level] = output.shape[3]
-                if residual_width.get(level, output.shape[3]) == output.shape[3]:  # not the next block's expansion
-                    by_level[level] = index + 1
-            elif output.ndim == 3:
-                blocks.append(index + 1)
-        needed_until = max(needed_until, *(last_use.get(id(tensor), 0) for tensor in _tensors(output)))
-    if len(blocks) > len(by_level):
-        inner = blocks[1:-1]  # without the embedding and the last normalisation
-        ends = sorted({inner[max(0, len(inner) * stage // 6 - 1)] for stage in range(1, 7)})
+    token_ends = []
+    for end in _cut_points(steps):
+        step = steps[end - 1]
+        if step.output.ndim == 3:
+            token_ends.append(end)
+        elif step.output.ndim == 4:
+            _, side, _, width = step.output.shape
+            level = round(math.log2(input_side / side))
+            if isinstance(step.operation, layers.Add):
+                residual_width[level] = width
+            # After a residual sum, a map of another width is the next block's expansion.
+            if residual_width.get(level, width) == width:
+                end_of_level[level] = end
+
+    if len(token_ends) > len(end_of_level):
+        blocks = token_ends[1:-1]  # without the embedding and the last normalisation
+        counts = (len(blocks) * n // _TRANSFORMER_STAGES for n in range(1, _TRANSFORMER_STAGES + 1))
+        ends = sorted({blocks[max(0, count - 1)] for count in counts})
     else:
-        ends = sorted(end for level, end in by_level.items() if level > 0)
+        ends = sorted(end for level, end in end_of_level.items() if level > 0)
     return [*ends[:-1], len(steps)]
 
 
+def _cut_points(steps: Sequence[Step]) -> list[int]:
+    """The numbers of steps after which the rest of the model needs only the latest output."""
+    last_use = {id(tensor): index for index, step in enumerate(steps) for tensor in step.inputs}
+    needed_until = last_use[id(steps[0].inputs[0])]
+    points = []
+    for index, step in enumerate(steps):
+        # Padding belongs to the convolution after it.
+        is_padding = isinstance(step.operation, layers.ZeroPadding2D)
+        if needed_until <= index and isinstance(step.output, KerasTensor) and not is_padding:
+            points.append(index + 1)
+        for tensor in _tensors(step.output):
+            needed_until = max(needed_until, last_use.get(id(tensor), 0))
+    return points
+
+
 def fold_batch_norm(steps: Sequence[Step], keep: Sequence[KerasTensor] = ()) -> list[Step]:
-    """Frozen steps with each convolution and its BatchNorm as one convolution, which oneDNN runs fused."""
-    uses = Counter(id(tensor) for tensor in (*keep, *(t for step in steps for t in step.inputs)))
+    """Frozen steps in which each convolution and its BatchNorm are one convolution.
+
+    oneDNN runs that as one kernel. The tensors in `keep` are never folded away.
+    """
+    uses = Counter(id(tensor) for step in steps for tensor in step.inputs)
+    uses.update(map(id, keep))
     folded: dict[int, Step] = {}  # by the id of the output, in order
     for step in steps:
         source = folded.get(id(step.inputs[0]))
@@ -126,18 +196,23 @@ def fold_batch_norm(steps: Sequence[Step], keep: Sequence[KerasTensor] = ()) -> 
 
 
 def _merged(step: Step, norm: layers.BatchNormalization) -> keras.Layer:
+    """One convolution that gives `gamma * (conv(x) - mean) / sqrt(variance + epsilon) + beta`."""
     conv = step.operation
-    factor = (norm.gamma.numpy() if norm.scale else 1) / np.sqrt(norm.moving_variance.numpy() + norm.epsilon)
-    bias = ((conv.bias.numpy() if conv.use_bias else 0) - norm.moving_mean.numpy()) * factor
+    gamma = norm.gamma.numpy() if norm.scale else 1
+    beta = norm.beta.numpy() if norm.center else 0
+    factor = gamma / np.sqrt(norm.moving_variance.numpy() + norm.epsilon)
+    bias = conv.bias.numpy() if conv.use_bias else 0
+    bias = (bias - norm.moving_mean.numpy()) * factor + beta
     kernel = conv.kernel.numpy()
-    depthwise = isinstance(conv, layers.DepthwiseConv2D)
-    start = {"depthwise_initializer" if depthwise else "kernel_initializer": "zeros"}  # no time spent on random numbers
-    merged = type(conv).from_config(conv.get_config() | start | {"use_bias": True})
+
+    # The weights are about to be replaced, so no time is spent on random ones.
+    config = conv.get_config() | {"use_bias": True}
+    if isinstance(conv, layers.DepthwiseConv2D):
+        config["depthwise_initializer"] = "zeros"
+        factor = factor.reshape(kernel.shape[2:])
+    else:
+        config["kernel_initializer"] = "zeros"
+    merged = type(conv).from_config(config)
     merged.build(step.inputs[0].shape)
-    merged.set_weights(
-        [
-            kernel * (factor.reshape(kernel.shape[2:]) if depthwise else factor),
-            bias + (norm.beta.numpy() if norm.center else 0),
-        ]
-    )
+    merged.set_weights([kernel * factor, bias])
     return merged

@@ -1,11 +1,14 @@
-"""The few layers that Keras lacks."""
+"""The few layers that Keras lacks. Their names and arguments are part of the run format."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise, product
 
 import keras
 import numpy as np
 from keras import ops
+
+from tfcomp.core.arrays import Array
 
 register = keras.saving.register_keras_serializable("tfcomp")
 
@@ -14,16 +17,18 @@ register = keras.saving.register_keras_serializable("tfcomp")
 class InputScaling(keras.Layer):
     """From grey or RGB pixels, 0 to 255, to what a backbone was trained on."""
 
-    def __init__(self, scale: Sequence[float], offset: Sequence[float], bgr: bool = False, **kwargs: Any) -> None:
+    def __init__(self, scale: Sequence[float], offset: Sequence[float], bgr: bool = False, **kwargs: object) -> None:
         super().__init__(**kwargs)
-        self.scale, self.offset, self.bgr = list(scale), list(offset), bgr
+        self.scale = list(scale)
+        self.offset = list(offset)
+        self.bgr = bgr
 
-    def call(self, pixels: Any) -> Any:
+    def call(self, pixels: Array) -> Array:
         pixels = pixels[..., ::-1] if self.bgr else pixels
         # Tiled along a line of the image: broadcasting over three channels alone is slow on a CPU.
-        scale, offset = (
-            np.tile(np.array(values, np.float32), (pixels.shape[2] or 1, 1)) for values in (self.scale, self.offset)
-        )
+        repeats = (pixels.shape[2] or 1, 1)
+        scale = np.tile(np.array(self.scale, np.float32), repeats)
+        offset = np.tile(np.array(self.offset, np.float32), repeats)
         return ops.cast(ops.cast(pixels, "float32") * scale + offset, self.compute_dtype)
 
     def compute_output_spec(self, pixels: keras.KerasTensor) -> keras.KerasTensor:
@@ -34,21 +39,26 @@ class InputScaling(keras.Layer):
 class Crop(keras.Layer):
     """In training, a window at a random place in each image; otherwise the centre."""
 
-    def __init__(self, height: int, width: int, **kwargs: Any) -> None:
+    def __init__(self, height: int, width: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
-        self.height, self.width = height, width
+        self.height = height
+        self.width = width
         self.seeds = keras.random.SeedGenerator()
 
-    def call(self, images: Any, training: bool = False) -> Any:
-        spare = images.shape[1] - self.height, images.shape[2] - self.width
+    def call(self, images: Array, training: bool = False) -> Array:
+        _, height, width, channels = images.shape
         if not training:
-            top, left = spare[0] // 2, spare[1] // 2
+            top = (height - self.height) // 2
+            left = (width - self.width) // 2
             return images[:, top : top + self.height, left : left + self.width]
         count = ops.shape(images)[0]
-        top, left = (keras.random.randint((count, 1, 1), 0, room + 1, seed=self.seeds) for room in spare)
-        lines = ops.reshape(ops.arange(count), (-1, 1, 1)) * images.shape[1] + top + ops.arange(self.height)[:, None]
-        pixels = ops.reshape(images, (-1, images.shape[3]))
-        return ops.take(pixels, lines * images.shape[2] + left + ops.arange(self.width), axis=0)
+        top = keras.random.randint((count, 1, 1), 0, height - self.height + 1, seed=self.seeds)
+        left = keras.random.randint((count, 1, 1), 0, width - self.width + 1, seed=self.seeds)
+        # One gather from the flattened batch cuts all the windows.
+        first_lines = ops.reshape(ops.arange(count), (-1, 1, 1)) * height
+        lines = first_lines + top + ops.arange(self.height)[:, None]
+        pixels = ops.reshape(images, (-1, channels))
+        return ops.take(pixels, lines * width + left + ops.arange(self.width), axis=0)
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (shape[0], self.height, self.width, shape[3])
@@ -62,48 +72,56 @@ class Pool(keras.Layer):
     does not divide. Tokens give the first token and the mean of the rest.
     """
 
-    def __init__(self, cells: int = 1, **kwargs: Any) -> None:
+    def __init__(self, cells: int = 1, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.cells = cells
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: Array) -> Array:
         if len(x.shape) == 2:
             return x
         if len(x.shape) == 3:
             return ops.concatenate([x[:, 0], ops.mean(x[:, 1:], axis=1)], axis=-1)
         if self.cells == 1:
             return ops.mean(x, axis=(1, 2))
-        lines, columns = (
-            [slice(i * side // self.cells, -(-(i + 1) * side // self.cells)) for i in range(self.cells)]
-            for side in x.shape[1:3]
-        )
-        return ops.concatenate([ops.mean(x[:, a, b], axis=(1, 2)) for a in lines for b in columns], axis=-1)
+        cells = product(self._slices(x.shape[1]), self._slices(x.shape[2]))
+        means = [ops.mean(x[:, lines, columns], axis=(1, 2)) for lines, columns in cells]
+        return ops.concatenate(means, axis=-1)
+
+    def _slices(self, side: int) -> list[slice]:
+        edges = [i * side / self.cells for i in range(self.cells + 1)]
+        return [slice(math.floor(start), math.ceil(stop)) for start, stop in pairwise(edges)]
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (shape[0], shape[-1] * {2: 1, 3: 2, 4: self.cells**2}[len(shape)])
+        vectors_by_rank = {2: 1, 3: 2, 4: self.cells**2}
+        return (shape[0], shape[-1] * vectors_by_rank[len(shape)])
 
 
 @register
 class Patches(keras.Layer):
-    """A feature map as `(images, places, features)`, a place being `size` x `size` cells. Tokens pass through."""
+    """A feature map as `(images, patches, features)`, in patches of `size` x `size` cells.
 
-    def __init__(self, size: int, **kwargs: Any) -> None:
+    Tokens pass through unchanged.
+    """
+
+    def __init__(self, size: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.size = size
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: Array) -> Array:
         if len(x.shape) == 3:
             return x
-        size, depth = self.size, x.shape[3]
-        lines, columns = (-(-side // size) for side in x.shape[1:3])
-        x = ops.pad(x, [[0, 0], [0, lines * size - x.shape[1]], [0, columns * size - x.shape[2]], [0, 0]])
+        size = self.size
+        _, height, width, depth = x.shape
+        lines = math.ceil(height / size)
+        columns = math.ceil(width / size)
+        x = ops.pad(x, [[0, 0], [0, lines * size - height], [0, columns * size - width], [0, 0]])
         x = ops.transpose(ops.reshape(x, (-1, size, columns, size * depth)), (0, 2, 1, 3))
         return ops.reshape(x, (-1, lines * columns, size * size * depth))
 
 
 @register
 class Standardise(keras.Layer):
-    """Zero mean and about unit variance for each feature, by the statistics that `adapt` was shown."""
+    """Zero mean and about unit variance for each feature, by the sample given to `adapt`."""
 
     def build(self, shape: tuple[int, ...]) -> None:
         fixed = {"shape": shape[-1:], "trainable": False, "autocast": False}
@@ -114,18 +132,19 @@ class Standardise(keras.Layer):
         sample = sample.reshape(-1, sample.shape[-1]).astype(np.float32)
         deviation = sample.std(0, dtype=float)
         self.mean.assign(sample.mean(0, dtype=float))
-        # The floor keeps a nearly dead feature from being blown up; one that never varies is ignored.
-        self.scale.assign(np.where(deviation > 1e-6, 1 / (deviation + 0.05 * np.median(deviation) + 1e-6), 0))
+        # The floor keeps a nearly dead feature from being blown up. A constant one is ignored.
+        floored = deviation + 0.05 * np.median(deviation) + 1e-6
+        self.scale.assign(np.where(deviation > 1e-6, 1 / floored, 0))
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: Array) -> Array:
         return ops.cast((ops.cast(x, "float32") - self.mean) * self.scale, self.compute_dtype)
 
 
 @register
 class Projection(Standardise):
-    """`units` learnt detectors run over every place of a map: a dense layer with ReLU on standardised features."""
+    """A dense layer with ReLU on standardised features, applied at every position of a map."""
 
-    def __init__(self, units: int, **kwargs: Any) -> None:
+    def __init__(self, units: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.units = units
 
@@ -136,8 +155,8 @@ class Projection(Standardise):
         )
         self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros", autocast=False)
 
-    def call(self, x: Any) -> Any:
-        # Standardising the small kernel instead of the large input saves two passes over the input.
+    def call(self, x: Array) -> Array:
+        # Standardising the small kernel, not the large input, saves two passes over the input.
         kernel = self.kernel * self.scale[:, None]
         bias = self.bias - ops.matmul(self.mean[None], kernel)[0]
         found = ops.matmul(ops.reshape(x, (-1, x.shape[-1])), ops.cast(kernel, x.dtype))
@@ -150,13 +169,14 @@ class Projection(Standardise):
 
 @register
 class Detectors(Projection):
-    """The means and maxima of a projection of `(images, places, features)`."""
+    """The means and maxima of a projection of `(images, patches, features)`."""
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: Array) -> Array:
         found = ops.expand_dims(super().call(x), 2)
         window = (x.shape[1], 1)  # also the strides, which Keras's JAX backend cannot work out
-        pooled = [pool(found, window, window)[:, 0, 0] for pool in (ops.average_pool, ops.max_pool)]
-        return ops.concatenate([pooled[0] * 2, pooled[1] / 2], axis=-1)
+        means = ops.average_pool(found, window, window)[:, 0, 0]
+        maxima = ops.max_pool(found, window, window)[:, 0, 0]
+        return ops.concatenate([means * 2, maxima / 2], axis=-1)  # to about the same scale
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (shape[0], 2 * self.units)
@@ -166,7 +186,7 @@ class Detectors(Projection):
 class Logits(keras.Layer):
     """A dense output layer that starts at zero and, whatever the policy, answers in float32."""
 
-    def __init__(self, units: int, **kwargs: Any) -> None:
+    def __init__(self, units: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.units = units
 
@@ -174,7 +194,7 @@ class Logits(keras.Layer):
         self.kernel = self.add_weight(name="kernel", shape=(shape[-1], self.units), initializer="zeros", autocast=False)
         self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros", autocast=False)
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: Array) -> Array:
         return ops.matmul(ops.cast(x, "float32"), self.kernel) + self.bias
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -4,9 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -17,67 +16,61 @@ from tfcomp.core.board import Board
 from tfcomp.core.errors import InputError
 from tfcomp.core.progress import progress
 from tfcomp.core.run import Run
+from tfcomp.nets.config import OptimizerConfig, TrainingConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.inference import NAN_CURE
-from tfcomp.nets.settings import NetworkSettings
+from tfcomp.nets.optimizers import make_optimizer
+from tfcomp.nets.schedules import Schedule
 
 Batch = dict[str, tf.Tensor]
 _REPORT_EVERY = 20  # steps; reading the loss waits for the device
+# The most that one step can advance a time-limited schedule. Without it, the slow first steps,
+# which trace and compile, would skip the warm-up.
+_MAX_CLOCK_STEP = 0.02
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Course:
-    """What one fit goes through. If time runs short, the schedule is hurried so that it still ends."""
+class FitConfig:
+    """One call of `Trainer.fit`. If `seconds` run short, the schedule speeds up so that it ends."""
 
     title: str
     steps: int
-    rate: Callable[[float], float]  # the learning rate at a point of the training, from 0 to 1
+    schedule: Schedule
     seconds: float = math.inf
     checkpoint: Path | None = None
     checkpoint_seconds: float = math.inf
     board: Board | None = None
 
     @classmethod
-    def of_fold(
-        cls, settings: NetworkSettings, fold: int, stage: str, steps: int, seconds: float, rate_share: float = 1
-    ) -> "Course":
-        """One stage of a run's fold. Its last checkpoint stays until the fold is done, so it is never trained twice."""
-        run, name = Run(settings.required("run")), f"fold_{fold}_{stage}".rstrip("_")
+    def for_fold(
+        cls,
+        config: TrainingConfig,
+        run: Run,
+        fold: int,
+        steps: int,
+        seconds: float,
+        stage: str = "",
+        rate_factor: float = 1.0,
+    ) -> "FitConfig":
+        """A fit that keeps its checkpoint and logs in a run. `stage` names one of a fold's fits.
+
+        The last checkpoint stays until the fold is done, so no stage is trained twice.
+        """
+        title = f"Fold {fold} (of 0 to {config.folds - 1})"
+        board_name = f"fold_{fold}"
+        if stage:
+            title += f", {stage}"
+            board_name += f"_{stage}"
         return cls(
-            f"Fold {fold} (of 0 to {settings.folds - 1}){stage and ', '}{stage}",
-            steps,
-            lambda done: rate_share * settings.rate_at(done),
-            seconds,
-            run.checkpoint_path(fold, stage),
-            settings.checkpoint_seconds,
-            Board(run.path / "tensorboard" / name),
+            title=title,
+            steps=steps,
+            schedule=replace(config.schedule, peak_rate=rate_factor * config.schedule.peak_rate),
+            seconds=seconds,
+            checkpoint=run.checkpoint_path(fold, stage),
+            checkpoint_seconds=config.checkpoint_seconds,
+            board=Board(run.path / "tensorboard" / board_name),
         )
-
-
-def make_optimizer(
-    name: str,
-    weight_decay: float,
-    slow: Sequence[keras.Variable] = (),
-    slow_share: float = 1.0,
-    clip: float | None = None,
-) -> keras.Optimizer:
-    """The `slow` variables, such as pretrained ones beside new ones, get `slow_share` of the rate.
-
-    `clip` bounds the norm of each replica's whole gradient.
-    """
-    kind: Any = keras.optimizers.SGD if name == "sgd" else keras.optimizers.Adam
-
-    class TwoRates(kind):
-        def update_step(self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor) -> None:
-            share = slow_share if self._var_key(variable) in slow_keys else 1.0
-            super().update_step(gradient, variable, learning_rate * share)
-
-    momentum = {"momentum": 0.9, "nesterov": True} if name == "sgd" else {}
-    optimizer = TwoRates(weight_decay=weight_decay or None, global_clipnorm=clip, **momentum)
-    slow_keys = set(map(optimizer._var_key, slow))
-    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
-    return optimizer
 
 
 def from_steps(
@@ -85,7 +78,8 @@ def from_steps(
 ) -> tf.data.Dataset:
     """Endless batches from NumPy, made in order and a few steps ahead.
 
-    `Dataset.from_generator` would do, but it retunes the whole process's allocator, which slows every step.
+    `Dataset.from_generator` would do, but it retunes the whole process's allocator, which slows
+    every step.
     """
 
     def arrays(step: np.int64) -> list[np.ndarray]:
@@ -95,7 +89,8 @@ def from_steps(
     @tf.autograph.experimental.do_not_convert
     def tensors(step: tf.Tensor) -> Batch:
         made = tf.numpy_function(arrays, [step], [spec.dtype for spec in specs.values()])
-        return {name: tf.ensure_shape(x, spec.shape) for (name, spec), x in zip(specs.items(), made, strict=True)}
+        named = zip(specs, made, strict=True)
+        return {name: tf.ensure_shape(x, specs[name].shape) for name, x in named}
 
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -106,29 +101,33 @@ def from_steps(
 class Trainer:
     """Trains one model many times over. The step is traced once; `reset` starts the next fold.
 
-    The model must have been built in the strategy's scope.
+    The model must have been built in the strategy's scope. Its `backbone_variables` learn at the
+    optimizer's `backbone_rate_factor` times the scheduled rate.
     """
 
     def __init__(
         self,
         model: keras.Model,
         row_losses: Callable[[Batch], tf.Tensor],
-        optimizer: Callable[[], keras.Optimizer],
+        optimizer: OptimizerConfig,
         hardware: Hardware,
         strategy: tf.distribute.Strategy,
+        backbone_variables: Sequence[keras.Variable] = (),
     ) -> None:
-        self.model, self.row_losses, self.strategy = model, row_losses, strategy
+        self.model = model
+        self.row_losses = row_losses
+        self.strategy = strategy
         with strategy.scope():
-            self.optimizer = optimizer()
+            self.optimizer = make_optimizer(optimizer, backbone_variables)
             if hardware.precision == "mixed_float16":
                 self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(model.trainable_variables)
-        # Unlike `weights`, `variables` has the state of the dropout seeds, which an exact resume needs.
+        # Unlike `weights`, `variables` includes the dropout seeds, which an exact resume needs.
         self._state = [*model.variables, *self.optimizer.variables]
         self._initial = [variable.numpy() for variable in self._state]
-        self._gradients = (
-            tf.function(self._replica_gradients, jit_compile=True) if hardware.xla else self._replica_gradients
-        )
+        self._gradients = self._replica_gradients
+        if hardware.xla:
+            self._gradients = tf.function(self._replica_gradients, jit_compile=True)
         self._step = tf.function(self._distributed_step, autograph=False, reduce_retracing=True)
 
     def reset(self) -> None:
@@ -143,64 +142,76 @@ class Trainer:
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(self.row_losses(batch) * batch["share"])
             scaled = self.optimizer.scale_loss(loss)
-        return loss, tape.gradient(scaled, self.model.trainable_variables, unconnected_gradients="zero")
+        variables = self.model.trainable_variables
+        return loss, tape.gradient(scaled, variables, unconnected_gradients="zero")
 
     def _distributed_step(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
         def replica_step(part: Batch) -> tf.Tensor:
             loss, gradients = self._gradients(part)
             if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
-                # Keras skips a step that overflowed by the first replica's gradients alone. So tell it of the others'.
+                # Keras decides whether to skip a step from the first replica's gradients alone.
+                # So an overflow on any replica is passed to all of them as a NaN.
                 overflow = tf.where(self.optimizer.check_finite(gradients), 0.0, np.nan)
                 gradients[0] += tf.distribute.get_replica_context().all_reduce("SUM", overflow)
-            self.optimizer.apply(gradients, self.model.trainable_variables)  # sums over the replicas
+            # This sums the gradients over the replicas.
+            self.optimizer.apply(gradients, self.model.trainable_variables)
             return loss
 
         self.optimizer.learning_rate = rate
         return self.strategy.reduce("SUM", self.strategy.run(replica_step, (batch,)), axis=None)
 
-    def fit(self, batches: Callable[[int], tf.data.Dataset], course: Course) -> None:
-        """Train, going on from the course's checkpoint if there is one.
+    def fit(self, batches: Callable[[int], tf.data.Dataset], config: FitConfig) -> None:
+        """Train, going on from the checkpoint if there is one.
 
-        `batches(first)` gives the batches from that step on, each with its rows' `share` in the loss.
-        They must be the same each time. Then a resumed fit ends exactly where an unbroken one would.
+        `batches(first)` gives the batches from that step on, with each row's `share` in the loss.
+        They must be the same each time. Then a resumed fit ends exactly as an unbroken one would.
         """
-        step, done = self._restore(course.checkpoint)
+        step, done = self._restore(config.checkpoint)  # `done` goes from 0 to 1
         if done >= 1:
             return
-        parts = iter(self.strategy.experimental_distribute_dataset(batches(step)))
-        # One trace for all shapes. Traces for particular ones round differently, and a resumed fit would meet others.
-        take_step = self._step.get_concrete_function(parts.element_spec, tf.TensorSpec((), tf.float32))
-        now = saved = time.monotonic()
-        deadline, timed, losses = now + course.seconds, done, []
-        with progress(course.title, course.steps, "step", step) as bar:
+        iterator = iter(self.strategy.experimental_distribute_dataset(batches(step)))
+        # One trace serves all shapes. Traces for particular shapes round differently, and a resumed
+        # fit would not meet the same ones.
+        rate_spec = tf.TensorSpec((), tf.float32)
+        take_step = self._step.get_concrete_function(iterator.element_spec, rate_spec)
+        clock = _Clock(config.seconds, done)
+        last_saved = time.monotonic()
+        losses = []
+        with progress(config.title, config.steps, "step", step) as bar:
             while done < 1:
-                rate = course.rate(max((step + 0.5) / course.steps, timed))
-                losses.append(take_step(_next(parts), tf.constant(rate, tf.float32)))
-                step, before, now = step + 1, now, time.monotonic()
-                # A step's share of the time that is left. The cap keeps tracing from eating the warm-up.
-                timed += (1 - timed) * min((now - before) / (deadline - before), 0.02) if now < deadline else 1
-                done = max(step / course.steps, timed)
+                rate = config.schedule.rate_at(max((step + 0.5) / config.steps, clock.done))
+                losses.append(take_step(_next(iterator), tf.constant(rate, tf.float32)))
+                step += 1
+                clock.tick()
+                done = max(step / config.steps, clock.done)
                 bar.update()
-                save = now - saved >= course.checkpoint_seconds or done >= 1
+
+                save = done >= 1 or time.monotonic() - last_saved >= config.checkpoint_seconds
                 if save or len(losses) == _REPORT_EVERY:
-                    loss, losses = float(np.mean(losses)), []
+                    loss = float(np.mean(losses))
+                    losses.clear()
                     if not np.isfinite(loss):
                         raise InputError(f"The loss is {loss} at step {step}. {NAN_CURE}")
                     bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
-                    if course.board:
-                        course.board.scalars(step, {"loss": loss, "learning_rate": rate})
-                if save and course.checkpoint:
-                    state = {str(i): v.numpy() for i, v in enumerate(self._state)}
-                    files.write_arrays(course.checkpoint, {"step": step, "done": done} | state)
-                    saved = time.monotonic()
+                    if config.board:
+                        config.board.scalars(step, {"loss": loss, "learning_rate": rate})
+                if save and config.checkpoint:
+                    self._save(config.checkpoint, step, done)
+                    last_saved = time.monotonic()
 
     def filled(self, batches: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
         """Batches of one shape that the replicas can share, for `fit`."""
         replicas = self.strategy.num_replicas_in_sync
-        size = -(-batch_size // replicas) * replicas
-        return batches.map(tf.autograph.experimental.do_not_convert(lambda batch: _fill(batch, size)))
+        size = math.ceil(batch_size / replicas) * replicas
+        fill = tf.autograph.experimental.do_not_convert(lambda batch: _fill(batch, size))
+        return batches.map(fill)
+
+    def _save(self, checkpoint: Path, step: int, done: float) -> None:
+        state = {str(number): variable.numpy() for number, variable in enumerate(self._state)}
+        files.write_arrays(checkpoint, {"step": step, "done": done} | state)
 
     def _restore(self, checkpoint: Path | None) -> tuple[int, float]:
+        """Load the checkpoint if it can be used. Returns the step, and the fraction done."""
         if not (checkpoint and checkpoint.exists()):
             return 0, 0.0
         try:
@@ -208,7 +219,8 @@ class Trainer:
         except InputError:
             log.warning("%s is damaged, so its training starts again.", checkpoint)
             return 0, 0.0
-        step, done = int(stored.pop("step")), float(stored.pop("done"))
+        step = int(stored.pop("step"))
+        done = float(stored.pop("done"))
         if len(stored) != len(self._state):  # only float16 has a loss scale
             log.warning("%s was written in another --precision, so its training starts again.", checkpoint)
             return 0, 0.0
@@ -217,23 +229,52 @@ class Trainer:
         return step, done
 
 
+class _Clock:
+    """How much of a fit, from 0 to 1, should be done by now for it to end within `seconds`."""
+
+    def __init__(self, seconds: float, done: float) -> None:
+        self.done = done
+        self._last_tick = time.monotonic()
+        self._deadline = self._last_tick + seconds
+
+    def tick(self) -> None:
+        """After a step: advance by the fraction of the remaining time that it took."""
+        now = time.monotonic()
+        if now >= self._deadline:
+            self.done = 1.0
+        else:
+            used = (now - self._last_tick) / (self._deadline - self._last_tick)
+            self.done += (1 - self.done) * min(used, _MAX_CLOCK_STEP)
+        self._last_tick = now
+
+
 def _next(batches: Iterator[Batch]) -> Batch:
+    """The next batch, or the `InputError` that Python code in the pipeline raised.
+
+    tf.data keeps nothing of a Python exception but its text, so the message is cut out of that.
+    A test covers the wording.
+    """
     try:
         return next(batches)
-    except tf.errors.OpError as error:  # tf.data wraps what a damaged file raised in `from_steps`
-        if "InputError: " not in error.message:
+    except tf.errors.OpError as error:
+        _, found, rest = error.message.partition(f"{InputError.__name__}: ")
+        if not found:
             raise
-        raise InputError(error.message.split("InputError: ")[1].split("\nTraceback")[0]) from None
+        raise InputError(rest.partition("\nTraceback")[0]) from None
 
 
 def _fill(batch: Batch, size: int) -> Batch:
     """Repeat a short batch's rows up to `size`, with no `share` in the loss.
 
     Every step then has one shape and every replica has rows. Each real row counts the same as in a
-    full batch, so a last batch of two rows does not get a full step's say.
+    full batch, so a last batch of two rows moves the weights less than a full one.
     """
     count = tf.shape(next(iter(batch.values())))[0]
     rows = tf.range(size)
-    full = tf.cond(count == size, lambda: batch, lambda: {k: tf.gather(v, rows % count) for k, v in batch.items()})
-    filled = {name: tf.ensure_shape(value, (size, *batch[name].shape[1:])) for name, value in full.items()}
+
+    def repeated() -> Batch:
+        return {name: tf.gather(x, rows % count) for name, x in batch.items()}
+
+    full = tf.cond(count == size, lambda: batch, repeated)
+    filled = {name: tf.ensure_shape(x, (size, *batch[name].shape[1:])) for name, x in full.items()}
     return filled | {"share": tf.cast(rows < count, tf.float32) / size}

@@ -1,14 +1,15 @@
-"""The flags of every task that trains a network. Those left at None follow from the data and the machine."""
+"""The flags for training a network, as given. Those left at None follow from data and machine."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from tfcomp.core.options import option
 from tfcomp.core.settings import PRECISIONS, TrainSettings
 from tfcomp.nets.catalogue import DEFAULT
+from tfcomp.nets.config import OptimizerConfig, TrainingConfig
 from tfcomp.nets.hardware import Hardware
-from tfcomp.nets.schedules import SCHEDULES
+from tfcomp.nets.schedules import SCHEDULES, Schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,29 +31,41 @@ class NetworkSettings(TrainSettings):
     )
     checkpoint_seconds: float = option(60.0, "Time between checkpoints within a fold.", least=0, shapes_result=False)
 
-    def filled(self, hardware: Hardware, usual: Mapping[str, Any], **settled: Any) -> Self:
-        """With the machine's arithmetic, the `settled` values, and the `usual` ones for what was left at None."""
-        usual = {
-            name: value for name, value in {"model_seed": self.seed, **usual}.items() if getattr(self, name) is None
-        }
-        return replace(self, precision=hardware.precision, xla="on" if hardware.xla else "off", **usual, **settled)
+    def filled(self, hardware: Hardware, usual: Mapping[str, object], **settled: object) -> Self:
+        """The flags with the machine's arithmetic, the `settled` values, and `usual` for None."""
+        defaults = {"model_seed": self.seed, **usual}
+        changes: dict = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        changes["precision"] = hardware.precision
+        changes["xla"] = "on" if hardware.xla else "off"
+        changes.update(settled)
+        return replace(self, **changes)
 
-    def rate_at(self, done: float) -> float:
-        """The learning rate at a point of the training, from 0 to 1."""
-        assert self.learning_rate is not None and self.passes
-        return self.learning_rate * SCHEDULES[self.schedule](done, self.passes)
+    def training_config(self) -> TrainingConfig:
+        """What the training loop takes, from flags that have been `filled`."""
+        if self.passes is None or self.batch_size is None or self.learning_rate is None or self.model_seed is None:
+            raise ValueError("Expected filled settings, but some of the training flags are None.")
+        return TrainingConfig(
+            epochs=self.passes,
+            batch_size=self.batch_size,
+            seed=self.model_seed,
+            schedule=Schedule(self.schedule, self.learning_rate, self.passes),
+            optimizer=OptimizerConfig(self.optimizer, self.weight_decay),
+            folds=self.folds,
+            checkpoint_seconds=self.checkpoint_seconds,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneSettings(NetworkSettings):
     backbone: str = option(
-        DEFAULT, "A Keras Application's name, SEResNeXt50, hf://OWNER/MODEL, a hub model's folder, or vgg_like."
+        DEFAULT, "A Keras Application, SEResNeXt50, hf://OWNER/MODEL, a hub model's folder, or vgg_like."
     )
     weights: str = option("auto", "imagenet (the published weights), random, or a local file or folder.")
     recipe: str = option(
         "auto",
-        "probe (classes only): ridge on a frozen backbone. fast: the backbone is mostly frozen. full: every layer "
-        "is trained. auto is fast on a CPU, and full on a GPU or with random weights.",
+        "probe (classes only): ridge on a frozen backbone. fast: the backbone is mostly frozen. "
+        "full: every layer is trained. auto is fast on a CPU, and full on a GPU or with random "
+        "weights.",
         choices=("auto", "probe", "fast", "full"),
     )
     trained_stages: int | None = option(None, "fast: fine-tune this many of the backbone's last stages.", least=0)

@@ -1,4 +1,4 @@
-"""A model on disk: one `.npz` with its architecture as JSON and its weights. Neither runs code."""
+"""A model on disk: one `.npz` with its weights and its architecture as JSON. No code is stored."""
 
 import importlib
 import json
@@ -9,9 +9,10 @@ from keras.src.applications import convnext, inception_resnet_v2
 
 from tfcomp.core import files
 from tfcomp.core.run import Run
-from tfcomp.nets import layers  # noqa: F401  (registers tfcomp's layers)
+from tfcomp.nets import graph, layers  # noqa: F401  (importing `layers` registers them)
 
-# Keras Applications do not register these.
+# Keras Applications use these layers, but neither register nor export them. A stored model cannot
+# be loaded without them, so they come from Keras's private modules. A test covers that.
 _UNREGISTERED = {
     layer.__name__: layer
     for layer in (convnext.LayerScale, convnext.StochasticDepth, inception_resnet_v2.CustomScaleLayer)
@@ -19,45 +20,56 @@ _UNREGISTERED = {
 
 
 def feature_dtype(precision: str) -> str:
+    """The dtype of the activations under a Keras dtype policy."""
     return precision.removeprefix("mixed_")
 
 
 def set_precision(model: keras.Model, precision: str) -> keras.Model:
     """Choose the arithmetic of a model's layers. Its weights stay float32."""
-    for layer in model._flatten_layers(include_self=False):
+    for layer in graph.nested_layers(model)[1:]:
         layer.dtype_policy = precision
     return model
 
 
 def save(model: keras.Model, path: Path) -> None:
-    weights = {f"{layer.name}.{n}": weight.numpy() for layer in model.layers for n, weight in enumerate(layer.weights)}
+    weights = {}
+    for layer in model.layers:
+        for number, weight in enumerate(layer.weights):
+            weights[f"{layer.name}.{number}"] = weight.numpy()
     files.write_arrays(path, {"architecture": model.to_json().encode(), **weights})
 
 
 def load_trunk(run: Run, precision: str) -> keras.Model | None:
     """The frozen stages that a trained run's folds share. The full recipe has none."""
-    return None if run.identity["settings"]["recipe"] == "full" else load(run.path / "trunk.npz", precision)
+    if run.identity["settings"]["recipe"] == "full":
+        return None
+    return load(run.path / "trunk.npz", precision)
 
 
 def load(path: Path, precision: str) -> keras.Model:
-    """A stored model, in any precision. Inputs named `features_*` come from another model, in that precision."""
+    """A stored model, in any precision.
+
+    Inputs named `features_*` are a trunk's outputs, so their dtype follows the precision too.
+    """
     arrays = files.read_arrays(path)
     config = json.loads(arrays["architecture"].item())
     for layer in config["config"]["layers"]:
         if layer["class_name"] == "InputLayer" and layer["name"].startswith("features_"):
             layer["config"]["dtype"] = feature_dtype(precision)
         if layer["module"].startswith("keras_hub"):
-            importlib.import_module("keras_hub")
+            importlib.import_module("keras_hub")  # registers its layers
         for key in layer["config"].keys() & {"kernel_initializer", "depthwise_initializer"}:
             layer["config"][key] = "zeros"  # no time spent on random numbers
     names = {layer["name"] for layer in config["config"]["layers"]}
     model = keras.saving.deserialize_keras_object(config, _UNREGISTERED, safe_mode=True)
     for layer in model.layers:
         # Some of KerasHub's layers lengthen their name each time they are made.
-        name = layer.name if layer.name in names else max(filter(layer.name.startswith, names), key=len)
+        name = layer.name
+        if name not in names:
+            name = max(filter(name.startswith, names), key=len)
         for number, weight in enumerate(layer.weights):
             weight.assign(arrays[f"{name}.{number}"])
-    for layer in model._flatten_layers():
+    for layer in graph.nested_layers(model):
         if isinstance(layer, keras.layers.Normalization):
-            layer.finalize_state()
+            layer.finalize_state()  # it computes with copies of its weights
     return set_precision(model, precision)

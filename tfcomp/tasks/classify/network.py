@@ -6,20 +6,20 @@ weighed afterwards, out of fold.
 | recipe | trunk | branches |
 | --- | --- | --- |
 | probe | the backbone | ridge classifiers on the code vector, one a penalty |
-| fast | the backbone | detectors on two middle maps; a hidden layer on the code vector; any trained stages |
+| fast | the backbone | detectors on two maps; a hidden layer on the code vector; trained stages |
 | full | none | the backbone |
 """
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 from keras import KerasTensor, layers, ops
 
+from tfcomp.core.arrays import Array
 from tfcomp.core.errors import InputError
-from tfcomp.nets import backbones, catalogue, graph, storage, vgg_like
+from tfcomp.nets import backbones, graph, storage
 from tfcomp.nets.layers import Crop, Detectors, Logits, Patches, Pool, Standardise
+from tfcomp.tasks.classify import defaults
 from tfcomp.tasks.classify.settings import ClassifySettings
 
 PROBE_PENALTIES = (1000.0, 100.0, 10.0)  # against the summed loss, on standardised features
@@ -31,19 +31,19 @@ _DETECTORS = 256
 @dataclass(frozen=True)
 class Network:
     trunk: keras.Model | None  # pixels to a dict of features
-    tail: keras.Model  # a dict of inputs to "logits" (images, branches, classes) and "code" (images, width)
-    fine_tuned: list[keras.Variable]  # the backbone's own, where the tail has new layers beside them
+    tail: keras.Model  # a dict to "logits" (images, branches, classes) and "code" (images, width)
+    fine_tuned: list[keras.Variable]  # those of the backbone's trained stages, in the fast recipe
 
 
-def run_tail(tail: keras.Model, batch: dict[str, Any], training: bool = False) -> dict[str, Any]:
+def run_tail(tail: keras.Model, batch: dict[str, Array], training: bool = False) -> dict[str, Array]:
     return tail({name: batch[name] for name in tail.input}, training=training)
 
 
-def to_probabilities(logits: Any, multilabel: bool) -> Any:
+def to_probabilities(logits: Array, multilabel: bool) -> Array:
     return ops.sigmoid(logits) if multilabel else ops.softmax(logits)
 
 
-def row_losses(logits: Any, truth: Any, multilabel: bool) -> Any:
+def row_losses(logits: Array, truth: Array, multilabel: bool) -> Array:
     """Each row's cross-entropy: the mean over the branches and, for tags, over the classes."""
     truth = ops.cast(truth, "float32")[:, None]
     if multilabel:
@@ -53,57 +53,55 @@ def row_losses(logits: Any, truth: Any, multilabel: bool) -> Any:
 
 def build(settings: ClassifySettings, classes: int) -> Network:
     trained_stages = settings.trained_stages or 0
-    options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(vgg_like.Options)}
-    choice = catalogue.choose(settings.backbone, settings.weights)
-    backbone = backbones.build(choice, settings.network_size, settings.head == "imagenet", vgg_like.Options(**options))
+    with_top = settings.head == "imagenet"
+    backbone = backbones.build(defaults.backbone_of(settings), settings.network_size, with_top)
     pixels = keras.Input((*settings.size, None), dtype="uint8", name="image")
-    inputs: dict[str, KerasTensor] = {}
+
     trunk = None
     if settings.recipe == "full":
-        inputs["image"] = pixels
+        inputs = {"image": pixels}
         start = Crop(*settings.network_size)(pixels) if settings.crop_size else pixels
-        hidden = [_trained(backbone, len(backbone.ends), start, settings)]
+        code = _last_stages(backbone, len(backbone.stages), start, settings.pool_size)
     else:
-        trunk = storage.set_precision(_trunk(backbone, trained_stages, pixels, settings), settings.precision)
+        trunk = _trunk(backbone, trained_stages, pixels, settings)
         dtype = storage.feature_dtype(settings.precision)
         inputs = {name: keras.Input(x.shape[1:], dtype=dtype, name=name) for name, x in trunk.output.items()}
-        hidden = [Standardise(name="standard_features_code")(inputs["features_code"])]
+        code = Standardise(name="standard_features_code")(inputs["features_code"])
+    size = None
     if settings.size_input:
         inputs["size"] = keras.Input((2,), name="size")
         size = Standardise(name="standard_size")(inputs["size"])
 
     if settings.recipe == "probe":
-        hidden = [layers.Concatenate()([*hidden, size]) if settings.size_input else hidden[0]]
+        hidden = [code if size is None else layers.Concatenate()([code, size])]
         branches = hidden * len(PROBE_PENALTIES)
     else:
-        if settings.recipe == "fast":
-            code = layers.Dropout((settings.dropout or 0) * 2 / 3)(hidden[0])
-            hidden = [layers.Dense(_CODE_UNITS, "relu", name="code_hidden")(code)]
-            maps = [name for name in inputs if name.startswith("features_map")]
-            hidden += [Detectors(_DETECTORS, name=f"standard_{name}")(inputs[name]) for name in maps]
-            if trained_stages:
-                hidden.append(_trained(backbone, trained_stages, inputs["features_cut"], settings))
+        hidden = _fast_branches(backbone, code, inputs, settings) if trunk else [code]
         branches = [layers.Dropout(settings.dropout)(x) if settings.dropout else x for x in hidden]
-        if settings.size_input:
+        if size is not None:
             size = layers.Dense(128, "relu", name="size_hidden")(layers.Dense(32, "relu", name="size_ranges")(size))
-            branches, hidden = [layers.Concatenate()([x, size]) for x in branches], [*hidden, size]
+            branches = [layers.Concatenate()([x, size]) for x in branches]
+            hidden.append(size)
+
     logits = [Logits(classes, name=f"logits_{number}")(x) for number, x in enumerate(branches)]
-    outputs = {"logits": ops.stack(logits, axis=1), "code": layers.Concatenate()(hidden) if hidden[1:] else hidden[0]}
-    stages = backbone.last_steps(trained_stages)
-    fine_tuned = [weight for step in stages for weight in getattr(step.operation, "trainable_weights", ())]
-    return Network(trunk, storage.set_precision(keras.Model(inputs, outputs), settings.precision), fine_tuned)
+    tail = keras.Model(inputs, {"logits": ops.stack(logits, axis=1), "code": _joined(hidden)})
+    fine_tuned = [
+        weight
+        for step in backbone.last_steps(trained_stages)
+        for weight in getattr(step.operation, "trainable_weights", ())
+    ]
+    return Network(trunk, storage.set_precision(tail, settings.precision), fine_tuned)
 
 
 def _trunk(
-    backbone: backbones.Backbone, trained_stages: int, pixels: KerasTensor, settings: ClassifySettings
+    backbone: graph.BackboneGraph, trained_stages: int, pixels: KerasTensor, settings: ClassifySettings
 ) -> keras.Model:
     stages = backbone.stages
     if trained_stages >= len(stages):
-        raise InputError(
-            f"{settings.backbone} has {len(stages)} stages. Lower --trained_stages, or pass --recipe=full."
-        )
+        problem = f"{settings.backbone} has {len(stages)} stages."
+        raise InputError(f"{problem} Lower --trained_stages, or pass --recipe=full.")
     steps = graph.fold_batch_norm(backbone.steps, keep=stages)
-    # The tail trains the originals of the last stages; the trunk's must stay as they are.
+    # The tail trains the original layers of the last stages, so the trunk gets frozen copies.
     trained = {id(step.operation) for step in backbone.last_steps(trained_stages)}
     steps = [graph.copied(step) if id(step.operation) in trained else step for step in steps]
     known = {id(backbone.pixels): pixels}
@@ -111,18 +109,38 @@ def _trunk(
     maps = [known[id(stage)] for stage in stages]
 
     pooled = [*(Pool()(x) for x in maps[-_CODE_STAGES:-1]), Pool(settings.pool_size)(maps[-1])]
-    outputs = {"features_code": layers.Concatenate()(pooled) if pooled[1:] else pooled[0]}
+    outputs = {"features_code": _joined(pooled)}
     if settings.recipe == "fast":
-        # The finer map is read in patches of 2 x 2, so both have the same places.
+        # The two maps before the last. The finer is read in 2 x 2 patches, to match the coarser.
         for size, x in zip((1, 2), maps[-2::-1], strict=False):
             outputs[f"features_map{size}"] = Patches(size)(x)
     if trained_stages:
         outputs["features_cut"] = maps[-trained_stages - 1]
-    return keras.Model(pixels, outputs)
+    return storage.set_precision(keras.Model(pixels, outputs), settings.precision)
 
 
-def _trained(backbone: backbones.Backbone, stages: int, start: KerasTensor, settings: ClassifySettings) -> KerasTensor:
+def _fast_branches(
+    backbone: graph.BackboneGraph, code: KerasTensor, inputs: dict[str, KerasTensor], settings: ClassifySettings
+) -> list[KerasTensor]:
+    """The last hidden layer of each branch of the fast recipe."""
+    code = layers.Dropout((settings.dropout or 0) * 2 / 3)(code)
+    hidden = [layers.Dense(_CODE_UNITS, "relu", name="code_hidden")(code)]
+    for name, x in inputs.items():
+        if name.startswith("features_map"):
+            hidden.append(Detectors(_DETECTORS, name=f"standard_{name}")(x))
+    if settings.trained_stages:
+        start = inputs["features_cut"]
+        hidden.append(_last_stages(backbone, settings.trained_stages, start, settings.pool_size))
+    return hidden
+
+
+def _last_stages(backbone: graph.BackboneGraph, stages: int, start: KerasTensor, pool_size: int) -> KerasTensor:
     """The pooled output of the backbone's last stages, given their input."""
-    known = {id([backbone.pixels, *backbone.stages][-stages - 1]): start}
+    stage_inputs = [backbone.pixels, *backbone.stages[:-1]]
+    known = {id(stage_inputs[-stages]): start}
     graph.replay(backbone.last_steps(stages), known)
-    return Pool(settings.pool_size)(known[id(backbone.stages[-1])])
+    return Pool(pool_size)(known[id(backbone.stages[-1])])
+
+
+def _joined(vectors: list[KerasTensor]) -> KerasTensor:
+    return layers.Concatenate()(vectors) if len(vectors) > 1 else vectors[0]

@@ -15,6 +15,7 @@ from tfcomp.core.findings import Finding
 from tfcomp.core.run import Run
 from tfcomp.images.settings import spell_size
 from tfcomp.nets import catalogue
+from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.hardware import Hardware
 from tfcomp.tasks.classify import defaults
 from tfcomp.tasks.classify.data import LabelledImages
@@ -46,7 +47,7 @@ def trials_plan(usual: ClassifySettings) -> Finding:
 
 
 @cache
-def seconds_a_pixel(choice: catalogue.Choice, hardware: Hardware) -> float:
+def seconds_a_pixel(choice: Backbone, hardware: Hardware) -> float:
     """Of a frozen pass through the backbone, on this machine as it is now."""
     nets.start()
     import keras

@@ -22,7 +22,8 @@ class Predictor:
     def __init__(self, model: Model, precision: str) -> None:
         self.size: tuple[int, int] = tuple(model.description["size"])
         self.views: int = model.description["views"]
-        self.multilabel, self.bands = model.schema.multilabel, bands_of(model.run)
+        self.multilabel = model.schema.multilabel
+        self.bands = bands_of(model.run)
         self.trunk = storage.load_trunk(model.run, precision)
         self.tails = [storage.load(model.run.fold_path(fold) / "tail.npz", precision) for fold in model.folds]
         signature = [tf.TensorSpec((None, *self.size, 3), tf.uint8), tf.TensorSpec((None, 2), tf.float32)]
@@ -30,7 +31,8 @@ class Predictor:
 
     @property
     def variables(self) -> list[keras.Variable]:
-        return [variable for model in (self.trunk, *self.tails) if model for variable in model.variables]
+        models = [self.trunk, *self.tails] if self.trunk else self.tails
+        return [variable for model in models for variable in model.variables]
 
     def _forward(self, pixels: tf.Tensor, sizes: tf.Tensor) -> Outputs:
         batch = {
@@ -44,7 +46,8 @@ class Predictor:
         def by_view(x: tf.Tensor) -> tf.Tensor:
             return ops.reshape(ops.cast(x, "float32"), (self.views, -1, *x.shape[1:]))
 
-        branches = sum(network.to_probabilities(output["logits"], self.multilabel) for output in outputs) / len(outputs)
+        by_fold = [network.to_probabilities(one["logits"], self.multilabel) for one in outputs]
+        branches = sum(by_fold) / len(by_fold)
         codes = ops.stack([ops.mean(by_view(output["code"]), axis=0) for output in outputs])
         return Outputs(ops.swapaxes(by_view(branches), 1, 2), codes)
 
@@ -52,12 +55,12 @@ class Predictor:
         pixels, sizes = decode.load(paths, *self.size, self.bands)
         step = max(1, inference.batch_size(*self.size) // self.views)
         forward = self.forward.get_concrete_function()
-        parts = list(
-            inference.overlapped(
-                lambda i: forward(pixels[i : i + step], sizes[i : i + step]), range(0, len(paths), step)
-            )
-        )
+
+        def run_batch(start: int) -> Outputs:
+            return forward(pixels[start : start + step], sizes[start : start + step])
+
+        parts = list(inference.overlapped(run_batch, range(0, len(paths), step)))
         inference.require_finite(*(part.branches for part in parts))
-        return Outputs(
-            np.concatenate([part.branches for part in parts], 2), np.concatenate([part.codes for part in parts], 1)
-        )
+        branches = np.concatenate([part.branches for part in parts], axis=2)
+        codes = np.concatenate([part.codes for part in parts], axis=1)
+        return Outputs(branches, codes)

@@ -20,17 +20,22 @@ _SIDE = 192
 
 def _with_maps(model: keras.Model) -> keras.Model:
     """The model, also giving the last map of each size."""
-    outputs = [
-        layer.output
-        for layer in model.layers
-        if len(layer._inbound_nodes) == 1 and not isinstance(layer, keras.layers.ZeroPadding2D)
-    ]
-    maps = {x.shape[1]: x for x in outputs if getattr(x, "ndim", 0) == 4 and (x.shape[3] or 0) > 3 and x.shape[1] > 1}
+    maps = {}
+    for layer in model.layers:
+        x = layer.output
+        if isinstance(layer, keras.layers.ZeroPadding2D) or getattr(x, "ndim", 0) != 4:
+            continue
+        _, side, _, channels = x.shape
+        if side > 1 and (channels or 0) > 3:  # neither pooled nor the image itself
+            maps[side] = x
     return keras.Model(model.input, (model.output, list(maps.values())))
 
 
 def grad_cam(values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """From 0 to 1: where the channels that raise a score are active. Both are `(height, width, channels)`."""
+    """From 0 to 1: where the channels that raise a score are active.
+
+    A feature map's `values`, and the score's `slopes` in them, are `(height, width, channels)`.
+    """
     heat = np.maximum(values @ slopes.mean((0, 1)), 0)
     return heat / (heat.max() or 1)
 
@@ -42,9 +47,12 @@ def pictures(
     trunk = storage.load_trunk(model.run, "float32")
     trunk = trunk and _with_maps(trunk)
     tail_of = cache(lambda fold: storage.load(model.run.fold_path(fold) / "tail.npz", "float32"))
-    shown, layers = [], list[tuple[str, Image.Image]]()
+    shown = []
+    layers: list[tuple[str, Image.Image]] = []
     for row, image in cases:
-        truth, p, tail = rows.truth[row], probabilities[row], tail_of(int(rows.folds[row]))
+        truth = rows.truth[row]
+        p = probabilities[row]
+        tail = tail_of(int(rows.folds[row]))
         kind = int(np.abs(truth - p).argmax() if model.schema.multilabel else p.argmax())
         pixels = tf.constant(decode.resize(image, *model.description["size"])[None])
         batch = {"image": pixels, "size": tf.math.log([[float(image.height), float(image.width)]])}
@@ -61,18 +69,26 @@ def pictures(
         pair.paste(plain)
         if maps:
             coarse = next((x for x in maps[::-1] if x.shape[1] >= 6), maps[0])
-            heat = grad_cam(coarse[0].numpy(), tape.gradient(score, coarse, unconnected_gradients="zero")[0].numpy())
-            pair.paste(Image.blend(plain, _coloured(heat, plain.size, Image.Resampling.BICUBIC), 0.5), (_SIDE, 0))
+            slopes = tape.gradient(score, coarse, unconnected_gradients="zero")
+            heat = grad_cam(coarse[0].numpy(), slopes[0].numpy())
+            overlay = _coloured(heat, plain.size, Image.Resampling.BICUBIC)
+            pair.paste(Image.blend(plain, overlay, 0.5), (_SIDE, 0))
         given = ", ".join(name for name, on in zip(classes, truth, strict=True) if on)
-        shown.append((f"{rows.ids[row]}: labelled {given or 'nothing'}; {classes[kind]} got {p[kind]:.3f}", pair))
-        layers = layers or [("{} x {}, {} channels".format(*x.shape[1:]), _sheet(x[0].numpy())) for x in maps]
+        caption = f"labelled {given or 'nothing'}; {classes[kind]} got {p[kind]:.3f}"
+        shown.append((f"{rows.ids[row]}: {caption}", pair))
+        if not layers:
+            for x in maps:
+                layers.append(("{} x {}, {} channels".format(*x.shape[1:]), _sheet(x[0].numpy())))
+    backbone = model.run.flags.get("backbone")
     return [
         Pictures(
             "Worst errors",
-            f"With Grad-CAM of {model.run.flags.get('backbone')}: what spoke for the class that is named last.",
+            f"Grad-CAM of {backbone}: the regions that raised the score of the class named last.",
             shown,
         ),
-        Pictures("Layer activations", "The liveliest channels at each depth, for the first of those images.", layers),
+        Pictures(
+            "Layer activations", "The channels that vary most at each depth, for the first of those images.", layers
+        ),
     ]
 
 
@@ -85,7 +101,7 @@ def _sheet(values: np.ndarray) -> Image.Image:
     sheet = Image.new("RGB", (4 * 66, 3 * 66), "white")
     for place, channel in enumerate(np.argsort(-values.std((0, 1)))[:12]):
         plane = values[..., channel] - values[..., channel].min()
-        sheet.paste(
-            _coloured(plane / (plane.max() or 1), (64, 64), Image.Resampling.NEAREST), (place % 4 * 66, place // 4 * 66)
-        )
+        tile = _coloured(plane / (plane.max() or 1), (64, 64), Image.Resampling.NEAREST)
+        line, column = divmod(place, 4)
+        sheet.paste(tile, (column * 66, line * 66))
     return sheet

@@ -1,25 +1,24 @@
 """The transformer with its heads, the stack on its embeddings, and their losses."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import layers, ops
 
+from tfcomp.core.arrays import Array
 from tfcomp.nets import storage
 from tfcomp.nets.layers import Logits, Standardise, register
 from tfcomp.tasks.direction import angles, features
 from tfcomp.tasks.direction.settings import HEAD_WIDTH, DirectionSettings
 
 
-def _normalised(x: Any) -> Any:
+def _normalised(x: Array) -> Array:
     wide = ops.cast(x, "float32")  # float16 squares overflow
     return x * ops.cast(ops.rsqrt(ops.mean(wide * wide, axis=-1, keepdims=True) + 1e-5), x.dtype)
 
 
 @register
 class EncoderBlock(keras.Layer):
-    """Attention, then an MLP, each on normalised tokens `(events, pulses, width)` and added to them."""
+    """A pre-norm transformer block, attention and then an MLP, on `(events, pulses, width)`."""
 
     def build(self, tokens_shape: tuple[int, ...]) -> None:
         width = tokens_shape[-1]
@@ -34,20 +33,21 @@ class EncoderBlock(keras.Layer):
         }
         self.bias = self.add_weight(name="bias", shape=(2 * width,), initializer="zeros")
 
-    def call(self, tokens: Any, real: Any) -> Any:
-        (events, pulses), width = ops.shape(tokens)[:2], tokens.shape[-1]
+    def call(self, tokens: Array, real: Array) -> Array:
+        events, pulses = ops.shape(tokens)[:2]
+        width = tokens.shape[-1]
         x = ops.reshape(tokens, (-1, width))
         normal = _normalised(x)
 
-        def by_head(kernel: Any) -> Any:
-            return ops.swapaxes(
-                ops.reshape(ops.matmul(normal, kernel), (events, pulses, width // HEAD_WIDTH, HEAD_WIDTH)), 1, 2
-            )
+        def by_head(kernel: Array) -> Array:
+            shape = (events, pulses, width // HEAD_WIDTH, HEAD_WIDTH)
+            return ops.swapaxes(ops.reshape(ops.matmul(normal, kernel), shape), 1, 2)
 
         query = by_head(self.kernels["query"] * HEAD_WIDTH**-0.5)
         scores = ops.matmul(query, ops.swapaxes(by_head(self.kernels["key"]), 2, 3))
         weights = ops.softmax(scores + (real[:, None, None] - 1) * 1e4)
-        mixed = ops.reshape(ops.swapaxes(ops.matmul(weights, by_head(self.kernels["value"])), 1, 2), (-1, width))
+        mixed = ops.matmul(weights, by_head(self.kernels["value"]))
+        mixed = ops.reshape(ops.swapaxes(mixed, 1, 2), (-1, width))
         x += ops.matmul(mixed, self.kernels["mixed"])
         hidden = ops.relu(ops.add(ops.matmul(_normalised(x), self.kernels["hidden"]), self.bias))
         return ops.reshape(x + ops.matmul(hidden, self.kernels["out"]), (events, pulses, width))
@@ -60,13 +60,13 @@ class EncoderBlock(keras.Layer):
 class MeanPool(keras.Layer):
     """The normalised mean of the real tokens."""
 
-    def call(self, tokens: Any, real: Any) -> Any:
+    def call(self, tokens: Array, real: Array) -> Array:
         shares = real / ops.maximum(ops.sum(real, axis=1, keepdims=True), 1)
         return _normalised(ops.matmul(shares[:, None], tokens)[:, 0])
 
 
 def build_transformer(settings: DirectionSettings) -> keras.Model:
-    """Tokens and their mask to an `embedding`, logits of `azimuth` and `zenith`, and a direct `vector`."""
+    """From masked tokens to an `embedding`, logits of `azimuth` and `zenith`, and a `vector`."""
     assert settings.width and settings.depth
     inputs = {
         "tokens": keras.Input((None, features.WIDTH[settings.align]), name="tokens"),
@@ -83,83 +83,89 @@ def build_transformer(settings: DirectionSettings) -> keras.Model:
     return storage.set_precision(keras.Model(inputs, outputs | {"embedding": embedding}), settings.precision)
 
 
-def run_transformer(model: keras.Model, described: features.Described, training: bool = False) -> dict[str, Any]:
+def run_transformer(model: keras.Model, described: features.Described, training: bool = False) -> dict[str, Array]:
     outputs = model({"tokens": described.tokens, "real": described.mask}, training=training)
     # The direct head starts out at the line fit.
     return outputs | {"vector": outputs["vector"] + 0.5 * into(described.frame, described.fit)}
 
 
-def into(frame: Any, vectors: Any) -> Any:
+def into(frame: Array, vectors: Array) -> Array:
     return ops.sum(frame * vectors[:, None], axis=2)
 
 
-def out_of(frame: Any, vectors: Any) -> Any:
+def out_of(frame: Array, vectors: Array) -> Array:
     return ops.sum(frame * vectors[:, :, None], axis=1)
 
 
-def smoothed_targets(truth: Any, smoothing: float) -> tuple[Any, Any]:
+def smoothed_targets(truth: Array, smoothing: float) -> tuple[Array, Array]:
     """Gaussians over the bins of azimuth, wrapped around, and of zenith."""
     azimuth, zenith = angles.to_angles(truth, ops)
     centres = angles.zenith_centres(smoothing)
     around = ops.abs(azimuth[:, None] - angles.AZIMUTH_CENTRES)
-    distances = (
-        ops.minimum(around, 2 * np.pi - around) * angles.BINS / (2 * np.pi),
-        (zenith[:, None] - centres) / (centres[1] - centres[0]),
-    )
-    first, second = (ops.softmax(-0.5 * (distance / smoothing) ** 2) for distance in distances)
-    return first, second
+    azimuth_bins = ops.minimum(around, 2 * np.pi - around) * angles.BINS / (2 * np.pi)
+    zenith_bins = (zenith[:, None] - centres) / (centres[1] - centres[0])
+
+    def gaussian(bins_away: Array) -> Array:
+        return ops.softmax(-0.5 * (bins_away / smoothing) ** 2)
+
+    return gaussian(azimuth_bins), gaussian(zenith_bins)
 
 
-def transformer_losses(outputs: dict[str, Any], truth: Any, smoothing: float, vector_weight: float) -> Any:
+def transformer_losses(outputs: dict[str, Array], truth: Array, smoothing: float, vector_weight: float) -> Array:
     """Each event's loss. `truth` is in the network's frame."""
     targets = zip(("azimuth", "zenith"), smoothed_targets(truth, smoothing), strict=True)
     losses = -sum(ops.sum(target * ops.log_softmax(outputs[name]), axis=1) for name, target in targets)
     return losses + vector_weight * angles.between(angles.unit(outputs["vector"], ops), truth, ops)
 
 
-def from_bins(outputs: dict[str, Any], smoothing: float) -> tuple[Any, Any]:
-    """The heads' direction, and how sure they are: each one's resultant length and largest probability.
+def from_bins(outputs: dict[str, Array], smoothing: float) -> tuple[Array, Array]:
+    """The heads' direction, and their confidence: each one's resultant length and top probability.
 
     The azimuth is a circular mean and the zenith a median, which is best for an absolute error.
     """
-    azimuth, zenith = ops.softmax(outputs["azimuth"]), ops.softmax(outputs["zenith"])
+
+    def resultant(probabilities: Array, centres: np.ndarray) -> Array:
+        circle = np.column_stack([np.cos(centres), np.sin(centres), np.zeros_like(centres)])
+        return ops.matmul(probabilities, circle)
+
+    azimuth = ops.softmax(outputs["azimuth"])
+    zenith = ops.softmax(outputs["zenith"])
     centres = angles.zenith_centres(smoothing)
-    level, upright = (
-        ops.matmul(p, np.column_stack([np.cos(c), np.sin(c), 0 * c]))
-        for p, c in ((azimuth, angles.AZIMUTH_CENTRES), (zenith, centres))
-    )
-    bins_below = ops.sum(
-        ops.clip((0.5 - ops.cumsum(zenith, axis=1)) / (zenith + 1e-9) + 1, 0, 1), axis=1, keepdims=True
-    )
+    azimuth_mean = resultant(azimuth, angles.AZIMUTH_CENTRES)
+    zenith_mean = resultant(zenith, centres)
+
+    # How much of each bin lies below the median.
+    below = ops.clip((0.5 - ops.cumsum(zenith, axis=1)) / (zenith + 1e-9) + 1, 0, 1)
+    bins_below = ops.sum(below, axis=1, keepdims=True)
     median = ops.clip(centres[0] + (bins_below - 0.5) * (centres[1] - centres[0]), 0, np.pi)
-    sure = angles.length(level, ops)
-    # An unsure azimuth pulls the best answer towards the nearer pole.
-    vector = angles.unit(level, ops) * ops.sin(median) * ops.minimum(1.2 * sure, 1)[:, None] + ops.cos(
-        median
-    ) * np.array([0, 0, 1], np.float32)
-    return angles.unit(vector, ops), ops.stack(
-        [sure, angles.length(upright, ops), ops.max(azimuth, axis=1), ops.max(zenith, axis=1)], 1
-    )
+
+    # An uncertain azimuth pulls the best answer towards the nearer pole.
+    certainty = angles.length(azimuth_mean, ops)
+    horizontal = angles.unit(azimuth_mean, ops) * ops.sin(median)
+    horizontal = horizontal * ops.minimum(1.2 * certainty, 1)[:, None]
+    vertical = ops.cos(median) * np.array([0, 0, 1], np.float32)
+    confidence = [certainty, angles.length(zenith_mean, ops), ops.max(azimuth, axis=1), ops.max(zenith, axis=1)]
+    return angles.unit(horizontal + vertical, ops), ops.stack(confidence, 1)
 
 
 def build_stack(width: int) -> keras.Model:
-    """An MLP from an embedding to a correction of the direction, and the logarithm of the concentration."""
+    """An MLP from an embedding to a correction of the direction, and the log concentration."""
     embedding = keras.Input((width,))
     hidden = layers.Dense(128, "gelu")(layers.Dropout(0.1)(Standardise(name="standard")(embedding)))
     return keras.Model(embedding, Logits(4)(hidden))
 
 
-def run_stack(stack: keras.Model, embedding: Any, start: Any, training: bool = False) -> tuple[Any, Any]:
+def run_stack(stack: keras.Model, embedding: Array, start: Array, training: bool = False) -> tuple[Array, Array]:
     """Directions, corrected from `start`, and the logarithms of their concentrations."""
     outputs = stack(embedding, training=training)
     return angles.unit(start + 0.05 * outputs[:, :3], ops), 1 + outputs[:, 3]
 
 
-def von_mises_fisher_losses(directions: Any, log_concentration: Any, truth: Any) -> Any:
+def von_mises_fisher_losses(directions: Array, log_concentration: Array, truth: Array) -> Array:
     """Minus the log density on the sphere, finite with its gradient at any concentration k.
 
-    The density is k exp(k (cos - 1)) / (2 pi (1 - exp(-2k))), which has no sinh to overflow. And 1 - cos is
-    half the squared chord, which keeps its digits at small angles.
+    The density is k exp(k (cos - 1)) / (2 pi (1 - exp(-2k))), which has no sinh to overflow.
+    And 1 - cos is half the squared chord, which keeps its precision at small angles.
     """
     log_k = ops.clip(log_concentration, -30, 30)
     k = ops.exp(log_k)

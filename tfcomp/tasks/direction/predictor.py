@@ -1,17 +1,20 @@
 """One fold's networks: from padded pulses to the answers that the later stages choose between."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from tfcomp.core.arrays import Array
 from tfcomp.nets import inference, storage
 from tfcomp.tasks.direction import angles, features, network
 from tfcomp.tasks.direction.events import COLUMNS, Events, by_length
 from tfcomp.tasks.direction.model import Model
+from tfcomp.tasks.direction.settings import Encoding
 from tfcomp.tasks.direction.stages import Answers
 
 PULSES = tf.TensorSpec((None, None, len(COLUMNS)), tf.float32)
@@ -19,27 +22,34 @@ _BATCH = 64
 
 
 class Encoded(NamedTuple):
-    """The transformer's outputs. The first three are `(events, views, ...)`, in each view's own frame."""
+    """The transformer's outputs. The first three are `(events, views, ...)`, in a view's frame."""
 
-    embedding: Any
-    start: Any  # the direction that the stack corrects
-    frame: Any
-    base: Any  # (events, 3)
-    fit: Any
-    clues: Any
+    embedding: Array
+    start: Array  # the direction that the stack corrects
+    frame: Array
+    base: Array  # (events, 3)
+    fit: Array
+    clues: Array
 
 
-def encode(transformer: keras.Model, pulses: Any, align: bool, smoothing: float, direct: bool) -> Encoded:
+Outputs = TypeVar("Outputs", Encoded, Answers)
+
+
+def encode(transformer: keras.Model, pulses: Array, align: bool, smoothing: float, direct: bool) -> Encoded:
     """`direct` says whether the vector head was trained."""
-    views, bases, sureness, event = [], [], [], features.describe(pulses, align)
+    event = features.describe(pulses, align)
+    views = []
+    bases = []
+    confidences = []
     for seen in (event, features.mirrored(event)) if align else (event,):
         outputs = network.run_transformer(transformer, seen)
-        base, sure = network.from_bins(outputs, smoothing)
+        base, confidence = network.from_bins(outputs, smoothing)
         start = angles.unit(outputs["vector"], ops) if direct else base
         views.append((ops.cast(outputs["embedding"], "float32"), start, seen.frame))
         bases.append(network.out_of(seen.frame, base))
-        sureness.append(sure)
-    clues = [event.clues, ops.mean(ops.stack(sureness), axis=0), angles.between(bases[0], bases[-1], ops)[:, None]]
+        confidences.append(confidence)
+    disagreement = angles.between(bases[0], bases[-1], ops)[:, None]
+    clues = [event.clues, ops.mean(ops.stack(confidences), axis=0), disagreement]
     embedding, start, frame = (ops.stack(parts, axis=1) for parts in zip(*views, strict=True))
     return Encoded(embedding, start, frame, angles.unit(sum(bases), ops), event.fit, ops.concatenate(clues, axis=1))
 
@@ -48,20 +58,21 @@ def answer(stack: keras.Model, encoded: Encoded) -> Answers:
     views = range(encoded.start.shape[1])
     found = [network.run_stack(stack, encoded.embedding[:, view], encoded.start[:, view]) for view in views]
     stacked = angles.unit(sum(network.out_of(encoded.frame[:, view], found[view][0]) for view in views), ops)
-    sure = ops.mean(ops.stack([log_concentration for _, log_concentration in found]), axis=0)
-    return Answers(encoded.base, stacked, encoded.fit, ops.concatenate([sure[:, None], encoded.clues], axis=1))
+    log_concentration = ops.mean(ops.stack([one for _, one in found]), axis=0)
+    clues = ops.concatenate([log_concentration[:, None], encoded.clues], axis=1)
+    return Answers(encoded.base, stacked, encoded.fit, clues)
 
 
-def over_events(function: Callable[[tf.Tensor], Any], events: Events, rows: np.ndarray, limit: int) -> Any:
-    """A traced function's named tuple of arrays for the `rows`, which it is shown in batches of like length."""
+def over_events(function: Callable[[tf.Tensor], Outputs], events: Events, rows: np.ndarray, limit: int) -> Outputs:
+    """A traced function's outputs for the `rows`, computed in batches of similar length."""
     batches = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, _BATCH))
 
-    def one(batch: tuple[np.ndarray, int, int]) -> Any:
+    def one(batch: tuple[np.ndarray, int, int]) -> Outputs:
         places, length, full = batch
-        # Filled up to one of two sizes: the kernels keep memory for every shape that they have met.
+        # Padded to one of two sizes, since the kernels keep memory for every shape they have seen.
         filled = np.resize(rows[places], full if len(places) > 8 else min(full, 8))
         outputs = function(tf.constant(events.padded(filled, limit, length)))
-        return type(outputs)(*(x.numpy()[: len(places)] for x in outputs))
+        return type(outputs)(*(np.asarray(x)[: len(places)] for x in outputs))
 
     parts = list(inference.overlapped(one, batches))
     order = np.argsort(np.concatenate([places for places, _, _ in batches]))
@@ -70,22 +81,23 @@ def over_events(function: Callable[[tf.Tensor], Any], events: Events, rows: np.n
     return type(parts[0])(*outputs)
 
 
-def traced(function: Callable[[tf.Tensor], Any]) -> Callable[[tf.Tensor], Any]:
+def traced(function: Callable[[tf.Tensor], Outputs]) -> Callable[[tf.Tensor], Outputs]:
     """One trace serves every shape."""
     return tf.function(function, autograph=False).get_concrete_function(PULSES)
 
 
 def load(model: Model, precision: str) -> tuple[list[Callable[[tf.Tensor], Answers]], list[keras.Variable]]:
     """For each fold of a trained run, a function of padded pulses; and all their variables."""
-    folders = list(map(model.run.fold_path, model.folds))
-    pairs = [
-        (storage.load(one / "transformer.npz", precision), storage.load(one / "stack.npz", "float32"))
-        for one in folders
-    ]
+    functions: list[Callable[[tf.Tensor], Answers]] = []
+    variables = []
+    for fold in model.folds:
+        folder = model.run.fold_path(fold)
+        transformer = storage.load(folder / "transformer.npz", precision)
+        stack = storage.load(folder / "stack.npz", "float32")
+        functions.append(partial(_run_fold, transformer, stack, model.description["encode"]))
+        variables += [*transformer.variables, *stack.variables]
+    return functions, variables
 
-    def function(transformer: keras.Model, stack: keras.Model) -> Callable[[tf.Tensor], Answers]:
-        return lambda pulses: answer(stack, encode(transformer, pulses, **model.description["encode"]))
 
-    return [function(*pair) for pair in pairs], [
-        variable for pair in pairs for one in pair for variable in one.variables
-    ]
+def _run_fold(transformer: keras.Model, stack: keras.Model, encoding: Encoding, pulses: tf.Tensor) -> Answers:
+    return answer(stack, encode(transformer, pulses, **encoding))

@@ -30,7 +30,7 @@ def resolve_records(settings: S, data: MaskedImages, hardware: Hardware) -> S:
 
 def encoder_share(settings: SegmentSettings) -> float:
     """The share of the learning rate for the backbone's own weights. Without live BatchNorm they bear little."""
-    choice = catalogue.Choice(settings.backbone, settings.weights)
+    choice = catalogue.choose(settings.backbone, settings.weights)
     return 0.1 if settings.recipe == "fast" else choice.fine_tuning_rate / 1e-3
 
 

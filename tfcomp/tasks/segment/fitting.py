@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from tfcomp.core.run import Run
 from tfcomp.nets import storage
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Projection
-from tfcomp.nets.loop import Batch, Course, Trainer, make_optimizer
+from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.tasks.segment import defaults, maps, network
 from tfcomp.tasks.segment.crops import Crops
 from tfcomp.tasks.segment.predictor import Predictor
@@ -33,7 +34,8 @@ class FoldFitter:
     ) -> None:
         self.run, self.settings, self.crops, self.folds = run, settings, crops, folds
         strategy, classes = hardware.strategy(), len(crops.data.classes)
-        keras.utils.set_random_seed(settings.model_seed or 0)
+        self.config = settings.training_config()
+        keras.utils.set_random_seed(self.config.seed)
         with strategy.scope():
             self.network = network.build(settings, classes)
         trunk, gate, unet = self.network.trunk, self.network.gate, self.network.unet
@@ -49,10 +51,8 @@ class FoldFitter:
                 return losses(logits, masks)
 
             share = defaults.encoder_share(settings)
-            optimizer = partial(
-                make_optimizer, settings.optimizer, settings.weight_decay, part.encoder, share, clip=1.0
-            )
-            return Trainer(part.model, row_losses, optimizer, hardware, strategy)
+            optimizer = replace(self.config.optimizer, clip_norm=1.0, backbone_rate_factor=share)
+            return Trainer(part.model, row_losses, optimizer, hardware, strategy, part.encoder)
 
         self.trainers = {
             "unet": trainer(unet, partial(network.unet_losses, weights=weights, dice_weight=settings.dice_weight))
@@ -90,7 +90,7 @@ class FoldFitter:
         if seconds is None:
             return None
         settings, gate, unet = self.settings, self.network.gate, self.network.unet
-        assert settings.output_stride and settings.passes and settings.gate_passes
+        assert settings.output_stride and settings.gate_passes
         if self.network.trunk and fold == self.clock.waiting[0]:
             storage.save(self.network.trunk, self.run.path / "trunk.npz")
         for trainer in self.trainers.values():
@@ -103,7 +103,7 @@ class FoldFitter:
             if settings.start_from_gate:
                 for ours, theirs in zip(unet.encoder, gate.encoder, strict=True):
                     ours.assign(theirs)
-        crops = settings.passes * (train & defective).sum() / (1 - settings.clean_share)
+        crops = self.config.epochs * (train & defective).sum() / (1 - settings.clean_share)
         seconds -= time.perf_counter() - started
         self._fit("unet", fold, crops, settings.clean_share, settings.output_stride, seconds)
 
@@ -114,13 +114,13 @@ class FoldFitter:
         return {}
 
     def _fit(self, name: str, fold: int, crops: float, clean_share: float, stride: int, seconds: float) -> None:
-        settings, trainer = self.settings, self.trainers[name]
-        assert settings.batch_size
-        seed = (settings.model_seed or 0, fold, stride)
+        trainer = self.trainers[name]
+        seed = (self.config.seed, fold, stride)
         batches = self.crops.batches(self.folds != fold, clean_share, stride, seed)
         self._standardise(trainer.model, next(iter(batches(2**40))))
-        course = Course.of_fold(settings, fold, name, max(1, round(crops / settings.batch_size)), seconds)
-        trainer.fit(lambda first: trainer.filled(batches(first), settings.batch_size or 1), course)
+        steps = max(1, round(crops / self.config.batch_size))
+        fit = FitConfig.for_fold(self.config, self.run, fold, steps, seconds, name)
+        trainer.fit(lambda first: trainer.filled(batches(first), self.config.batch_size), fit)
         storage.save(trainer.model, self.run.fold_path(fold) / f"{name}.npz")
 
     def _standardise(self, model: keras.Model, sample: Batch) -> None:

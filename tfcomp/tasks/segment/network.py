@@ -94,8 +94,9 @@ def gate_losses(logits: Any, masks: Any, weights: Any) -> Any:
 def build(settings: SegmentSettings, classes: int) -> Network:
     assert settings.decoder_width and settings.output_stride
     # Built at a size where the maps of every backbone have room; tracing then applies it to any.
-    side = 384 if settings.backbone.startswith("NASNet") else 256
-    backbone = backbones.build(catalogue.choose(settings.backbone, settings.weights), (side, side))
+    chosen = catalogue.choose(settings.backbone, settings.weights)
+    side = chosen.tracing_side
+    backbone = backbones.build(chosen, (side, side))
     if any(stage.ndim != 4 for stage in backbone.stages[:-1]):
         raise InputError(
             f"{settings.backbone} has no feature maps of several sizes. Masks need a convolutional backbone."

@@ -1,0 +1,122 @@
+"""Models from the Hugging Face hub, or folders that hold one, as KerasHub converts them."""
+
+import contextlib
+import io
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfcomp.core import files
+from tfcomp.core.errors import InputError
+from tfcomp.nets.backbones.base import Backbone, Scaling
+
+if TYPE_CHECKING:
+    import keras
+
+PREFIX = "hf://"
+_NO_BATCH_NORM = re.compile(r"vgg\d|convnext|dino|vit|deit", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class HubModel(Backbone):
+    """Its name is `hf://OWNER/MODEL`, or a folder's absolute path."""
+
+    has_top = True
+
+    @classmethod
+    def named(cls, name: str) -> "HubModel | None":
+        """The model, if the name is a folder that holds one or has the form of a hub address."""
+        if Path(name, "config.json").is_file():
+            return cls(str(Path(name).absolute()))
+        repository = name.removeprefix(PREFIX)
+        if re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository):
+            return cls(PREFIX + repository)
+        return None
+
+    @property
+    def has_batch_norm(self) -> bool:
+        # The name is all there is to go by, since the rate is settled before any download.
+        return not _NO_BATCH_NORM.search(self.name)
+
+    def check_weights(self) -> None:
+        if self.local and not (self.local / "config.json").is_file():
+            raise InputError(
+                f"--weights={self.local}: expected imagenet, random "
+                "or a folder with the model's config.json and weights."
+            )
+
+    def check_size(self, size: tuple[int, int], with_top: bool = False) -> None:
+        if self._is_transformer() and size[0] != size[1]:
+            raise InputError(f"{self.name} needs a square --image_size.")
+
+    def fetch(self) -> Path:
+        if self.local:
+            return self.local
+        if not self.name.startswith(PREFIX):
+            return Path(self.name)
+        try:
+            return _download(self.name.removeprefix(PREFIX), self.pretrained)
+        except Exception as error:  # the client's errors share no base class across its versions
+            raise self.load_error(error) from None
+
+    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+        import keras_hub
+
+        options: dict[str, object] = {"load_weights": self.pretrained}
+        if with_top:
+            kind = keras_hub.models.ImageClassifier
+            options["preprocessor"] = None
+        else:
+            kind = keras_hub.models.Backbone
+            if self._is_transformer():  # its position embeddings are made for one size
+                options["image_shape"] = (*size, 3)
+        folder = str(self.fetch())
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):  # some converters print every weight
+                return kind.from_preset(folder, **options)
+        except Exception as error:  # each converter fails in its own way
+            raise self.load_error(error) from None
+
+    def scaling(self) -> Scaling:
+        """From wherever KerasHub, timm or Transformers keep it."""
+        converter = self._config("image_converter.json").get("config")
+        if converter:
+            scale = _per_channel(converter.get("scale") or 1.0)
+            offset = _per_channel(converter.get("offset") or 0.0)
+            return Scaling(scale, offset)
+        timm_config = self._config("config.json").get("pretrained_cfg")
+        stated = timm_config or self._config("preprocessor_config.json")
+        mean = stated.get("mean") or stated.get("image_mean")
+        std = stated.get("std") or stated.get("image_std")
+        if not (mean and std):
+            problem = f"{self.fetch()} does not say how to scale pixels."
+            raise InputError(f"{problem} Is it an image model, with all its JSON files?")
+        return Scaling.standardising(mean, std)
+
+    def _config(self, name: str) -> dict:
+        path = self.fetch() / name
+        return files.read_json(path) if path.is_file() else {}
+
+    def _is_transformer(self) -> bool:
+        return "patch_size" in files.read_json(self.fetch() / "config.json")
+
+
+def _per_channel(value: float | list[float]) -> list[float]:
+    return value if isinstance(value, list) else [value] * 3
+
+
+@cache
+def _download(repository: str, with_weights: bool) -> Path:
+    from huggingface_hub import snapshot_download
+
+    weight_patterns = ["*.safetensors", "*.h5"] if with_weights else []
+    patterns = ["*.json", *weight_patterns]
+    # A complete cached copy needs no network, and keeps a resumed run's weights the same.
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        folder = Path(snapshot_download(repository, allow_patterns=patterns, local_files_only=True))
+        has_weights = any(any(folder.glob(pattern)) for pattern in weight_patterns)
+        if (folder / "config.json").is_file() and (has_weights or not with_weights):
+            return folder
+    return Path(snapshot_download(repository, allow_patterns=patterns))

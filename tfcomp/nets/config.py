@@ -1,0 +1,25 @@
+"""Training settings as resolved: every value is known. `nets.settings` builds them from flags."""
+
+import math
+from dataclasses import dataclass
+
+from tfcomp.nets.schedules import Schedule
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    name: str  # "adam" or "sgd"
+    weight_decay: float
+    clip_norm: float = math.inf  # of each replica's whole gradient
+    backbone_rate_factor: float = 1.0  # on the learning rate, for the backbone's own variables
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    epochs: float
+    batch_size: int  # over all devices
+    seed: int
+    schedule: Schedule
+    optimizer: OptimizerConfig
+    folds: int
+    checkpoint_seconds: float
