@@ -138,7 +138,8 @@ class FoldFitter:
         standardisers = [layer for layer in self.tail.layers if isinstance(layer, Standardise)]
         if not standardisers:
             return
-        width = sum(math.prod(x.shape[1:]) for x in self.tail.input.values())
+        # An image input leaves its number of channels open.
+        width = sum(math.prod(filter(None, x.shape[1:])) for x in self.tail.input.values())
         size = int(np.clip(_SAMPLE_VALUES // width, 32, 512))
         batches = pipeline.training_batches(self.records, train, 1, size, self.config.seed)
         sample = self._inputs(next(iter(batches.take(1))))
