@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tfcomp.images.tiff import Bands
 from tfcomp.inputs.labels import Schema
 from tfcomp.nets.hardware import Hardware
 from tfcomp.tasks.classify import Settings
@@ -23,7 +24,7 @@ from tfcomp.tasks.classify.defaults import resolve
     ],
 )
 def test_defaults_follow_the_data_and_the_machine(rows, size, gpus, given, expected):
-    data = SimpleNamespace(ids=range(rows), sizes=np.array([size] * 3), schema=Schema(["a", "b"], True))
+    data = SimpleNamespace(ids=range(rows), sizes=np.array([size] * 3), schema=Schema(["a", "b"], True), bands=Bands())
     hardware = Hardware(gpus, "float32", False)
     resolved = resolve(Settings(**given), data, hardware)
     assert {name: getattr(resolved, name) for name in expected} == expected
