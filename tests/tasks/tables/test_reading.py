@@ -69,6 +69,8 @@ def test_numbers_as_spreadsheets_show_them_and_a_typo_among_them(tmp_path):
     assert typed(tmp_path, "a;b\n" + "".join(f"x;{cell}\n" for cell in cells))["b"] == [1234.5, -7, -7, -7, 12, 1234.5]
     with pytest.raises(InputError, match="line 202: '1O' under 'b' is no number"):
         typed(tmp_path, "a,b\n" + "x,1.5\n" * 200 + "x,1O\n")
+    with pytest.raises(InputError, match="line 32: '1O'"):
+        typed(tmp_path, "a,b\n" + "x,1.5\n" * 30 + "x,1O\n")
     assert typed(tmp_path, "a,b\n" + "x,10\n" * 200 + "x,D\n")["b"][-2:] == ["10", "D"]
 
 

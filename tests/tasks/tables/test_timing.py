@@ -72,6 +72,7 @@ SPELLINGS = {
     "seconds": lambda t: {"x7": since(t, "1970") * 86_400},
     "nanoseconds": lambda t: {"x7": since(t, "1970") * 86_400 * 10**9},
     "spreadsheet": lambda t: {"Datum": since(t, "1899-12-30")},
+    "an event's name": lambda t: {"placed": since(t, "1899-12-30")},
     "unix days": lambda t: {"day": since(t, "1970")},
     "short years": lambda t: {"x7": t.strftime("%d/%m/%y")},
     "short years first": lambda t: {"x7": t.strftime("%y-%m-%d")},
@@ -117,6 +118,13 @@ def test_day_numbers_on_the_rows_own_clock(seen):
     assert (seen({"orders": table}, MAIN.assign(date=USERS))["count of orders"] == 1).all()
 
 
+def test_day_zero_may_mean_not_yet(seen):
+    users = pd.DataFrame({"user_id": USERS, "cancel_day": (USERS + 5) * Y, "size": NOISE})
+    features = seen({"users": users}, MAIN.assign(date=USERS))
+    assert np.isnan(features["seconds since users.cancel_day"]).all()
+    assert not np.isnan(features["users.size"]).any()
+
+
 def test_the_rows_own_time_may_be_in_parts(seen):
     main = MAIN.drop(columns="date").assign(year=DAYS.dt.year, month=DAYS.dt.month, day=DAYS.dt.day)
     assert (seen({"orders": orders(SPELLINGS["date key"])}, main, time_column=None)["count of orders"] == 1).all()
@@ -137,6 +145,7 @@ def test_measurements_are_not_times(seen):
     users = pd.DataFrame({"user_id": USERS, "birth_year": 1950 + USERS % 50, "days_active": USERS % 90})
     users = users.assign(lead_time=USERS % 7, salary=20_000 + 150 * USERS, day_of_week=USERS % 7)
     users = users.assign(billing_day=1 + USERS % 28, width_mm=USERS % 97, created_by=USERS % 9)
+    users["model_year"] = 2022 + USERS % 4
     features = seen({"users": users})
     for column in users.columns[1:]:
         assert (features[f"users.{column}"] == users[column]).all()

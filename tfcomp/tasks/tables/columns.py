@@ -78,7 +78,7 @@ def infer(raw: Table, name: str) -> str:
     if KEY_NAME.search(name):
         return "category"
     numbers = raw.parse_numbers(sample)
-    if numbers.null_count() <= _TYPOS * len(sample):
+    if numbers.null_count() <= max(_TYPOS * len(sample), len(sample) >= 20):
         cells = given(raw.column(name))
         odd = raw.parse_numbers(cells).is_null() & cells.is_not_null()
         # A few whole numbers with some letters, such as places with a "D" for disqualified, are codes.

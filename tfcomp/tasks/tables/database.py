@@ -94,7 +94,8 @@ class Database:
         ours = self.schema.tables[table]
         if not (ours.known_when_named and ours.time):
             return self.times[table]
-        day = 1 if ours.formats.get(ours.time) == times.TimeFormat("count") else DAY * 10**6
+        counted = ours.formats.get(ours.time, times.TimeFormat()).spelling == "count"
+        day = 1 if counted else DAY * 10**6
         return (self.frames[table][ours.time] // day * day - 1).fill_null(NEVER).to_numpy()
 
     def codes(self, table: str, names: tuple[str, ...]) -> list[np.ndarray]:

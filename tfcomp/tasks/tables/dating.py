@@ -129,7 +129,8 @@ def _verdict(name: str, numbers: pl.Series, spelling: str, clock: Clock) -> str:
         return ""
     if columns.KEY_NAME.search(name):  # ids run on through the 32nd of a month, and dates do not
         return "time" if spelling == "yyyymmdd" and numbers.n_unique() > 31 else ""
-    return "time" if spelling in ("yyyymmdd", "unix_time") else "doubtful"
+    sure = spelling in ("yyyymmdd", "unix_time") or names.says(names.HAPPENED, name)
+    return "time" if sure else "doubtful"
 
 
 def _is_odd_date(raw: Table, name: str, clock: Clock) -> bool:
@@ -142,6 +143,14 @@ def _is_odd_date(raw: Table, name: str, clock: Clock) -> bool:
     years = text.str.extract(r"(?:^|\D)((?:19|20)\d\d)(?:\D|$)").cast(pl.Int64, strict=False)
     dated = years.is_between(first - 1, last + 1).sum() > 0.9 * len(text)
     return dated and not clock.counted and not columns.KEY_NAME.search(name)
+
+
+def _zero_is_blank(name: str, numbers: pl.Series) -> bool:
+    """Whether 0 or -1 is far more common than any other count. Many users may have joined on day 0."""
+    if names.says(names.BEGINS, name) or names.says(names.JOINED, name):
+        return False
+    others = numbers.filter(numbers > 0)
+    return len(others) > 0 and numbers.is_in([0.0, -1.0]).sum() > 10 * len(others) / others.n_unique()
 
 
 def find_times(raw: Table, kinds: dict[str, str], clock: Clock) -> Times:
@@ -168,10 +177,12 @@ def find_times(raw: Table, kinds: dict[str, str], clock: Clock) -> Times:
             if kinds[name] == "category" and _is_odd_date(raw, name, clock):
                 found.doubtful[name] = ""
         elif numbers.count():
+            blank = clock.counted and _zero_is_blank(name, numbers)
+            numbers = numbers.filter(numbers > 0) if blank else numbers
             spelling = fitting_spelling(name, numbers, clock)
             verdict = _verdict(name, numbers, spelling, clock)
             if verdict == "time":
-                found.add(raw, name, TimeFormat(spelling), clock.calendar)
+                found.add(raw, name, TimeFormat(spelling, zero_is_blank=blank), clock.calendar)
             elif verdict:
                 found.doubtful[name] = spelling
     return found
@@ -227,17 +238,17 @@ def question_on(table: str, raw: Table, name: str, spelling: str, clock: Clock) 
     """About a column that may be a time."""
     example = raw.column(name).drop_nulls()[0]
     if clock.counted:
-        answer = f"{flag('known_at', table, when=name)} if it counts as {clock.column!r} does"
+        answer = f"Pass {flag('known_at', table, when=name)} if it counts as {clock.column!r} does"
         answer += f", {flag('known_at', table, when=f'{name}*7')} if one of it is 7 of those"
     elif spelling:
-        answer = f"{flag('known_at', table, when=name)} if it dates the rows (as {spelling})"
+        answer = f"Pass {flag('known_at', table, when=name)} if it dates the rows (as {spelling})"
     elif times.numbers_of(raw, name) is None:
-        answer = "it written as 2024-12-31 if it dates the rows"
+        answer = "Write it as 2024-12-31 if it is"
     else:
         first = np.datetime64(int(clock.start), "us").astype("datetime64[D]")
-        unit = {"week": "7d", "hour": "1h"}.get(names.calendar_unit(name)[0], "1d")
-        answer = f"{flag('known_at', table, when=f'{first}+{name}*{unit}')} with its own start and unit"
+        unit = {"hour": "1h", "week": "7d", "month": "31d"}.get(names.calendar_unit(name)[0], "1d")
+        answer = f"Pass {flag('known_at', table, when=f'{first}+{name}*{unit}')} with its own start and unit"
     return (
         f"{raw.path}: is {name!r} (such as {example}) a time? If so, rows from the future would be "
-        f"seen. Pass {answer}, or {flag('known_at', table, [name], 'always')} if it is no time."
+        f"seen. {answer}, or pass {flag('known_at', table, [name], 'always')} if it is no time."
     )

@@ -178,6 +178,10 @@ def _dated(
             found.add(raw, column, form, clock.calendar)
             kinds[column] = "time"
     for column, values in list(found.values.items()):
+        if listed and found.formats[column].spelling == "year" and not values.has_nulls():
+            kinds[column] = "number"  # a model's year, say, which every row has
+            del found.values[column], found.formats[column]
+            continue
         # That a user's last order has passed would tell that no other follows.
         rewritten = listed and names.says(names.OVERWRITTEN, column) and (values > clock.start).any()
         if rewritten and not answers.settle(name, column) and answers.known_at.get((name, "")) != column:

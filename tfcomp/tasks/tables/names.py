@@ -36,6 +36,7 @@ START = re.compile(
     r"|^(date|time|timestamp|datetime|ts)$"
 )
 BEGINS = re.compile(r"creat|\b(start|begin|open|launch|from\b)")
+HAPPENED = re.compile(r"(\w{3}ed|paid|sent|sold|left|start|end)$")
 JOINED = re.compile(r"sign ?up|signed|regist|join")
 END = re.compile(r"\b(end|ends|until|to|stop|finish)\b")
 PLANNED = re.compile(r"\b(due|plan|sched|expect|estimat|promis|deadline|expir)")

@@ -31,6 +31,7 @@ class TimeFormat:
     order: str = ""  # of day and month, where the text leaves it open
     period: str = ""  # hour, day, week, month, quarter or year, if the times are no finer
     zone: str = ""  # "all", "some" or "none" of the times have one; "" if that does not apply
+    zero_is_blank: bool = False  # in a count, whether 0 and -1 mean "not yet"
     parts: dict[str, str] = field(default_factory=dict)  # the columns of the year, the month...
 
     @property
@@ -152,7 +153,8 @@ def _zones(found: Dates) -> str:
 
 def _local(found: Dates, form: TimeFormat, zone: str) -> pl.Series:
     if form.spelling == "count":
-        return found.times
+        blank = found.times.is_in([0, -(10**6)]).fill_null(False) & form.zero_is_blank
+        return found.times.set(blank, None)
     times = _without_placeholders(found.times)
     if zone and (found.universal or found.zoned.any()):
         return _wall_clock(times, zone).zip_with(found.zoned | found.universal, times)
