@@ -50,10 +50,10 @@ def _evidence(heading: str, cells: Sequence[str]) -> tuple[bool, ...]:
     """What speaks for a column as the ids, the weightiest first."""
     counts_rows = all(cell.isdigit() for cell in cells) and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
     return (
-        len(set(cells)) > 0.9 * len(cells),
         all(without_suffix(cell) != cell for cell in cells),
-        bool(_IMAGE_HEADING.search(heading)),
         not (_INDEX_HEADING.fullmatch(heading) and counts_rows),
+        len(set(cells)) > 0.9 * len(cells),
+        bool(_IMAGE_HEADING.search(heading)),
         bool(_ID_HEADING.fullmatch(heading)) and not counts_rows,
     )
 

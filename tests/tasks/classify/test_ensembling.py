@@ -105,6 +105,20 @@ def test_flags_that_would_be_ignored_are_refused(class_runs, tmp_path, flags):
         api.ensemble(members=[run.path for run in class_runs], run=tmp_path / "run", **flags)
 
 
+def test_groups_shape_the_folds_of_tables_and_must_fit_those_of_runs(tables, full_run, fast_run, tmp_path):
+    settings, _ = tables
+    groups = pd.DataFrame({"id": [f"{n:04d}" for n in range(400)], "group": np.arange(400) // 10})
+    run = api.ensemble(**settings, groups=groups, method="average")
+    assert pd.read_parquet(run.path / "oof.parquet").merge(groups).groupby("group").fold.nunique().max() == 1
+
+    rows = pd.read_parquet(full_run.path / "oof.parquet")[["id", "fold"]]
+    flags = {"members": [full_run.path, fast_run.path], "method": "average"}
+    run = api.ensemble(**flags, groups=rows.rename(columns={"fold": "group"}), run=tmp_path / "within")
+    assert pd.read_parquet(run.path / "scores.parquet").group.nunique() == 3
+    with pytest.raises(InputError, match="Train the members with these groups"):
+        api.ensemble(**flags, groups=rows[["id"]].assign(group=np.arange(60) // 10), run=tmp_path / "across")
+
+
 def test_the_simplest_within_noise_wins_but_never_below_the_best_member():
     random = np.random.default_rng(0)
     base, noise = random.normal(size=1000), random.normal(size=1000)

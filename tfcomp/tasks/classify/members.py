@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfcomp.core import files
+from tfcomp.core import files, splits
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.folds import link, make_folds, read_groups
+from tfcomp.core.folds import link
 from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.inputs import binary
@@ -17,7 +17,7 @@ from tfcomp.inputs.labels import Schema, read_labels
 from tfcomp.inputs.reader import read_rows, uncompressed
 from tfcomp.inputs.table import Table
 from tfcomp.tasks.classify.model import Model, Rows
-from tfcomp.workflow.members import Member, Members, align, is_run
+from tfcomp.workflow.members import Member, Members, align, is_run, same_partition
 
 _FOLD_HEADINGS = ("fold", "kfold", "fold_id")
 _FRACTION = re.compile(r"[01]?([.,]\d*)?|[\d.,]+e-\d+", re.IGNORECASE)
@@ -93,7 +93,7 @@ def read_predictions(settings: EnsembleSettings) -> Predictions:
         schema, truth = _labels_for(members.ids.tolist(), labels, settings)
         scored = np.arange(len(truth))
         everything = Rows(members.ids, truth, scored, scored)
-    everything = _with_split(everything, scored, members, settings)
+    everything = _with_split(everything, members, settings)
 
     def stacked(orders: list[np.ndarray], test: bool) -> np.ndarray:
         parts = [source.probabilities(schema, test)[order] for source, order in zip(sources, orders, strict=False)]
@@ -110,21 +110,40 @@ def read_predictions(settings: EnsembleSettings) -> Predictions:
     )
 
 
-def _with_split(everything: Rows, scored: np.ndarray, members: Members, settings: EnsembleSettings) -> Rows:
+def _with_split(everything: Rows, members: Members, settings: EnsembleSettings) -> Rows:
+    """The members' folds, which the flags must agree with; or, if the members state none, the flags'."""
     ids = everything.ids.tolist()
-    given = read_groups(settings.groups, ids, settings.id_column) if settings.groups else []
-    groups = link(len(ids), everything.groups.tolist(), given)
-    if members.folds is not None and "folds" in settings.given():
-        count = len(np.unique(everything.folds if members.runs else members.folds))
-        if settings.folds != count:
-            raise InputError(f"--folds={settings.folds}: the members were trained with {count}.")
-    if members.runs:
-        return replace(everything, groups=groups)
     if members.folds is None:
-        return replace(
-            everything, groups=groups, folds=make_folds(ids, everything.truth, settings.folds, settings.seed, groups)
+        split = splits.split_rows(ids, everything.truth, settings, settings.labels, settings.id_column)
+        if (split.folds == splits.NEVER_HELD_OUT).any():
+            raise InputError("The members have predicted rows that the given folds never hold out. Remove those rows.")
+        return replace(everything, folds=split.folds, groups=split.groups)
+
+    folds = everything.folds if members.runs else members.folds
+    if "folds" in settings.given() and settings.folds != folds.max() + 1:
+        raise InputError(f"--folds={settings.folds}: the members were trained with {folds.max() + 1}.")
+    given = splits.read_given(ids, _without_members_column(settings), settings.labels, settings.id_column)
+    if given.split and not same_partition(given.split.folds, folds):
+        raise InputError("The members were trained on other folds than --fold_column or --folds_from gives.")
+    if parted := everything.ids[splits.in_several_folds(given.groups, folds)].tolist():
+        raise InputError(
+            "The members' folds part these rows from others of their group, so their predictions have seen them. "
+            f"Train the members with these groups:{listing(parted)}"
         )
-    return replace(everything, groups=groups, folds=members.folds)
+    return replace(everything, folds=folds, groups=link(len(ids), everything.groups.tolist(), given.groups.tolist()))
+
+
+def _without_members_column(settings: EnsembleSettings) -> EnsembleSettings:
+    """`--fold_column` may name a column that only the members' tables have."""
+    paths = list(filter(None, (settings.groups, settings.labels)))
+    tables = [path for path in settings.members if not is_run(path)]
+    if settings.fold_column and _any_has(tables, settings.fold_column) and not _any_has(paths, settings.fold_column):
+        return replace(settings, fold_column="")
+    return settings
+
+
+def _any_has(paths: list[Path], column: str) -> bool:
+    return any(read_rows(path).find(column) for path in paths)
 
 
 def _labels_for(ids: list[str], table: Table, settings: EnsembleSettings) -> tuple[Schema, np.ndarray]:

@@ -14,7 +14,7 @@ from PIL import Image
 from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
 from tfcomp.core.findings import Finding, class_counts, left_out
-from tfcomp.images import decode
+from tfcomp.images import decode, levels
 from tfcomp.images.records import Sharder
 from tfcomp.images.views import turn
 from tfcomp.inputs.ids import ids_for
@@ -86,7 +86,9 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
         columns = (settings.id_column, settings.class_column, settings.mask_column)
         table = read_mask_table(settings.labels, names, f"the images in {folder}", *columns)
         _check_classes(set(table.classes) - {""}, settings.labels)
-    images = decode.survey([folder / name for name in names], settings.tiff_bands)
+    paths = [folder / name for name in names]
+    bands = levels.fit(paths, settings.tiff_bands)
+    images = decode.survey(paths, bands)
     if table:
         read, form = read_annotations(table, settings, images)
     else:
@@ -100,6 +102,7 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
     findings = [
         Finding("Files", f"{folder.name}: {len(names):,} images"),
         *left_out(skipped, f"files in {folder.name} are not images"),
+        *levels.findings(bands),
         *read.findings,
     ]
     ids = ids_for(names, form.suffixed_ids)

@@ -20,6 +20,8 @@ S = TypeVar("S", bound=ShardSettings)
 
 def resolve_records(settings: S, data: MaskedImages, hardware: Hardware) -> S:
     """On a CPU, images shrink by up to half, as far as their small defects allow. Huge ones always do."""
+    bands = data.images[0].bands
+    settings = replace(settings, white_level=bands.white, black_level=bands.black)
     if settings.scale:
         return settings
     small = math.sqrt(np.quantile(data.areas[data.areas > 0], 0.1))

@@ -16,7 +16,7 @@ from tfcomp.core.findings import Finding, left_out, show
 from tfcomp.core.progress import counted
 from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
-from tfcomp.images import decode
+from tfcomp.images import decode, levels
 from tfcomp.images.originals import bands_of
 from tfcomp.images.tiff import Bands
 from tfcomp.inputs.ids import ids_for
@@ -69,8 +69,9 @@ def plan_folder(
         *left_out(unasked, f"images in {folder.name} are not in the sample submission"),
     ]
     names = [names[row] for row in layout.images]
-    images = decode.check_all([folder / name for name in names], bands)
-    return Folder(layout, names, images, findings)
+    paths = [folder / name for name in names]
+    levels.check_fit(paths, bands)
+    return Folder(layout, names, decode.check_all(paths, bands), findings)
 
 
 def _look(model: Model, images: Sequence[decode.ImageFile], precision: str, skip: bool) -> Iterator[maps.Maps]:

@@ -15,7 +15,7 @@ from tfcomp.core.findings import Finding
 from tfcomp.core.run import Run
 from tfcomp.images import decode, thumbnails
 from tfcomp.images.records import room_in_run
-from tfcomp.images.splitting import Splitter, describe_tests
+from tfcomp.images.splitting import Splitter
 from tfcomp.nets import catalogue, hardware
 from tfcomp.tasks.segment import defaults, pictures, prediction, scoring, search
 from tfcomp.tasks.segment.data import MaskedImages, make_sharder, read_training_images, sizes_of
@@ -53,15 +53,14 @@ def _prepare(settings: SegmentSettings) -> tuple[SegmentSettings, _Inputs]:
     choice = catalogue.choose(settings.backbone, settings.weights)
     with decode.naming_all(settings.tiff_bands, settings.images, settings.test_images):
         data = read_training_images(settings)
-    id_column = getattr(settings, "id_column", "")
-    given = splits.read_given(data.names, settings, settings.labels, id_column)
+    given = splits.read_given(data.names, settings, settings.labels, settings.id_column)
     bands = data.images[0].bands
     test = None
     if settings.test_images or settings.sample_submission:
         folder = settings.required("test_images")
         sample = settings.sample_submission
         with decode.naming_all(bands, settings.images, folder):
-            test = prediction.plan_folder(folder, data.classes, data.form, sample, bands)
+            test = prediction.plan_folder(folder, data.classes, data.form, sample, bands, settings.id_column)
     tests = test.images if test else []
     machine = hardware.detect(settings.precision, settings.xla)
     settings = defaults.resolve(given.with_fold_count(settings), data, machine)
@@ -82,7 +81,7 @@ def _prepare(settings: SegmentSettings) -> tuple[SegmentSettings, _Inputs]:
     )
     model = f"recipe {settings.recipe} with {settings.backbone} at scale {settings.scale:g}"
     plan = Finding("Plan", f"{model}, on {machine}; scored by dice")
-    found = [*data.findings, *describe_tests(settings.test_images, tests), plan]
+    found = [*data.findings, *(test.findings if test else ()), plan]
     return settings, _Inputs(data, test, splitter, machine, fingerprints, found)
 
 
