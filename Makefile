@@ -15,9 +15,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 flags-page: .venv/installed
-	printf '# Flags\n\nWhat each command prints for `--help`. Settings without a default follow from the data and the machine.\n' > docs/flags.md
-	for name in check train predict ensemble export report shard demo; do \
-		printf '\n## %s\n\n```text\n%s\n```\n' $$name "$$($(BIN)/python -m tfcomp $$name --help)"; \
+	printf '# Flags\n\nWhat each command prints for `--helpfull`. `check` takes the flags of `train`. Settings without a default follow from the data and the machine.\n' > docs/flags.md
+	for name in train predict ensemble export report shard records demo; do \
+		printf '\n## %s\n\n```text\n%s\n```\n' $$name "$$($(BIN)/python -m tfcomp $$name --helpfull)"; \
 	done >> docs/flags.md
 
 .venv/installed: setup.cfg

@@ -28,7 +28,12 @@ def check(name, folder):
     for recipe, stages in (("full", 0), ("fast", 1)):
         keras.utils.set_random_seed(0)
         settings = Settings(
-            backbone=name, weights=weights, recipe=recipe, trained_stages=stages, image_size=96, precision="float32"
+            backbone=name,
+            weights=weights,
+            recipe=recipe,
+            trained_stages=stages,
+            image_size=96,
+            precision="float32",
         )
         built = network.build(settings, 3)
         batch = {"image": pixels}
@@ -36,9 +41,13 @@ def check(name, folder):
             storage.save(built.trunk, folder / "trunk.npz")
             batch = storage.load(folder / "trunk.npz", "float32")(pixels)
         storage.save(built.tail, folder / "tail.npz")
-        codes.append(network.run_tail(storage.load(folder / "tail.npz", "float32"), batch)["code"].numpy())
+        codes.append(
+            network.run_tail(storage.load(folder / "tail.npz", "float32"), batch)["code"].numpy()
+        )
         if recipe == "full":
-            half = network.run_tail(storage.load(folder / "tail.npz", "mixed_bfloat16"), batch)["code"]
+            half = network.run_tail(storage.load(folder / "tail.npz", "mixed_bfloat16"), batch)[
+                "code"
+            ]
     whole = codes[0]
     split = codes[1][:, -whole.shape[1] :]
     half = np.asarray(half, np.float32)

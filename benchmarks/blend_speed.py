@@ -34,7 +34,9 @@ def race(name, ours, theirs, data, repeats=1):
     our_time = timed(ours, repeats)[0]
     their_time, their_result = timed(theirs, min(repeats, 3))
     ratio = their_time / our_time
-    print(f"{name}: {our_time:.4f} s against {their_time:.2f} s, {ratio:.1f} times as fast, {peak / 1e9:.2f} GB")
+    print(
+        f"{name}: {our_time:.4f} s against {their_time:.2f} s, {ratio:.1f} times as fast, {peak / 1e9:.2f} GB"
+    )
     return our_result, their_result
 
 
@@ -60,10 +62,14 @@ def thresholds():
     def plain():
         found, grid = np.full(17, 0.2, p.dtype), (np.arange(1, 100) / 100).astype(p.dtype)
         for c in range(17):
-            found[c] = grid[np.argmax([f2(truth, p > np.where(np.arange(17) == c, t, found)) for t in grid])]
+            found[c] = grid[
+                np.argmax([f2(truth, p > np.where(np.arange(17) == c, t, found)) for t in grid])
+            ]
         return found
 
-    ours, theirs = race("thresholds", lambda: blend.GreedyThresholds().fit(p, truth).thresholds_, plain, p, 20)
+    ours, theirs = race(
+        "thresholds", lambda: blend.GreedyThresholds().fit(p, truth).thresholds_, plain, p, 20
+    )
     print("  same thresholds:", np.allclose(ours, theirs))
 
 
@@ -83,7 +89,10 @@ def selection(bags=20, steps=12):
         return counts
 
     ours, theirs = race(
-        "selection", lambda: blend.BaggedSelection(bags=bags, steps=steps).fit(x, truth).counts_, plain, x
+        "selection",
+        lambda: blend.BaggedSelection(bags=bags, steps=steps).fit(x, truth).counts_,
+        plain,
+        x,
     )
     print("  same counts:", (ours == theirs).all())
 
@@ -98,22 +107,37 @@ def attention(steps=30):
     def plain():
         kept = []
         for k in range(5):
-            train, y, valid, valid_y = x[:, fold != k], truth[fold != k], x[:, fold == k], truth[fold == k]
+            train, y, valid, valid_y = (
+                x[:, fold != k],
+                truth[fold != k],
+                x[:, fold == k],
+                truth[fold == k],
+            )
             logits, momentum, power = np.zeros((3, 64, 17), np.float32)
             history = []
             for step in range(1, steps + 2):
                 weights = softmax(logits)
-                history.append((f2(valid_y, (weights[:, None] * valid).sum(0) > 0.2), -step, logits))
+                history.append(
+                    (f2(valid_y, (weights[:, None] * valid).sum(0) > 0.2), -step, logits)
+                )
                 mix = (weights[:, None] * train).sum(0).clip(1e-6, 1 - 1e-6)
                 gradient = (np.where(y, -1 / mix, 1 / (1 - mix)) * train).mean(1)
                 gradient = weights * (gradient - (weights * gradient).sum(0))
-                momentum, power = 0.9 * momentum + 0.1 * gradient, 0.999 * power + 0.001 * gradient**2
-                logits = logits - 0.1 * momentum / (1 - 0.9**step) / (np.sqrt(power / (1 - 0.999**step)) + 1e-8)
+                momentum, power = (
+                    0.9 * momentum + 0.1 * gradient,
+                    0.999 * power + 0.001 * gradient**2,
+                )
+                logits = logits - 0.1 * momentum / (1 - 0.9**step) / (
+                    np.sqrt(power / (1 - 0.999**step)) + 1e-8
+                )
             kept.append(max(history)[2])
         return softmax(np.mean(kept, 0))
 
     ours, theirs = race(
-        "attention", lambda: blend.AttentionStack(steps=steps, patience=steps).fit(x, truth).weights_, plain, x
+        "attention",
+        lambda: blend.AttentionStack(steps=steps, patience=steps).fit(x, truth).weights_,
+        plain,
+        x,
     )
     print(f"  largest difference in a weight: {np.abs(ours - theirs).max():.1e}")
 
@@ -122,7 +146,9 @@ def codes(rows, width):
     """Rectified random mixtures of 64 hidden factors around 121 uneven classes; the last 2,000 rows are for testing."""
     random = np.random.default_rng(0)
     labels = random.choice(121, rows + 2000, p=random.dirichlet(np.full(121, 2)))
-    hidden = (0.55 * random.normal(size=(121, 64))[labels] + random.normal(size=(len(labels), 64))).astype(np.float32)
+    hidden = (
+        0.55 * random.normal(size=(121, 64))[labels] + random.normal(size=(len(labels), 64))
+    ).astype(np.float32)
     x = hidden @ random.standard_normal((64, width), np.float32) / 8
     for row in x:
         row += 0.3 * random.standard_normal(width, np.float32)
@@ -134,9 +160,19 @@ def randomized_ridge(classifiers=6):
     """Both sides grow linearly with the number of classifiers, so a few stand for the 100."""
     x, y, test, test_y = codes(26000, 8192)
     softmax = LogisticRegression(C=1 / (len(x) * 1e-4))
-    bagging = BaggingClassifier(softmax, classifiers, max_features=1024, bootstrap=False, random_state=0)
-    fits = race("randomized ridge", lambda: blend.RandomizedRidge(classifiers).fit(x, y), lambda: bagging.fit(x, y), x)
-    print("  test log loss:", *(f"{log_loss(test_y, fit.predict_proba(test), labels=range(121)):.4f}" for fit in fits))
+    bagging = BaggingClassifier(
+        softmax, classifiers, max_features=1024, bootstrap=False, random_state=0
+    )
+    fits = race(
+        "randomized ridge",
+        lambda: blend.RandomizedRidge(classifiers).fit(x, y),
+        lambda: bagging.fit(x, y),
+        x,
+    )
+    print(
+        "  test log loss:",
+        *(f"{log_loss(test_y, fit.predict_proba(test), labels=range(121)):.4f}" for fit in fits),
+    )
 
 
 def sweep():
@@ -148,13 +184,17 @@ def sweep():
         race(
             f"{name} sweep against separate fits",
             lambda model=model, name=name, values=values: model.sweep(x, y, name, values),
-            lambda model=model, name=name, values=values: [model.set_params(**{name: v}).fit(x, y) for v in values],
+            lambda model=model, name=name, values=values: [
+                model.set_params(**{name: v}).fit(x, y) for v in values
+            ],
             x,
         )
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (thresholds, selection, attention, randomized_ridge, sweep)}
+    parts = {
+        part.__name__: part for part in (thresholds, selection, attention, randomized_ridge, sweep)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for part in parser.parse_args().parts:

@@ -24,13 +24,17 @@ MESSAGES = {"kill": "", "Ctrl-C": "interrupted", "disk": "no room on the disk"}
 
 def train(name, stop=None, seconds=None):
     """Whether the job finished."""
-    places = [f"--run={work / name}"] + [f"--records={work / name}_records"] * any("--images" in f for f in flags)
+    places = [f"--run={work / name}"] + [f"--records={work / name}_records"] * any(
+        "--images" in f for f in flags
+    )
     command = [sys.executable, "-m", "tfcomp.train", *flags, *places]
 
     def listen():  # a shell's background jobs ignore Ctrl-C
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=listen) as job:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=listen
+    ) as job:
         try:
             notes, _ = job.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
@@ -55,7 +59,9 @@ train("whole")
 whole, stops, chance, done = time.perf_counter() - started, Counter(), random.Random(0), {}
 while True:
     stop = list(MESSAGES)[stops.total() % len(MESSAGES)]
-    finished = train("broken", stop, max(0.5, whole * chance.uniform(0.03, 0.3 + 0.02 * stops.total())))
+    finished = train(
+        "broken", stop, max(0.5, whole * chance.uniform(0.03, 0.3 + 0.02 * stops.total()))
+    )
     for path in (work / "broken").glob("fold_*/predictions.npz"):
         if done.setdefault(path, path.stat().st_mtime_ns) != path.stat().st_mtime_ns:
             sys.exit(f"{path.parent} was trained again.")

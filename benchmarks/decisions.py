@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.model_selection import KFold
 
 from tfcomp import blend
-from tfcomp.core.metrics import fbeta_rows
+from tfcomp.scoring.classification import fbeta_rows
 
 RULES = {
     "flat": blend.FlatThreshold(),
@@ -38,17 +38,21 @@ def main():
     args = parser.parse_args()
     labels = pd.read_csv(args.labels, index_col=0).iloc[:, 0].str.get_dummies(" ").astype(bool)
     frames = [pd.read_csv(file, index_col=0) for file in args.files]
-    sets = [(frame.to_numpy(), labels.loc[frame.index, frame.columns].to_numpy()) for frame in frames]
+    sets = [
+        (frame.to_numpy(), labels.loc[frame.index, frame.columns].to_numpy()) for frame in frames
+    ]
     table = {
         f"tuned on {rows} rows": {
-            name: np.mean([cross_fitted(rule, *one, rows) for one in sets]) for name, rule in RULES.items()
+            name: np.mean([cross_fitted(rule, *one, rows) for one in sets])
+            for name, rule in RULES.items()
         }
         for rows in (200, 800, 4800)
     }
     # As from a model trained with class weights or a focal loss.
     skewed = [(4 * p / (1 + 3 * p), truth) for p, truth in sets]
     table["4800, odds times 4"] = {
-        name: np.mean([cross_fitted(rule, *one, 4800) for one in skewed]) for name, rule in RULES.items()
+        name: np.mean([cross_fitted(rule, *one, 4800) for one in skewed])
+        for name, rule in RULES.items()
     }
     print(pd.DataFrame(table).round(4).to_string())
 

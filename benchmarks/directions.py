@@ -15,9 +15,8 @@ import numpy as np
 import pandas as pd
 
 from tfcomp import nets
-from tfcomp.core.budget import Budget
-from tfcomp.core.run import Run
 from tfcomp.nets import hardware
+from tfcomp.runs.run import Run
 from tfcomp.tasks.direction import angles
 from tfcomp.tasks.direction.data import TrainingEvents
 from tfcomp.tasks.direction.events import by_length, read_events
@@ -25,6 +24,7 @@ from tfcomp.tasks.direction.meta import read_meta
 from tfcomp.tasks.direction.sensors import read_geometry, read_ice
 from tfcomp.tasks.direction.settings import DirectionSettings, resolve
 from tfcomp.tasks.direction.simulate import simulate
+from tfcomp.workflow.planning import Budget
 
 
 def timed(function):
@@ -35,15 +35,32 @@ def timed(function):
 
 def read(folder, part, limit=256):
     meta = read_meta(folder, part, part == "train")
-    return read_events(meta, list(meta.counts), read_geometry(folder, read_ice(folder, None)), limit)
+    return read_events(
+        meta, list(meta.counts), read_geometry(folder, read_ice(folder, None)), limit
+    )
 
 
 def error(folder, *flags):
-    command = [sys.executable, "-m", "tfcomp.train", f"--events={folder}", f"--run={folder}/run", *flags]
+    command = [
+        sys.executable,
+        "-m",
+        "tfcomp.train",
+        f"--events={folder}",
+        f"--run={folder}/run",
+        *flags,
+    ]
     seconds, _ = timed(lambda: subprocess.run(command, check=True))
-    tables = pd.read_parquet(folder / "test_truth.parquet"), pd.read_csv(folder / "run/submission.csv")
-    truth, found = (angles.to_vectors(table.azimuth.values, table.zenith.values) for table in tables)
-    ours, line = (angles.between(directions, truth).mean() for directions in (found, read(folder, "test").line_fit))
+    tables = (
+        pd.read_parquet(folder / "test_truth.parquet"),
+        pd.read_csv(folder / "run/submission.csv"),
+    )
+    truth, found = (
+        angles.to_vectors(table.azimuth.values, table.zenith.values) for table in tables
+    )
+    ours, line = (
+        angles.between(directions, truth).mean()
+        for directions in (found, read(folder, "test").line_fit)
+    )
     print(
         f"{seconds:.0f} s. Simulated test error {ours:.4f}, line fit {line:.4f}: {100 * (1 - ours / line):.1f} % below"
     )
@@ -56,21 +73,35 @@ def batching(folder, real_meta=None):
     from tfcomp.nets.inference import overlapped
     from tfcomp.tasks.direction.fitting import _BATCHES, FoldFitter
 
-    machine, meta, events = hardware.detect(), read_meta(folder, "train", True), read(folder, "train")
+    machine, meta, events = (
+        hardware.detect(),
+        read_meta(folder, "train", True),
+        read(folder, "train"),
+    )
     settings = resolve(DirectionSettings(events=folder), len(meta), machine)
     data = TrainingEvents(settings, meta, read_geometry(folder, read_ice(folder, None)))
     fitter, rows = FoldFitter(Run(folder / "unused"), data, machine, Budget(), 0), np.arange(8192)
     size = settings.batch_size
-    if real_meta:  # for each real event, a simulated one that is at least as long, cut to its length
+    if (
+        real_meta
+    ):  # for each real event, a simulated one that is at least as long, cut to its length
         real = pd.read_parquet(real_meta)[: len(rows)]
-        wanted, order = (real.last_pulse_index - real.first_pulse_index + 1).values, np.argsort(events.meta["count"])
-        rows = order[np.minimum(np.searchsorted(events.meta["count"][order], wanted), len(order) - 1)]
+        wanted, order = (
+            (real.last_pulse_index - real.first_pulse_index + 1).values,
+            np.argsort(events.meta["count"]),
+        )
+        rows = order[
+            np.minimum(np.searchsorted(events.meta["count"][order], wanted), len(order) - 1)
+        ]
     plans = {
-        "by length": [(some, length) for some, length, _ in by_length(events.meta["count"], rows, 256, size)],
+        "by length": [
+            (some, length) for some, length, _ in by_length(events.meta["count"], rows, 256, size)
+        ],
         "padded": [(some, 256) for some in rows.reshape(-1, size)],
     }
     batches = {
-        name: [tf.constant(events.padded(some, 256, length)) for some, length in plan] for name, plan in plans.items()
+        name: [tf.constant(events.padded(some, 256, length)) for some, length in plan]
+        for name, plan in plans.items()
     }
 
     step = fitter.trainer._step.get_concrete_function(_BATCHES, tf.TensorSpec(()))
@@ -89,12 +120,16 @@ def batching(folder, real_meta=None):
         return found[np.argsort(np.concatenate([some for some, _ in plans[name]]))]
 
     for job in (train, predict):
-        (fast, ours), (slow, theirs) = ([timed(partial(job, name)) for _ in range(2)][1] for name in plans)
+        (fast, ours), (slow, theirs) = (
+            [timed(partial(job, name)) for _ in range(2)][1] for name in plans
+        )
         print(
             f"{job.__name__}: {len(rows) / fast:.0f} events/s against {len(rows) / slow:.0f}, {slow / fast:.1f} times"
         )
     apart = angles.between(ours, theirs)
-    print(f"In {machine.precision}, they differ by a median {np.median(apart):.1e} and at most {apart.max():.1e} rad.")
+    print(
+        f"In {machine.precision}, they differ by a median {np.median(apart):.1e} and at most {apart.max():.1e} rad."
+    )
     print(f"{fitter.trainer._step.experimental_get_tracing_count()} traces of the training step")
 
 
@@ -110,7 +145,12 @@ def reading(folder):
                 event = pulses.iloc[row.first_pulse_index : row.last_pulse_index + 1]
                 event = event.sort_values("auxiliary", kind="stable")[:256]
                 yield np.column_stack(
-                    [geometry.values[event.sensor_id], event.time - event.time.min(), event.charge, event.auxiliary]
+                    [
+                        geometry.values[event.sensor_id],
+                        event.time - event.time.min(),
+                        event.charge,
+                        event.auxiliary,
+                    ]
                 )
 
     def ours():
@@ -121,7 +161,9 @@ def reading(folder):
         ]
 
     fast, slow = (min(timed(job)[0] for _ in range(3)) for job in (ours, lambda: list(loop())))
-    print(f"pandas {slow:.2f} s; tfcomp, with its ranking and line fits, {fast:.3f} s: {slow / fast:.1f} times")
+    print(
+        f"pandas {slow:.2f} s; tfcomp, with its ranking and line fits, {fast:.3f} s: {slow / fast:.1f} times"
+    )
 
 
 if __name__ == "__main__":

@@ -39,12 +39,16 @@ def torch_rate(paths, size):
 
         def __getitem__(self, index):
             pixels = np.asarray(
-                Image.open(paths[index % len(paths)]).convert("RGB").resize((size, size), Image.BILINEAR)
+                Image.open(paths[index % len(paths)])
+                .convert("RGB")
+                .resize((size, size), Image.BILINEAR)
             )
             view = np.random.randint(8)
             return torch.from_numpy(np.rot90(pixels[:, ::-1] if view > 3 else pixels, view).copy())
 
-    return rate(map(len, torch.utils.data.DataLoader(Files(), 32, shuffle=True, num_workers=os.cpu_count())))
+    return rate(
+        map(len, torch.utils.data.DataLoader(Files(), 32, shuffle=True, num_workers=os.cpu_count()))
+    )
 
 
 def main():
@@ -58,7 +62,9 @@ def main():
         print(torch_rate(paths, args.size))
         return
     theirs = float(
-        subprocess.check_output([args.torch_python, __file__, f"--images={args.images}", f"--size={args.size}"])
+        subprocess.check_output(
+            [args.torch_python, __file__, f"--images={args.images}", f"--size={args.size}"]
+        )
     )
 
     from tfcomp import nets
@@ -70,7 +76,9 @@ def main():
     for store in (True, False):
         with tempfile.TemporaryDirectory() as home:
             started = time.perf_counter()
-            records, _ = shard_images(Path(home), decode.survey(paths), [{}] * len(paths), (args.size,) * 2, 8, store)
+            records, _ = shard_images(
+                Path(home), decode.survey(paths), [{}] * len(paths), (args.size,) * 2, 8, store
+            )
             sharding = time.perf_counter() - started
             batches = pipeline.training_batches(records, np.arange(len(paths)) % 5 > 0, 800, 32, 0)
             ours = rate(batch["row"].shape[0] for batch in batches)

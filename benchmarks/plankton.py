@@ -15,8 +15,8 @@ import pandas as pd
 from race import score_test
 
 from tfcomp import api, blend
-from tfcomp.core.metrics import log_loss_rows
 from tfcomp.core.settings import EnsembleSettings
+from tfcomp.scoring.classification import log_loss_rows
 from tfcomp.tasks.classify.ensembling import side_by_side
 from tfcomp.tasks.classify.members import read_codes, read_members
 
@@ -33,43 +33,72 @@ def best_value(members, estimator, name, values):
     codes, _ = side_by_side(read_codes(members, 0), train)
     fits = estimator.sweep(codes[train], truth[train].argmax(1), name, values, truth.shape[1])
     losses = pd.Series(
-        [log_loss_rows(truth[~train], fit.predict_proba(codes[~train]), False).mean() for fit in fits], values
+        [
+            log_loss_rows(truth[~train], fit.predict_proba(codes[~train]), False).mean()
+            for fit in fits
+        ],
+        values,
     )
     print(f"Validation log loss by {name}: {losses.round(3).to_dict()}", flush=True)
     return losses.idxmin()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     for name in ("images", "test_images", "test_labels", "work"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     args, flags = parser.parse_known_args()
-    flags = ["--flagfile=plankton", f"--images={args.images}", f"--test_images={args.test_images}", *flags]
+    flags = [
+        "--flagfile=plankton",
+        f"--images={args.images}",
+        f"--test_images={args.test_images}",
+        *flags,
+    ]
 
     runs = {name: args.work / name.replace(" ", "_") for name in NETWORKS}
     for seed, (name, options) in enumerate(NETWORKS.items()):
         subprocess.run(
-            [sys.executable, "-m", "tfcomp.train", *flags, *options, f"--model_seed={seed}", f"--run={runs[name]}"],
+            [
+                sys.executable,
+                "-m",
+                "tfcomp.train",
+                *flags,
+                *options,
+                f"--model_seed={seed}",
+                f"--run={runs[name]}",
+            ],
             check=True,
         )
     paths = list(runs.values())
     members = read_members(EnsembleSettings(members=paths))
     methods = {
         "average": {},
-        "pca": {"components": best_value(members, blend.PCASoftmax(), "components", [128, 256, 768, 2048])},
+        "pca": {
+            "components": best_value(
+                members, blend.PCASoftmax(), "components", [128, 256, 768, 2048]
+            )
+        },
         "ridge": {
-            "penalty": best_value(members, blend.RidgeSoftmax(), "penalty", [0.1, 0.01, 0.003, 0.001, 0.0003, 0.0001])
+            "penalty": best_value(
+                members, blend.RidgeSoftmax(), "penalty", [0.1, 0.01, 0.003, 0.001, 0.0003, 0.0001]
+            )
         },
         "randomized_ridge": {},
     }
     for method, options in methods.items():
-        runs[method] = api.ensemble(members=paths, method=method, run=args.work / method, **options).path
+        runs[method] = api.ensemble(
+            members=paths, method=method, run=args.work / method, **options
+        ).path
 
     table = {}
     for name, path in runs.items():
         metrics = api.Run.open(path).metrics
         table[name] = {f"validation {key}": value for key, value in metrics["scores"].items()}
-        table[name] |= {f"test {key}": value for key, value in score_test(path, args.test_labels).items()}
+        table[name] |= {
+            f"test {key}": value for key, value in score_test(path, args.test_labels).items()
+        }
         table[name]["seconds"] = metrics["seconds"]
     print(pd.DataFrame(table).T.round(4).to_string())
 

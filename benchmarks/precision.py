@@ -45,7 +45,10 @@ def classify(settings):
     read = data.read_training_images(settings)
     settings = defaults.resolve(settings, read, GPU)
     tags = read.schema.multilabel
-    rows = {"image": decode.load([image.path for image in read.images], *settings.size)[0], "truth": read.truth}
+    rows = {
+        "image": decode.load([image.path for image in read.images], *settings.size)[0],
+        "truth": read.truth,
+    }
 
     def build(settings):
         net = network.build(settings, read.truth.shape[1])
@@ -58,7 +61,9 @@ def classify(settings):
         def forward(batch, training):
             features = net.trunk(batch["image"], training=False) if net.trunk else {}
             logits = network.run_tail(net.tail, batch | features, training)["logits"]
-            return network.row_losses(logits, batch["truth"], tags), network.to_probabilities(logits, tags)
+            return network.row_losses(logits, batch["truth"], tags), network.to_probabilities(
+                logits, tags
+            )
 
         return Job([net.tail, *filter(None, [net.trunk])], forward)
 
@@ -88,9 +93,15 @@ def segment(settings):
 
         def forward(batch, training):
             truth = ops.cast(batch["mask"], "float32") / 255
-            cells, logits = (network.run_part(part.model, batch, training) for part in (net.gate, net.unet))
-            losses = network.gate_losses(cells, ops.average_pool(truth, *[network.GATE_STRIDE] * 2), weights)
-            return losses + network.unet_losses(logits, truth, weights, settings.dice_weight), ops.sigmoid(logits)
+            cells, logits = (
+                network.run_part(part.model, batch, training) for part in (net.gate, net.unet)
+            )
+            losses = network.gate_losses(
+                cells, ops.average_pool(truth, *[network.GATE_STRIDE] * 2), weights
+            )
+            return losses + network.unet_losses(
+                logits, truth, weights, settings.dice_weight
+            ), ops.sigmoid(logits)
 
         return Job([net.gate.model, net.unet.model], forward)
 
@@ -118,8 +129,12 @@ def direction(settings):
             seen = features.describe(batch["pulses"], settings.align)
             outputs = network.run_transformer(model, seen, training)
             truth = network.into(seen.frame, batch["truth"])
-            losses = network.transformer_losses(outputs, truth, settings.smoothing, settings.vector_weight)
-            return losses, network.out_of(seen.frame, network.from_bins(outputs, settings.smoothing)[0])
+            losses = network.transformer_losses(
+                outputs, truth, settings.smoothing, settings.vector_weight
+            )
+            return losses, network.out_of(
+                seen.frame, network.from_bins(outputs, settings.smoothing)[0]
+            )
 
         return Job([model], forward)
 
@@ -133,7 +148,9 @@ def main(steps, *arguments):
     order = np.random.default_rng(0).permutation(len(next(iter(rows.values()))))
     size = settings.batch_size
     cut = len(order) * 4 // 5 // size * size
-    train, held_out = ({name: x[part] for name, x in rows.items()} for part in (order[:cut], order[cut:]))
+    train, held_out = (
+        {name: x[part] for name, x in rows.items()} for part in (order[:cut], order[cut:])
+    )
     sample = {name: x[:64] for name, x in held_out.items()}
     steps = int(steps)
     device = keras.distribution.list_devices()[0]
@@ -141,9 +158,15 @@ def main(steps, *arguments):
     for precision in PRECISIONS[1:]:
         keras.utils.set_random_seed(0)
         job = build(replace(settings, precision=precision))
-        rate = keras.optimizers.schedules.CosineDecay(0.0, steps * 0.9, 0, "rate", settings.learning_rate, steps // 10)
+        rate = keras.optimizers.schedules.CosineDecay(
+            0.0, steps * 0.9, 0, "rate", settings.learning_rate, steps // 10
+        )
         optimizer = keras.optimizers.Adam(rate, global_clipnorm=5)
-        job.compile(keras.optimizers.LossScaleOptimizer(optimizer) if precision == "mixed_float16" else optimizer)
+        job.compile(
+            keras.optimizers.LossScaleOptimizer(optimizer)
+            if precision == "mixed_float16"
+            else optimizer
+        )
         before = job.predict(held_out, size, verbose=0)["loss"].mean()
         job.fit(train, batch_size=size, epochs=max(1, steps * size // cut), verbose=0)
         after = job.predict(held_out, size, verbose=0)["loss"].mean()
@@ -151,7 +174,11 @@ def main(steps, *arguments):
             exact = build(replace(settings, precision="float32"))
             exact.set_weights(job.get_weights())
             reference = np.asarray(exact(sample)["answer"])
-        gaps = np.abs(job.predict(sample, size, verbose=0)["answer"] - reference).reshape(len(reference), -1).max(1)
+        gaps = (
+            np.abs(job.predict(sample, size, verbose=0)["answer"] - reference)
+            .reshape(len(reference), -1)
+            .max(1)
+        )
         print(
             f"  {precision:<15} held-out loss {before:.4f} -> {after:.4f}; "
             f"a row's largest gap: median {np.median(gaps):.1e}, worst {gaps.max():.1e}",

@@ -20,7 +20,10 @@ def five_models(folder, size):
     from PIL import Image
 
     pixels = np.stack(
-        [Image.open(path).convert("RGB").resize((size, size), Image.BILINEAR) for path in folder.rglob("*.jpg")]
+        [
+            Image.open(path).convert("RGB").resize((size, size), Image.BILINEAR)
+            for path in folder.rglob("*.jpg")
+        ]
     )
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         for _ in range(5):
@@ -28,7 +31,11 @@ def five_models(folder, size):
             for view in range(8):
                 turned = np.rot90(pixels[:, :, ::-1] if view > 3 else pixels, view, (1, 2))
                 for start in range(0, len(pixels), 64):
-                    model((torch.from_numpy(turned[start : start + 64].copy()) / 255).permute(0, 3, 1, 2))
+                    model(
+                        (torch.from_numpy(turned[start : start + 64].copy()) / 255).permute(
+                            0, 3, 1, 2
+                        )
+                    )
 
 
 def seconds(*command):
@@ -47,7 +54,9 @@ def main():
     if not args.torch_python:
         five_models(args.images, args.peer_size)
         return
-    theirs = seconds(args.torch_python, __file__, f"--images={args.images}", f"--peer_size={args.peer_size}")
+    theirs = seconds(
+        args.torch_python, __file__, f"--images={args.images}", f"--peer_size={args.peer_size}"
+    )
     with tempfile.TemporaryDirectory() as home:
         ours = seconds(
             sys.executable,

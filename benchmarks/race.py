@@ -25,7 +25,13 @@ RECIPES = {
     "probe": ["--recipe=probe"],
     "fast": ["--recipe=fast"],
     "full": ["--recipe=full"],
-    "two_pass": ["--recipe=full", "--schedule=two_pass", "--passes=2", "--learning_rate=1e-4", "--weight_decay=0"],
+    "two_pass": [
+        "--recipe=full",
+        "--schedule=two_pass",
+        "--passes=2",
+        "--learning_rate=1e-4",
+        "--weight_decay=0",
+    ],
 }
 SCORES = ("f2_at_0.2", "accuracy", "log_loss")
 
@@ -51,7 +57,12 @@ def run_peer(args, seed):
 def run_tfcomp(args, recipe, seed):
     run, records = args.work / f"{recipe}-{seed}", args.work / "records"
     shutil.rmtree(run, ignore_errors=True)
-    flags = [*given(args, "images", "labels", "test_images"), f"--seed={seed}", f"--run={run}", f"--records={records}"]
+    flags = [
+        *given(args, "images", "labels", "test_images"),
+        f"--seed={seed}",
+        f"--run={run}",
+        f"--records={records}",
+    ]
     seconds, _ = timed([sys.executable, "-m", "tfcomp.train", *flags, *RECIPES[recipe]])
     shutil.rmtree(records)
     result = {"seconds": seconds, "oof": json.loads((run / "metrics.json").read_text())["scores"]}
@@ -64,18 +75,24 @@ def score_test(run, test_labels):
     """A run's scores on a CSV of id and space-separated labels."""
     predicted = pd.read_parquet(run / "test.parquet").set_index("id")
     labels = pd.read_csv(test_labels, dtype=str, index_col=0).iloc[:, 0]
-    truth = labels.str.get_dummies(" ").reindex(columns=predicted.columns, fill_value=0).to_numpy(bool)
+    truth = (
+        labels.str.get_dummies(" ").reindex(columns=predicted.columns, fill_value=0).to_numpy(bool)
+    )
     p = predicted.loc[labels.index].to_numpy(float)
     if truth.sum(1).max() > 1:
         chosen = p > 0.2
-        return {"f2_at_0.2": np.mean(5 * (truth & chosen).sum(1) / (4 * truth.sum(1) + chosen.sum(1)))}
+        return {
+            "f2_at_0.2": np.mean(5 * (truth & chosen).sum(1) / (4 * truth.sum(1) + chosen.sum(1)))
+        }
     # As in the peer, an image of a class that training never saw counts as the first class.
     rows, label = np.arange(len(p)), truth.argmax(1)
     return {"accuracy": np.mean(p.argmax(1) == label), "log_loss": -np.log(p[rows, label]).mean()}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     for name in ("images", "labels", "test_images", "test_labels", "peer"):
         parser.add_argument(f"--{name}", required=name in ("images", "peer"))
     parser.add_argument("--work", type=Path, required=True)
@@ -89,16 +106,28 @@ def main():
         for name in ["peer", *filter(None, args.recipes.split(","))]:
             kept = args.work / f"{name}-{seed}.json"
             if not kept.exists():
-                kept.write_text(json.dumps(run_peer(args, seed) if name == "peer" else run_tfcomp(args, name, seed)))
+                kept.write_text(
+                    json.dumps(
+                        run_peer(args, seed) if name == "peer" else run_tfcomp(args, name, seed)
+                    )
+                )
             result = json.loads(kept.read_text())
             scores = {
-                f"{part} {k}": v for part in ("oof", "test") for k, v in result.get(part, {}).items() if k in SCORES
+                f"{part} {k}": v
+                for part in ("oof", "test")
+                for k, v in result.get(part, {}).items()
+                if k in SCORES
             }
             rows.append({"contestant": name, "seed": seed, "seconds": result["seconds"], **scores})
     table = pd.DataFrame(rows)
     means = table.drop(columns="seed").groupby("contestant", sort=False).mean()
     means.insert(1, "times as fast", means.seconds["peer"] / means.seconds)
-    print(table.round(4).to_string(index=False), "\n\nMeans over the seeds:", means.round(4).to_string(), sep="\n")
+    print(
+        table.round(4).to_string(index=False),
+        "\n\nMeans over the seeds:",
+        means.round(4).to_string(),
+        sep="\n",
+    )
 
 
 if __name__ == "__main__":

@@ -47,7 +47,11 @@ def jobs(data, work):
     rows = {"tables": data / "tables", "labels": data / "rows.csv", "max_models": 2}
     rows["test_rows"] = data / "test_rows.csv"
     return {
-        "classify": (tags, tags | {"backbone": "vgg_like", "filters": 4}, {"images": data / "test"}),
+        "classify": (
+            tags,
+            tags | {"backbone": "vgg_like", "filters": 4},
+            {"images": data / "test"},
+        ),
         "segment": (masks, masks | {"backbone": "vgg_like"}, {"images": data / "test"}),
         "direction": (events, events | {"long_pulses": 0}, {"events": data / "events"}),
         "tables": (

@@ -25,38 +25,56 @@ from tfcomp.tasks.tables.model import Model
 
 def train(run, *flags):
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "tfcomp.train", f"--run={run}", *flags], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "tfcomp.train", f"--run={run}", *flags],
+        check=True,
+        capture_output=True,
+    )
     seconds, metrics = time.perf_counter() - started, api.Run.open(run).metrics
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
-    print(f"{seconds:.1f} s, {peak:.2f} GB, {metrics['features']} features, {metrics['models']} models,", end=" ")
+    print(
+        f"{seconds:.1f} s, {peak:.2f} GB, {metrics['features']} features, {metrics['models']} models,",
+        end=" ",
+    )
     print(f"out-of-fold AUC {metrics['oof']:.4f}; {metrics['seconds_by_step']}")
     return pl.read_csv(Path(run, "submission.csv"), infer_schema=False)[:, -1].cast(float)
 
 
 def f1(data, work):
-    flags = [f"--tables={data}/tables", f"--labels={data}/train.csv", f"--test_rows={data}/test.csv"]
+    flags = [
+        f"--tables={data}/tables",
+        f"--labels={data}/train.csv",
+        f"--test_rows={data}/test.csv",
+    ]
     scores = train(f"{work}/f1", *flags, "--target=dnf", "--time_column=date", "--time_limit=45")
     truth, frozen = pl.read_csv(f"{data}/test_labels.csv")["dnf"], Path(work, "frozen")
     frozen.mkdir()
     for path in Path(data, "tables").iterdir():
         table = pl.read_csv(path, infer_schema=False)
-        (table.filter(pl.col("date") < "2010-01-01") if "date" in table.columns else table).write_csv(
-            frozen / path.name
-        )
+        (
+            table.filter(pl.col("date") < "2010-01-01") if "date" in table.columns else table
+        ).write_csv(frozen / path.name)
     blind = api.predict(run=f"{work}/f1", tables=frozen, rows=f"{data}/test.csv").scores
-    print(f"Test AUC {roc_auc_score(truth, scores):.4f}; frozen at 2010-01-01, {roc_auc_score(truth, blind):.4f}")
+    print(
+        f"Test AUC {roc_auc_score(truth, scores):.4f}; frozen at 2010-01-01, {roc_auc_score(truth, blind):.4f}"
+    )
 
 
 def features(data, run, peer):
     """Both sides read the tables and build features for the training and the test rows."""
-    theirs = json.loads(subprocess.run([*shlex.split(peer), data], capture_output=True, check=True).stdout)
+    theirs = json.loads(
+        subprocess.run([*shlex.split(peer), data], capture_output=True, check=True).stdout
+    )
     started = time.perf_counter()
     parts = [reading.read(Path(data, name)) for name in ("train.csv", "test_labels.csv")]
     _, x = Model(api.Run.open(run)).features(
         Path(data, "tables"), reading.Table(Path(data), pl.concat(p.frame for p in parts))
     )
     seconds = time.perf_counter() - started
-    print(f"Peer: {theirs}\ntfcomp: {x.shape[1]} features of {len(x)} rows in {seconds:.2f} s,", end=" ")
+    print(
+        f"Peer: {theirs}\ntfcomp: {x.shape[1]} features of {len(x)} rows in {seconds:.2f} s,",
+        end=" ",
+    )
     print(f"{theirs['feature_seconds'] / seconds:.0f} times as fast")
 
 
@@ -78,7 +96,11 @@ def make_clicks(count, work):
             .astype("datetime64[s]")
             .astype("datetime64[ms]")
         )
-        return pl.DataFrame({"user_id": user, "item_id": item, "time": when}), taste[user], appeal[item]
+        return (
+            pl.DataFrame({"user_id": user, "item_id": item, "time": when}),
+            taste[user],
+            appeal[item],
+        )
 
     events, liking, _ = rows(5 * count // 2)
     events = events.with_columns(
@@ -88,9 +110,16 @@ def make_clicks(count, work):
     )
     main, liking, fame = rows(total)
     slot = random.integers(8, size=total)
-    main = main.with_columns(slot=slot, label=(liking + fame - slot / 4 + random.logistic(size=total) > 3).astype(int))
-    tables = {"events": events, "users": pl.DataFrame({"user_id": range(users), "age": random.integers(16, 80, users)})}
-    tables["items"] = pl.DataFrame({"item_id": range(items), "rating": (appeal + random.normal(size=items)).round(1)})
+    main = main.with_columns(
+        slot=slot, label=(liking + fame - slot / 4 + random.logistic(size=total) > 3).astype(int)
+    )
+    tables = {
+        "events": events,
+        "users": pl.DataFrame({"user_id": range(users), "age": random.integers(16, 80, users)}),
+    }
+    tables["items"] = pl.DataFrame(
+        {"item_id": range(items), "rating": (appeal + random.normal(size=items)).round(1)}
+    )
     (work / "tables").mkdir(parents=True)
     for name, table in tables.items():
         table.write_csv(work / f"tables/{name}.csv", datetime_format="%F %T")
@@ -102,7 +131,11 @@ def make_clicks(count, work):
 def scale(count, work, *flags):
     truth, odds = make_clicks(int(count), work := Path(work))
     scores = train(
-        work / "run", f"--tables={work}/tables", f"--labels={work}/train.csv", f"--test_rows={work}/test.csv", *flags
+        work / "run",
+        f"--tables={work}/tables",
+        f"--labels={work}/train.csv",
+        f"--test_rows={work}/test.csv",
+        *flags,
     )
     ours, best = roc_auc_score(truth, scores), roc_auc_score(truth, odds)
     print(f"Test AUC {ours:.4f}; knowing the hidden values would give {best:.4f}")

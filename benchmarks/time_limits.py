@@ -16,8 +16,14 @@ work, limits, *flags = sys.argv[1:]
 for limit in limits.split(","):
     places = [f"--run={work}/{limit}", f"--records={work}/records", f"--time_limit={limit}"]
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "tfcomp.train", *flags, *places], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [sys.executable, "-m", "tfcomp.train", *flags, *places],
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
     seconds, metrics = time.perf_counter() - started, api.Run.open(f"{work}/{limit}").metrics
     shutil.rmtree(f"{work}/records")
-    print(f"Limit {limit}: {seconds:.0f} s, {metrics['metric']} {metrics['oof']:.4f}, {metrics['scores']}")
+    print(
+        f"Limit {limit}: {seconds:.0f} s, {metrics['metric']} {metrics['oof']:.4f}, {metrics['scores']}"
+    )
     print(f"  {metrics.get('method')} of {metrics.get('members')}", flush=True)

@@ -13,7 +13,12 @@ import sys
 import time
 from pathlib import Path
 
-ROWS = {"tags": (100, 10_000), "masks": (100, 13_000), "directions": (1000, 400_000), "tables": (2000, 400_000)}
+ROWS = {
+    "tags": (100, 10_000),
+    "masks": (100, 13_000),
+    "directions": (1000, 400_000),
+    "tables": (2000, 400_000),
+}
 
 
 def make_data(task, count, folder):
@@ -34,15 +39,23 @@ def make_data(task, count, folder):
         make_clicks(count, folder)
     else:
         random, rows = np.random.default_rng(0), []
-        for part, number in [("train", n) for n in range(count)] + [("test", n) for n in range(count // 4)]:
-            pixels, mask, kind = random.normal(120, 12, (128, 256)), np.zeros((128, 256), bool), number % 8
+        for part, number in [("train", n) for n in range(count)] + [
+            ("test", n) for n in range(count // 4)
+        ]:
+            pixels, mask, kind = (
+                random.normal(120, 12, (128, 256)),
+                np.zeros((128, 256), bool),
+                number % 8,
+            )
             if kind < 3:
                 top, left, side = random.integers((0, 0, 12), (100, 220, 28))
                 mask[top : top + side, left : left + side] = True
                 pixels[mask] += (-60, 60, 110)[kind]
                 rows += [(f"{number}.jpg", kind, rle.spell(rle.encode(mask)))] * (part == "train")
             (folder / part).mkdir(exist_ok=True)
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / part / f"{number}.jpg")
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
+                folder / part / f"{number}.jpg"
+            )
         write_table(folder / "train.csv", ("ImageId", "ClassId", "EncodedPixels"), rows)
 
 
@@ -56,14 +69,23 @@ def steps(task, data, home, members, seed):
         "masks": (images | test | {"passes": 4}, {"images": data / "test"}),
         "directions": ({"events": data, "passes": 0.25, "depth": 2}, {"events": data}),
         "tables": (
-            {"tables": data / "tables", "labels": data / "train.csv", "test_rows": data / "test.csv", "max_models": 3},
+            {
+                "tables": data / "tables",
+                "labels": data / "train.csv",
+                "test_rows": data / "test.csv",
+                "max_models": 3,
+            },
             {"tables": data / "tables", "rows": data / "test.csv"},
         ),
     }[task]
     train |= {"only_folds": "0", "model_seed": seed, "run": run}
     return [
         *[("shard", "shard", images)] * ("images" in new),
-        ("train, with a wrong sample submission", "train", train | {"sample_submission": home.parent / "wrong.csv"}),
+        (
+            "train, with a wrong sample submission",
+            "train",
+            train | {"sample_submission": home.parent / "wrong.csv"},
+        ),
         ("train", "train", train),
         ("train, when finished", "train", train),
         ("predict", "predict", new | {"run": run, "output": home / "submission.csv"}),
@@ -75,7 +97,10 @@ def steps(task, data, home, members, seed):
 
 def command(name, flags):
     """Seconds, and peak GB."""
-    spelt = [f"--{flag}={','.join(map(str, v)) if isinstance(v, list) else v}" for flag, v in flags.items()]
+    spelt = [
+        f"--{flag}={','.join(map(str, v)) if isinstance(v, list) else v}"
+        for flag, v in flags.items()
+    ]
     started = time.perf_counter()
     job = subprocess.Popen(
         [sys.executable, "-m", "tfcomp", name, *(spelt or ["--help"])],
@@ -107,7 +132,10 @@ def main(work, size, *tasks):
     Path(work, "wrong.csv").write_text("event_id,EncodedPixels\n-1,\n")
     for task in tasks or ROWS:
         count = ROWS[task][size == "large"]
-        data, homes = Path(work, f"{task}_{count}"), [Path(work, way) for way in ("command", "python")]
+        data, homes = (
+            Path(work, f"{task}_{count}"),
+            [Path(work, way) for way in ("command", "python")],
+        )
         with multiprocessing.get_context("spawn").Pool(1) as python:
             if not data.exists():
                 data.mkdir(parents=True)
@@ -120,7 +148,10 @@ def main(work, size, *tasks):
             ways = (steps(task, data, home, members, seed) for seed, home in enumerate(homes))
             for (title, *ours), (_, *theirs) in zip(*ways, strict=True):
                 seconds, peak = command(*ours)
-                print(f"{title:<42}{seconds:>9.1f}{peak:>6.1f}{python.apply(call, theirs):>9.1f}", flush=True)
+                print(
+                    f"{title:<42}{seconds:>9.1f}{peak:>6.1f}{python.apply(call, theirs):>9.1f}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

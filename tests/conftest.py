@@ -51,14 +51,18 @@ def data(tmp_path_factory):
     home, random = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
     tags = {}
     for part, count in (("train", 60), ("test", 11)):
-        tags[part] = {f"{i:03d}": [c for c in COLOURS if random.random() < 0.5] for i in range(count)}
+        tags[part] = {
+            f"{i:03d}": [c for c in COLOURS if random.random() < 0.5] for i in range(count)
+        }
         for name, these in tags[part].items():
             paint(home / part / f"{name}.png", these, random)
     (home / "train.csv").write_text(
         "image_name,tags\n" + "".join(f"{n},{' '.join(t)}\n" for n, t in tags["train"].items())
     )
     for number in range(45):
-        paint(home / "folders" / COLOURS[number % 3] / f"{number}.jpg", [COLOURS[number % 3]], random)
+        paint(
+            home / "folders" / COLOURS[number % 3] / f"{number}.jpg", [COLOURS[number % 3]], random
+        )
     common = TINY | {"records": home / "records", "test_images": home / "test"}
     return SimpleNamespace(
         home=home,
@@ -91,7 +95,10 @@ def interrupted(monkeypatch):
 @pytest.fixture
 def on_two_devices():
     def train(**flags):
-        subprocess.run([sys.executable, "-c", TWO_DEVICES, *(f"--{name}={v}" for name, v in flags.items())], check=True)
+        subprocess.run(
+            [sys.executable, "-c", TWO_DEVICES, *(f"--{name}={v}" for name, v in flags.items())],
+            check=True,
+        )
         return api.Run.open(flags["run"])
 
     return train
@@ -104,12 +111,19 @@ def full_run(data):
 
 @pytest.fixture(scope="session")
 def fast_run(data):
-    return api.train(**data.tagged | {"image_size": 32}, recipe="fast", size_input=True, run=data.home / "fast")
+    return api.train(
+        **data.tagged | {"image_size": 32}, recipe="fast", size_input=True, run=data.home / "fast"
+    )
 
 
 @pytest.fixture(scope="session")
 def class_runs(data):
     return [
         api.train(**data.classed, recipe="probe", run=data.home / "probe"),
-        api.train(**data.classed | {"image_size": 20}, crop_size=16, activation="prelu", run=data.home / "cropped"),
+        api.train(
+            **data.classed | {"image_size": 20},
+            crop_size=16,
+            activation="prelu",
+            run=data.home / "cropped",
+        ),
     ]

@@ -16,12 +16,19 @@ HOME = Path(__file__).parent.parent
 
 
 def test_the_flags_in_the_manual_and_the_flagfiles_exist(monkeypatch):
-    monkeypatch.setattr(cli, "run", lambda name, action, kinds, arguments: parsed.append(cli.parse(kinds, arguments)))
+    monkeypatch.setattr(
+        cli,
+        "run",
+        lambda name, action, kinds, arguments: parsed.append(cli.parse(kinds, arguments)),
+    )
     text = "\n".join(
-        path.read_text() for path in (HOME / "README.md", *HOME.glob("docs/*.md"), *HOME.glob("flags/*.flags"))
+        path.read_text()
+        for path in (HOME / "README.md", *HOME.glob("docs/*.md"), *HOME.glob("flags/*.flags"))
     )
     lines, parsed = (
-        re.findall(r"^(?:#\s+)?(tfcomp \w+ --.*)", text.replace("--flagfile=job.flags", ""), re.MULTILINE),
+        re.findall(
+            r"^(?:#\s+)?(tfcomp \w+ --.*)", text.replace("--flagfile=job.flags", ""), re.MULTILINE
+        ),
         [],
     )
     for line in lines:
@@ -44,7 +51,9 @@ def test_help_loads_no_heavy_library():
     )
     assert (
         "--time_limit"
-        in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+        in subprocess.run(
+            [sys.executable, "-c", script], check=True, capture_output=True, text=True
+        ).stdout
     )
 
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "export": "write a run's model for serving",
     "report": "compare runs, and explain them on one page",
     "shard": "write TFRecords ahead of training",
+    "records": "list the TFRecords on disk, and delete old ones",
     "demo": "make a small data set, and run the whole job on it",
 }
 

@@ -3,32 +3,48 @@
 Bad input raises `InputError`. To see notes and progress bars, set the `tfcomp` logger to INFO.
 """
 
-import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from tfcomp import tasks
-from tfcomp.core import findings, outputs
-from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError, plain_errors
 from tfcomp.core.options import Settings
-from tfcomp.core.run import Run
-from tfcomp.core.settings import EnsembleSettings, ExportSettings, JobSettings, PredictSettings, ReportSettings
-from tfcomp.inputs import frames
-from tfcomp.tasks import classify, segment
-from tfcomp.workflow.members import is_run
+from tfcomp.core.settings import (
+    EnsembleSettings,
+    ExportSettings,
+    JobSettings,
+    ReportSettings,
+    TrainSettings,
+)
+from tfcomp.images.settings import RecordsSettings
+from tfcomp.inputs import findings, frames
+from tfcomp.runs.run import Run
+from tfcomp.tasks import TASKS
+from tfcomp.workflow import ensembling, members, training, using
+from tfcomp.workflow.task import AnyTask
 
-__all__ = ["InputError", "Run", "check", "ensemble", "export", "predict", "report", "shard", "sweep", "train"]
-_JOB_FLAGS = {field.name for field in dataclasses.fields(JobSettings)}
+__all__ = [
+    "InputError",
+    "Run",
+    "check",
+    "ensemble",
+    "export",
+    "predict",
+    "records",
+    "report",
+    "shard",
+    "sweep",
+    "train",
+]
 P = ParamSpec("P")
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
 
 
 def _command(function: Callable[P, T]) -> Callable[P, T]:
-    """What every command does around its work: it takes DataFrames, and explains a lack of disk or memory."""
+    """Every command takes DataFrames for tables, and explains a lack of disk or memory."""
 
     @functools.wraps(function)
     def command(*arguments: P.args, **flags: P.kwargs) -> T:
@@ -38,87 +54,114 @@ def _command(function: Callable[P, T]) -> Callable[P, T]:
     return command
 
 
-def _settings(kind: type[S], flags: dict[str, Any]) -> S:
-    if unknown := flags.keys() - {field.name for field in dataclasses.fields(kind)}:
-        raise InputError(f"These flags do not apply here: {', '.join(sorted(unknown))}.")
-    return kind(**flags)
+def _settings(kind: type[S], flags: Mapping[str, Any], others: Iterable[type[Settings]] = ()) -> S:
+    """Flags that only the `others` have are refused, unless they are at their defaults."""
+    foreign = flags.keys() - kind.names()
+    for other in others:
+        foreign -= {
+            name for name in foreign & other.names() if not other(**{name: flags[name]}).given()
+        }
+    if foreign:
+        listed = ", ".join(f"--{name}" for name in sorted(foreign))
+        raise InputError(f"These flags do not apply here: {listed}.")
+    return kind(**{name: flags[name] for name in flags.keys() & kind.names()})
 
 
-@_command
-def train(**flags: Any) -> Run:
-    """Cross-validate a model, and predict the test set if there is one. The task follows from the input."""
-    if flags.get("sweep") or flags.get("vary"):
-        raise InputError("Several runs come from `api.sweep`, which takes the same flags.")
-    if flags.get("cluster"):
-        return sweep(**flags)[0]
+def _training(flags: Mapping[str, Any]) -> tuple[AnyTask, TrainSettings]:
     task = tasks.for_input(flags)
-    settings = _settings(task.Settings, {name: value for name, value in flags.items() if name not in _JOB_FLAGS})
-    Run(settings.required("run")).check_free(shared=not settings.finish)
-    settings.check_inputs()
-    return task.train(settings, Budget(settings.time_limit))
+    own = {name: value for name, value in flags.items() if name not in JobSettings.names()}
+    return task, _settings(task.train_settings, own)
+
+
+def _run(flags: Mapping[str, Any]) -> tuple[AnyTask, Run]:
+    run = Run.open(ExportSettings(run=flags.get("run")).required("run"))
+    return tasks.named(run.identity["task"]), run
 
 
 @_command
 def check(**flags: Any) -> str:
-    """Show how the input of `train` is read, what is left out, and the plan. Nothing is trained or written."""
-    task = tasks.for_input(flags)
-    settings = _settings(task.Settings, {name: value for name, value in flags.items() if name not in _JOB_FLAGS})
-    settings.check_inputs()
-    return findings.as_text(task.check(settings), details=True)
+    """Show how `train` would read its input, what it would leave out, and its plan."""
+    return findings.as_text(training.check(*_training(flags)), details=True)
+
+
+@_command
+def train(**flags: Any) -> Run:
+    """Cross-validate a model, and predict the test set if there is one."""
+    if flags.get("sweep") or flags.get("vary"):
+        raise InputError("Several runs come from `api.sweep`, which takes the same flags.")
+    if flags.get("cluster"):
+        return sweep(**flags)[0]
+    return training.train(*_training(flags))
 
 
 @_command
 def sweep(**flags: Any) -> list[Run]:
-    """One run for each flagfile in `sweep` and each combination in `vary`, here or on a `cluster`."""
+    """One run for each flagfile in `sweep` and each combination in `vary`."""
     from tfcomp import sweeps
 
-    jobs = _settings(JobSettings, {name: flags.pop(name) for name in _JOB_FLAGS & flags.keys()})
-    variants = sweeps.variants(flags, jobs)
-    return sweeps.train_all([_settings(tasks.for_input(one).Settings, one) for one in variants], jobs.cluster)
-
-
-@_command
-def report(**flags: Any) -> str:
-    """A leaderboard of runs as text, and a page that explains them."""
-    from tfcomp import reporting
-
-    return reporting.report(_settings(ReportSettings, flags), lambda run: tasks.load(run.identity["task"]).explain(run))
-
-
-@_command
-def predict(**flags: Any) -> Any:
-    """Predict new data with a run, and write a submission."""
-    settings = _settings(PredictSettings, flags)
-    run = Run.open(settings.required("run"))
-    prediction = tasks.load(run.identity["task"]).predict(run, settings)
-    outputs.remember(filter(None, (settings.output, settings.probabilities)))
-    return prediction
-
-
-@_command
-def export(**flags: Any) -> None:
-    """Write a run as one SavedModel."""
-    settings = _settings(ExportSettings, flags)
-    run = Run.open(settings.required("run"))
-    tasks.load(run.identity["task"]).export(run, settings)
+    jobs = JobSettings(**{name: flags.pop(name) for name in JobSettings.names() & flags.keys()})
+    runs = [_training(variant)[1] for variant in sweeps.variants(flags, jobs)]
+    return sweeps.train_all(runs, jobs.cluster)
 
 
 @_command
 def ensemble(**flags: Any) -> Run:
     """Combine runs, or other tools' out-of-fold predictions, into a new run."""
-    settings = _settings(EnsembleSettings, flags)
-    if len(set(settings.members)) < max(2, len(settings.members)):
-        raise InputError("--members needs two or more different runs or CSVs, with commas between.")
-    Run(settings.required("run")).check_free()
-    settings.check_inputs()
-    kinds = {Run.open(member).identity["task"] if is_run(member) else "classify" for member in settings.members}
-    if len(kinds) > 1:
-        raise InputError(f"The members are of different tasks: {', '.join(sorted(kinds))}. A CSV counts as classify.")
-    return tasks.load(kinds.pop()).ensemble(settings)
+    paths = EnsembleSettings(members=flags.get("members", ())).members
+    if len(set(paths)) < max(2, len(paths)):
+        raise InputError("--members needs two or more different runs or tables, with commas.")
+    for_tables = next(task.name for task in TASKS if task.blends_tables)
+    names = {
+        Run.open(path).identity["task"] if members.is_run(path) else for_tables for path in paths
+    }
+    if len(names) > 1:
+        EnsembleSettings(members=paths).check_inputs()  # a mistyped run would pass for a table
+        raise InputError(
+            f"The members are of different tasks: {', '.join(sorted(names))}. "
+            f"A table of predictions counts as {for_tables}."
+        )
+    task = tasks.named(names.pop())
+    others = [other.ensemble_settings for other in TASKS]
+    return ensembling.ensemble(task, _settings(task.ensemble_settings, flags, others))
+
+
+@_command
+def predict(**flags: Any) -> Any:
+    """Predict new data with a run. What it returns depends on the task."""
+    task, run = _run(flags)
+    others = [other.predict_settings for other in TASKS]
+    return using.predict(task.open(run), _settings(task.predict_settings, flags, others))
+
+
+@_command
+def export(**flags: Any) -> None:
+    """Write a run's model for serving."""
+    task, run = _run(flags)
+    using.export(task.open(run), _settings(ExportSettings, flags))
+
+
+@_command
+def report(**flags: Any) -> str:
+    """A leaderboard of runs as text, and a page that explains them."""
+    from tfcomp.reporting import command
+
+    settings = _settings(ReportSettings, flags)
+    return command.report(settings, lambda run: tasks.named(run.identity["task"]).explain(run))
 
 
 @_command
 def shard(**flags: Any) -> Path:
-    """Write images and labels to TFRecords, ahead of training."""
-    task: Any = segment if segment.accepts(flags) else classify
-    return task.shard(_settings(task.ShardSettings, flags))
+    """Write images to TFRecords, ahead of training."""
+    task = tasks.for_input(flags)
+    if task.shard_settings is None:
+        raise InputError("This input is read as it is, and needs no records.")
+    return task.shard(_settings(task.shard_settings, flags))
+
+
+@_command
+def records(**flags: Any) -> str:
+    """List the sets of TFRecords in a folder, and delete those that have not been used lately."""
+    from tfcomp.images import housekeeping
+
+    settings = _settings(RecordsSettings, flags)
+    return housekeeping.list_and_prune(settings.records, settings.prune)

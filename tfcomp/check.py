@@ -7,7 +7,7 @@ from tfcomp import api, cli, train
 
 
 def _check(**flags: Any) -> None:
-    """Show how train would read its input, what it would leave out, and its plan. It takes train's flags."""
+    """Show how train would read its input with these flags, what it leaves out, and its plan."""
     print(api.check(**flags))
 
 

@@ -20,13 +20,17 @@ TAGS = ("lake", "road", "village")
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings(Settings):
     folder: Path = option("runs/demo", "Where to put the data, the runs and the model.")
-    task: str = option("tags", "Drawn pictures to tag, or simulated events.", choices=("tags", "directions"))
+    task: str = option(
+        "tags", "Drawn pictures to tag, or simulated events.", choices=("tags", "directions")
+    )
 
 
 def draw_chip(random: np.random.Generator, tags: Sequence[str], side: int = 64) -> Image.Image:
     """A patch of land from above, with a lake, a road or a village on it."""
     ground = random.normal((70, 110, 60), 18, (side // 8, side // 8, 3)) + random.normal(0, 15, 3)
-    image = Image.fromarray(ground.clip(0, 255).astype(np.uint8)).resize((side, side), Image.Resampling.BICUBIC)
+    image = Image.fromarray(ground.clip(0, 255).astype(np.uint8)).resize(
+        (side, side), Image.Resampling.BICUBIC
+    )
     pen = ImageDraw.Draw(image)
     if "lake" in tags:
         (x, y), (a, b) = random.uniform(0.1, 0.9, 2) * side, random.uniform(0.05, 0.25, 2) * side
@@ -34,12 +38,18 @@ def draw_chip(random: np.random.Generator, tags: Sequence[str], side: int = 64) 
     if "road" in tags:
         ends = np.column_stack([(0, side), random.uniform(0, side, 2)])
         pen.line(
-            ends[:, :: random.choice([1, -1])].ravel().tolist(), fill=(140, 125, 95), width=int(random.integers(1, 3))
+            ends[:, :: random.choice([1, -1])].ravel().tolist(),
+            fill=(140, 125, 95),
+            width=int(random.integers(1, 3)),
         )
     if "village" in tags:
-        for x, y in random.uniform(0.2, 0.8, 2) * side + random.normal(0, side / 12, (random.integers(2, 7), 2)):
+        for x, y in random.uniform(0.2, 0.8, 2) * side + random.normal(
+            0, side / 12, (random.integers(2, 7), 2)
+        ):
             pen.rectangle((x, y, x + 2, y + 2), fill=(175, 120, 110))
-    return Image.fromarray((np.asarray(image) + random.normal(0, 14, (side, side, 3))).clip(0, 255).astype(np.uint8))
+    return Image.fromarray(
+        (np.asarray(image) + random.normal(0, 14, (side, side, 3))).clip(0, 255).astype(np.uint8)
+    )
 
 
 def make_data(folder: Path, count: int = 400, side: int = 64) -> None:
@@ -69,7 +79,14 @@ def _tag_steps(home: Path) -> list[tuple[Any, list[str]]]:
         (train, [*data, f"--run={home}/fast", "--recipe=fast"]),
         (train, [*data, f"--run={home}/probe", "--recipe=probe"]),
         (ensemble, [f"--members={home}/fast,{home}/probe", f"--run={home}/final"]),
-        (predict, [f"--run={home}/final", f"--images={home}/data/test", f"--output={home}/submission.csv"]),
+        (
+            predict,
+            [
+                f"--run={home}/final",
+                f"--images={home}/data/test",
+                f"--output={home}/submission.csv",
+            ],
+        ),
     ]
 
 
@@ -81,7 +98,10 @@ def _direction_steps(home: Path) -> list[tuple[Any, list[str]]]:
             simulate(partial, train=8000, test=500)
     return [
         (train, [f"--events={home}/data", f"--run={home}/final", "--time_limit=60"]),
-        (predict, [f"--run={home}/final", f"--events={home}/data", f"--output={home}/submission.csv"]),
+        (
+            predict,
+            [f"--run={home}/final", f"--events={home}/data", f"--output={home}/submission.csv"],
+        ),
     ]
 
 

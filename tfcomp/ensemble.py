@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfcomp import api, cli
-from tfcomp.core.settings import EnsembleSettings
+from tfcomp import api, cli, tasks
 
 
 def _ensemble(**flags: Any) -> None:
@@ -16,12 +15,15 @@ def _ensemble(**flags: Any) -> None:
         kept = "  kept" if name == metrics["method"] else ""
         print(f"{name:<18}{row['score']:>10.4f}{row['behind']:>14.4f} +- {row['noise']:.4f}{kept}")
     if flags.get("method", "auto") == "auto":
-        print("The score below is of the choice too: each fold has the method that the other folds chose.")
+        print(
+            "The score below is of the choice too: each fold has the method that the other folds chose."
+        )
     print(run.summary())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    cli.run("ensemble", _ensemble, [EnsembleSettings], arguments)
+    kinds = list(dict.fromkeys(task.ensemble_settings for task in tasks.TASKS))
+    cli.run("ensemble", _ensemble, kinds, arguments)
 
 
 if __name__ == "__main__":

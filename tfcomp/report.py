@@ -8,7 +8,7 @@ from tfcomp.core.settings import ReportSettings
 
 
 def _report(**flags: Any) -> None:
-    """Print a leaderboard of runs, and write one HTML page that explains them and works offline."""
+    """Print a leaderboard of runs, and write an HTML page that explains them."""
     print(api.report(**flags))
 
 

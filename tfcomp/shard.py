@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tfcomp import api, cli
-from tfcomp.tasks import classify, segment
+from tfcomp import api, cli, tasks
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    cli.run("shard", api.shard, [classify.ShardSettings, segment.ShardSettings], arguments)
+    kinds = [task.shard_settings for task in tasks.TASKS if task.shard_settings]
+    cli.run("shard", api.shard, kinds, arguments)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from tfcomp.core.settings import JobSettings
 
 
 def _train(**flags: Any) -> None:
-    """Cross-validate a model, and predict the test set if there is one. The task follows from the input."""
+    """Cross-validate a model, and predict the test set. The task follows from the input."""
     if flags.get("sweep") or flags.get("vary"):
         print(api.report(runs=[run.path for run in api.sweep(**flags)]))
     else:
@@ -18,7 +18,7 @@ def _train(**flags: Any) -> None:
 
 
 def settings_kinds() -> list[type[Settings]]:
-    return [*(tasks.load(name).Settings for name in tasks.TASKS[::-1]), JobSettings]
+    return [*(task.train_settings for task in tasks.TASKS), JobSettings]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

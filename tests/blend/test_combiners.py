@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from tfcomp import blend
-from tfcomp.core.metrics import Metric, log_loss_rows
+from tfcomp.scoring.classification import Metric, log_loss_rows
 
 LEARNERS = [
     blend.BaggedSelection("log_loss"),
@@ -54,7 +54,9 @@ def test_contract(combiner, members, tmp_path):
 def test_learners_beat_the_average_on_new_rows(combiner, members):
     x, y, truth = members
     p = clone(combiner).fit(x[:, :600], y[:600]).predict_proba(x[:, 600:])
-    ours, plain = (log_loss_rows(truth[600:], q, y.ndim == 2).mean() for q in (p, x[:, 600:].mean(0)))
+    ours, plain = (
+        log_loss_rows(truth[600:], q, y.ndim == 2).mean() for q in (p, x[:, 600:].mean(0))
+    )
     assert ours < plain - 0.005
 
 
@@ -63,11 +65,15 @@ def test_selection_is_the_plain_loop(members):
     for name in ("f2" if y.ndim == 2 else "accuracy", "log_loss"):
         metric, picks, scores = Metric(name, y.ndim == 2), [], []
         for _ in range(6):
-            trials = [metric.sign * metric.rows(truth, x[[*picks, m]].mean(0)).mean() for m in range(4)]
+            trials = [
+                metric.sign * metric.rows(truth, x[[*picks, m]].mean(0)).mean() for m in range(4)
+            ]
             picks.append(np.argmax(trials))
             scores.append(max(trials))
         expected = np.bincount(picks[: np.argmax(scores) + 1], minlength=4)
-        assert (blend.BaggedSelection(name, bags=1, fraction=1, steps=6).fit(x, y).counts_ == expected).all()
+        assert (
+            blend.BaggedSelection(name, bags=1, fraction=1, steps=6).fit(x, y).counts_ == expected
+        ).all()
 
 
 def test_attention_finds_each_class_its_model():
@@ -88,7 +94,9 @@ def test_attention_schemes_give_thresholds_different_blends(members):
 def test_votes():
     x = np.array([[[0.4, 0.6]], [[0.45, 0.55]], [[1.0, 0.0]]])
     np.testing.assert_allclose(
-        blend.Vote().fit(x, [1]).predict_proba(x), [[(1 + 1.85 / 3) / 4, (2 + 1.15 / 3) / 4]], atol=1e-6
+        blend.Vote().fit(x, [1]).predict_proba(x),
+        [[(1 + 1.85 / 3) / 4, (2 + 1.15 / 3) / 4]],
+        atol=1e-6,
     )
 
 
@@ -96,7 +104,10 @@ def test_votes():
 @pytest.mark.parametrize("across", ["models", "tags"])
 def test_stacks_are_scikit_learns(members, across):
     x, y, _ = members
-    ridge, logistic = blend.RidgeStack(across, 5.0).fit(x, y), blend.LogisticStack(across, 1e-4).fit(x, y)
+    ridge, logistic = (
+        blend.RidgeStack(across, 5.0).fit(x, y),
+        blend.LogisticStack(across, 1e-4).fit(x, y),
+    )
     logits = np.log(x / (1 - x).clip(1e-6)).clip(-13.8, 13.8)
     for c in range(5):
         inputs, odds = (v[:, :, c].T if across == "models" else v.mean(0) for v in (x, logits))
@@ -109,5 +120,6 @@ def test_stacks_are_scikit_learns(members, across):
 
 def test_no_tensorflow():
     subprocess.run(
-        [sys.executable, "-c", "import sys, tfcomp.blend; assert 'tensorflow' not in sys.modules"], check=True
+        [sys.executable, "-c", "import sys, tfcomp.blend; assert 'tensorflow' not in sys.modules"],
+        check=True,
     )

@@ -30,7 +30,9 @@ def test_greedy_search_is_the_plain_loop(seed, decimals):
         expected[c] = grid[np.argmax(np.round(scores, 10))]
     rule = GreedyThresholds().fit(p, truth)
     assert rule.thresholds_.tolist() == expected.tolist()
-    assert rule.score_ == pytest.approx(fbeta_score(truth, rule.predict(p), beta=2, average="samples", zero_division=1))
+    assert rule.score_ == pytest.approx(
+        fbeta_score(truth, rule.predict(p), beta=2, average="samples", zero_division=1)
+    )
 
 
 def test_views_are_stacked_or_averaged():
@@ -45,7 +47,8 @@ def test_views_are_stacked_or_averaged():
 
 def test_restarts_only_help():
     gains = [
-        GreedyThresholds(restarts=10).fit(*sample(s)).score_ - GreedyThresholds().fit(*sample(s)).score_
+        GreedyThresholds(restarts=10).fit(*sample(s)).score_
+        - GreedyThresholds().fit(*sample(s)).score_
         for s in range(10)
     ]
     assert min(gains) >= 0 < max(gains)
@@ -55,14 +58,18 @@ def test_rare_tags_do_not_overfit_and_common_ones_move():
     shifts = (0, -1, -5, -6, -6, -7)
     p, truth = sample(99, 20000, shifts)
     scores = {
-        kind: np.mean([f2(truth, kind().fit(*sample(s, 300, shifts)).predict(p)).mean() for s in range(10)])
+        kind: np.mean(
+            [f2(truth, kind().fit(*sample(s, 300, shifts)).predict(p)).mean() for s in range(10)]
+        )
         for kind in (CautiousThresholds, GreedyThresholds)
     }
     assert scores[CautiousThresholds] > scores[GreedyThresholds] + 0.002
     shy = p * [0.3, 1, 1, 1, 1, 1]  # a common tag that the model is too shy of
     usual, refitted = (CautiousThresholds().fit(x, truth) for x in (p, shy))
     assert f2(truth, usual.predict(shy)).mean() + 0.02 < f2(truth, refitted.predict(shy)).mean()
-    assert f2(truth, refitted.predict(shy)).mean() == pytest.approx(f2(truth, usual.predict(p)).mean(), abs=0.01)
+    assert f2(truth, refitted.predict(shy)).mean() == pytest.approx(
+        f2(truth, usual.predict(p)).mean(), abs=0.01
+    )
 
 
 @given(st.integers(0, 10**6))

@@ -10,11 +10,19 @@ from tfcomp.tasks.classify import Settings
 
 def test_windows_comments_and_nesting(tmp_path):
     (tmp_path / "sub").mkdir()
-    (tmp_path / "sub" / "base.flags").write_text("--folds=3\n--nocalibrate  # plain mean\n--label_column=\n")
+    (tmp_path / "sub" / "base.flags").write_text(
+        "--folds=3\n--nocalibrate  # plain mean\n--label_column=\n"
+    )
     text = "\ufeff--seed=4 # lucky\r\n\r\n# note\r\n--flagfile=base.flags\r\n--run my run#1\r\n"
     (tmp_path / "sub" / "a.flags").write_bytes(text.encode())
     given = cli.parse([Settings], ["--flagfile", str(tmp_path / "sub" / "a.flags"), "--folds=7"])
-    assert given == {"seed": "4", "folds": "7", "calibrate": False, "run": "my run#1", "label_column": ""}
+    assert given == {
+        "seed": "4",
+        "folds": "7",
+        "calibrate": False,
+        "run": "my run#1",
+        "label_column": "",
+    }
 
 
 @given(st.text(" #\"'\\=aé/"))

@@ -68,7 +68,9 @@ def test_sixteen_bits_are_scaled(tmp_path):
 def test_levels_reach_the_lower_byte_of_any_png(tmp_path, channels, bands):
     colour = PIXELS[..., : 1 if channels < 3 else 3].copy()
     colour[0, :2] = [[0], [255]]
-    values = np.dstack([colour.astype(np.uint16) + 3000, np.full((12, 20, 1 - channels % 2), 65535, np.uint16)])
+    values = np.dstack(
+        [colour.astype(np.uint16) + 3000, np.full((12, 20, 1 - channels % 2), 65535, np.uint16)]
+    )
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(values))
     assert (both(tmp_path / "a.png", bands) == colour).all()
     Image.fromarray(PIXELS).save(tmp_path / "b.png")

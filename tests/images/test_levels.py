@@ -15,7 +15,9 @@ def write(folder, ranges, suffix="png", dtype="uint16"):
     paths = [folder / f"{number}.{suffix}" for number in range(len(ranges))]
     for path, (low, high) in zip(paths, ranges, strict=True):
         values = random.uniform(low, high, (24, 24)).astype(dtype)
-        tifffile.imwrite(path, values, compression="lzw") if suffix == "tif" else Image.fromarray(values).save(path)
+        tifffile.imwrite(path, values, compression="lzw") if suffix == "tif" else Image.fromarray(
+            values
+        ).save(path)
     return paths
 
 
@@ -67,9 +69,9 @@ def test_a_run_remembers_its_levels(data, tmp_path):
     write(tmp_path / "in/light", [(680, 720)] * 12)
     flags = {"images": tmp_path / "in", "test_images": None, "only_folds": "0", "recipe": "probe"}
     run = api.train(**data.classed | flags, run=tmp_path / "run")
-    assert api.predict(run=run.path, images=tmp_path / "in", precision="float32").chosen[:, 1].tolist() == [
-        row >= 12 for row in range(24)
-    ]
+    assert api.predict(run=run.path, images=tmp_path / "in", precision="float32").chosen[
+        :, 1
+    ].tolist() == [row >= 12 for row in range(24)]
     write(tmp_path / "deeper", [(30_000, 50_000)])
     with pytest.raises(InputError, match="same bit depth"):
         api.predict(run=run.path, images=tmp_path / "deeper")

@@ -22,7 +22,9 @@ def shard(tmp_path):
 
     def shard(views=8, label=300, size=(8, 8), **options):
         notes = [{"id": b"i%d" % row, "labels": [row, label][: row % 3]} for row in range(COUNT)]
-        return shard_images(tmp_path / "records", decode.survey(paths), notes, size, views, **options)[0]
+        return shard_images(
+            tmp_path / "records", decode.survey(paths), notes, size, views, **options
+        )[0]
 
     return shard
 
@@ -57,14 +59,20 @@ def test_a_pass_shows_each_training_view_once_and_mixed(shard, views):
     assert (passes[0] != passes[1]).any()
     assert abs(np.corrcoef(passes[0, :, 0], np.arange(len(expected)))[0, 1]) < 0.25
     assert len(set(got["view"][:32])) >= min(views, 5)
-    assert (got["image"] == np.array([turn(PIXELS, view) for view in range(views)])[got["view"], got["row"]]).all()
+    assert (
+        got["image"]
+        == np.array([turn(PIXELS, view) for view in range(views)])[got["view"], got["row"]]
+    ).all()
 
 
 @pytest.mark.parametrize(("views", "size"), [(8, (8, 8)), (4, (8, 12))])
 def test_turning_on_reading_gives_the_same_batches(shard, views, size):
     stored, turned = (shard(views, size=size, store_views=store) for store in (True, False))
     assert len(stamps(stored)) == views * len(stamps(turned))
-    a, b = (gather(pipeline.training_batches(records, KEEP, views, 32, seed=1)) for records in (stored, turned))
+    a, b = (
+        gather(pipeline.training_batches(records, KEEP, views, 32, seed=1))
+        for records in (stored, turned)
+    )
     assert all((a[name] == b[name]).all() for name in a)
 
 
@@ -81,11 +89,19 @@ def test_reuse_and_repair(shard):
 
 
 def test_changes_are_noticed(shard, tmp_path):
-    folders = {shard().folder, shard(label=1).folder, shard(views=4).folder, shard(size=(9, 9)).folder}
+    folders = {
+        shard().folder,
+        shard(label=1).folder,
+        shard(views=4).folder,
+        shard(size=(9, 9)).folder,
+    }
     Image.fromarray(PIXELS[1]).save(tmp_path / "0.png")
     changed = shard()
     assert len(folders | {changed.folder}) == 5
-    assert (gather(pipeline.ordered_batches(changed, np.arange(COUNT) == 0, [0], 4))["image"] == PIXELS[1]).all()
+    assert (
+        gather(pipeline.ordered_batches(changed, np.arange(COUNT) == 0, [0], 4))["image"]
+        == PIXELS[1]
+    ).all()
 
 
 def test_a_shard_that_ends_early_is_not_passed_over(shard):

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from tfcomp import api
-from tfcomp.core import findings
 from tfcomp.core.errors import InputError
-from tfcomp.core.folds import make_folds
 from tfcomp.images import decode
+from tfcomp.inputs import findings
+from tfcomp.scoring.folds import make_folds
 from tfcomp.tasks.classify import trials
 
 IDS = [f"{number:02d}{copy}" for number in range(15) for copy in "ab"]

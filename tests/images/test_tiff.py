@@ -27,9 +27,13 @@ def test_bands_are_chosen_and_never_guessed(tmp_path, values, how):
         decode.survey([path])
     with pytest.raises(InputError, match="asks for number 5"):
         decode.survey([path], Bands((5,)))
-    assert (np.asarray(decode.decode(path, Bands((4, 2, 1), 16 * 255))) == LEVELS[..., [3, 1, 0]]).all()
+    assert (
+        np.asarray(decode.decode(path, Bands((4, 2, 1), 16 * 255))) == LEVELS[..., [3, 1, 0]]
+    ).all()
     (grey,) = decode.survey([path], Bands((3,), 16 * 255))
-    assert (grey.height, grey.width, grey.grey) == (6, 9, True) and (np.asarray(grey.decode()) == LEVELS[..., 2]).all()
+    assert (grey.height, grey.width, grey.grey) == (6, 9, True) and (
+        np.asarray(grey.decode()) == LEVELS[..., 2]
+    ).all()
     path.write_bytes(path.read_bytes()[:300])
     with pytest.raises(InputError, match=r"a\.tif"):
         decode.check_all([path], Bands((3,)))
@@ -54,7 +58,13 @@ def test_a_run_remembers_its_bands(data, tmp_path):
             planarconfig="contig",
             photometric="minisblack",
         )
-    flags = {"images": tmp_path / "in", "test_images": None, "bands": "4,5,6", "white_level": 255, "only_folds": "0"}
+    flags = {
+        "images": tmp_path / "in",
+        "test_images": None,
+        "bands": "4,5,6",
+        "white_level": 255,
+        "only_folds": "0",
+    }
     run = api.train(**data.classed | flags, recipe="probe", run=tmp_path / "run")
     result = api.predict(run=run.path, images=tmp_path / "in/red", precision="float32")
     assert result.chosen[:, result.classes.index("red")].mean() > 0.9

@@ -7,7 +7,9 @@ from tfcomp.inputs.class_folders import read_class_folders
 
 
 def classes(folders, level=None):
-    return read_class_folders(Path("images"), [f"{folder}/1.jpg" for folder in folders.split()], level)
+    return read_class_folders(
+        Path("images"), [f"{folder}/1.jpg" for folder in folders.split()], level
+    )
 
 
 @pytest.mark.parametrize(
@@ -17,7 +19,10 @@ def classes(folders, level=None):
         ("cat/a cat/b dog/c", ["cat", "cat", "dog"]),
         ("data/cat data/dog", ["cat", "dog"]),
         ("Training/cat Training/dog Testing/cat valid_set/dog", ["cat", "dog", None, "dog"]),
-        ("seg_train/seg_train/cat seg_train/seg_train/dog seg_test/seg_test/cat seg_pred", ["cat", "dog", None, None]),
+        (
+            "seg_train/seg_train/cat seg_train/seg_train/dog seg_test/seg_test/cat seg_pred",
+            ["cat", "dog", None, None],
+        ),
         ("train/cat train/dog test", ["cat", "dog", None]),
         ("cat/train cat/test dog/train dog/test", ["cat", None, "dog", None]),
         ("fold1/cat fold1/dog fold2/cat", ["cat", "dog", "cat"]),
@@ -27,7 +32,9 @@ def test_splits_are_not_classes(folders, expected):
     assert classes(folders) == expected
 
 
-@pytest.mark.parametrize("folders", ["train test", "batch_1 batch_2", "oslo/cat oslo/dog rome/cat rome/dog"])
+@pytest.mark.parametrize(
+    "folders", ["train test", "batch_1 batch_2", "oslo/cat oslo/dog rome/cat rome/dog"]
+)
 def test_what_the_names_leave_open_is_asked(folders):
     with pytest.raises(InputError, match="--class_level=1"):
         classes(folders)

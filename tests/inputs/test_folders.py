@@ -16,7 +16,10 @@ def write(folder, files):
 
 
 def contents(folder, **options):
-    return {name: read_table(source).frame.rows() for name, source in find_tables(folder, **options).tables.items()}
+    return {
+        name: read_table(source).frame.rows()
+        for name, source in find_tables(folder, **options).tables.items()
+    }
 
 
 def test_parts_are_joined_and_every_other_file_is_named(tmp_path):
@@ -44,13 +47,25 @@ def test_parts_are_joined_and_every_other_file_is_named(tmp_path):
         "table_2": [("3", "4")],
         "orders": [("1", "5"), ("2", "6")],
     }
-    assert {path.name for path in find_tables(tmp_path).left_out} == {"_SUCCESS", "notes.docx", "old", "runs"}
+    assert {path.name for path in find_tables(tmp_path).left_out} == {
+        "_SUCCESS",
+        "notes.docx",
+        "old",
+        "runs",
+    }
     assert {"orders_1", "orders_2"} <= contents(tmp_path, known=["orders_1", "orders_2"]).keys()
     assert read_table(tmp_path / "users").where(1).endswith("part-0002-b7.csv, line 2")
 
 
 @pytest.mark.parametrize(
-    "pattern", ["sales_{}.csv", "{}_sales.csv", "sales/{}.csv", "sales/day={}/part-0.csv", "sales/{}/data.csv"]
+    "pattern",
+    [
+        "sales_{}.csv",
+        "{}_sales.csv",
+        "sales/{}.csv",
+        "sales/day={}/part-0.csv",
+        "sales/{}/data.csv",
+    ],
 )
 def test_a_date_in_a_files_path_becomes_a_column(tmp_path, pattern):
     days = ("2024-01-31", "2024-02-01")
@@ -75,16 +90,29 @@ def test_each_sheet_is_a_table(tmp_path):
         pd.DataFrame({"id": ["007"], "at": [pd.Timestamp("2024-01-31 10:30")]}).to_excel(
             book, sheet_name="a", index=False
         )
-        pd.DataFrame({"id": [12345678901234], "n": [0.25]}).to_excel(book, sheet_name="b", index=False)
-    assert contents(tmp_path) == {"a": [("007", "2024-01-31 10:30:00")], "b": [("12345678901234", "0.25")]}
+        pd.DataFrame({"id": [12345678901234], "n": [0.25]}).to_excel(
+            book, sheet_name="b", index=False
+        )
+    assert contents(tmp_path) == {
+        "a": [("007", "2024-01-31 10:30:00")],
+        "b": [("12345678901234", "0.25")],
+    }
     with pytest.raises(InputError, match="several sheets"):
         read_table(tmp_path / "shop.xlsx")
 
 
 def test_dataframes_are_read_like_files():
-    labels = pd.DataFrame({"label": [1, "a", None], 3: [[1], [], [2, 3]]}, pd.Index([5, 6, 7], name="id"))
-    with frames.as_files({"labels": labels, "tables": {"a": pl.DataFrame({"n": [1]})}, "run": "x"}) as flags:
+    labels = pd.DataFrame(
+        {"label": [1, "a", None], 3: [[1], [], [2, 3]]}, pd.Index([5, 6, 7], name="id")
+    )
+    with frames.as_files(
+        {"labels": labels, "tables": {"a": pl.DataFrame({"n": [1]})}, "run": "x"}
+    ) as flags:
         table = read_table(flags["labels"])
-        assert list(map(table.text, table.names)) == [["5", "6", "7"], ["1", "a", ""], ["[1]", "[]", "[2, 3]"]]
+        assert list(map(table.text, table.names)) == [
+            ["5", "6", "7"],
+            ["1", "a", ""],
+            ["[1]", "[]", "[2, 3]"],
+        ]
         assert (contents(flags["tables"]), flags["run"]) == ({"a": [(1,)]}, "x")
     assert not flags["labels"].exists()

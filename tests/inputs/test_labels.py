@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import LabelSettings
 from tfcomp.inputs import tags
 from tfcomp.inputs.ids import IdIndex
 from tfcomp.inputs.labels import encode, read_labels
 from tfcomp.inputs.reader import read_table
+from tfcomp.inputs.settings import LabelSettings
 from tfcomp.inputs.table import Table
 
 FILES = ["01.jpg", "02.jpg", "03.JPG"]
@@ -115,18 +115,22 @@ def test_lists_of_tags(read, cells):
 
 
 @pytest.mark.parametrize(
-    "cells", [("[0, 2]", "[1]"), ("[1, 0, 1]", "[0, 1, 0]"), ("1 0 1", "0 1 0"), ("['0', '2']", "['1']")]
+    "cells",
+    [("[0, 2]", "[1]"), ("[1, 0, 1]", "[0, 1, 0]"), ("1 0 1", "0 1 0"), ("['0', '2']", "['1']")],
 )
 def test_answers_are_spelt_as_the_labels(tmp_path, cells):
     table = Table(tmp_path, pl.DataFrame({"id": ["a", "b"], "y": cells}))
     schema, truth = read_labels(table, "id", LabelSettings())
     assert truth.tolist() == [[True, False, True], [False, True, False]]
-    assert [tags.spell(np.array(schema.classes)[row].tolist(), schema.classes, schema.separator) for row in truth] == [
-        *cells
-    ]
+    assert [
+        tags.spell(np.array(schema.classes)[row].tolist(), schema.classes, schema.separator)
+        for row in truth
+    ] == [*cells]
 
 
-@pytest.mark.parametrize("cells", [("1", "1.0", "0"), ("1,0", "1", "0,00"), ("1", "TRUE", "0"), ("1", "yes", "0")])
+@pytest.mark.parametrize(
+    "cells", [("1", "1.0", "0"), ("1,0", "1", "0,00"), ("1", "TRUE", "0"), ("1", "yes", "0")]
+)
 def test_one_class_in_two_spellings(read, cells):
     text = "id;label\n" + "".join(f"0{n};{cell}\n" for n, cell in enumerate(cells, 1))
     assert read(text) == (False, [{"1"}, {"1"}, {"0"}])
@@ -154,23 +158,35 @@ def test_measurements_are_not_classes(tmp_path, heading, values, are_classes):
     if not are_classes:
         with pytest.raises(InputError, match=f"{heading}.*measurements.*--problem=multiclass"):
             read_labels(table, "id", LabelSettings())
-    schema, _ = read_labels(table, "id", LabelSettings(problem="auto" if are_classes else "multiclass"))
+    schema, _ = read_labels(
+        table, "id", LabelSettings(problem="auto" if are_classes else "multiclass")
+    )
     assert len(schema.classes) == len(set(values))
 
 
 @pytest.mark.parametrize(
     ("header", "labels"),
-    [("id,y,kfold", ["0", "1"]), ("id,target,blurry", ["0", "1"]), ("id,a,b,c,d,is_valid", ["a", "b", "c", "d"])],
+    [
+        ("id,y,kfold", ["0", "1"]),
+        ("id,target,blurry", ["0", "1"]),
+        ("id,a,b,c,d,is_valid", ["a", "b", "c", "d"]),
+    ],
 )
 def test_bookkeeping_is_no_label(tmp_path, header, labels):
     table = Table(tmp_path, pl.DataFrame({name: [0, 1, 1] for name in header.split(",")}))
     assert read_labels(table, "id", LabelSettings())[0].classes == labels
 
 
-@given(st.permutations(range(30)), st.sampled_from(["index", "Unnamed: 0", "id", "No."]), st.integers(0, 1))
+@given(
+    st.permutations(range(30)),
+    st.sampled_from(["index", "Unnamed: 0", "id", "No."]),
+    st.integers(0, 1),
+)
 def test_row_numbers_are_not_the_ids(order, counter, start):
     ids = [str(number) for number in order]
-    table = Table(Path(), pl.DataFrame({counter: range(start, 30 + start), "image": [*ids[:-1], "typo"]}))
+    table = Table(
+        Path(), pl.DataFrame({counter: range(start, 30 + start), "image": [*ids[:-1], "typo"]})
+    )
     assert IdIndex([f"{number}.png" for number in range(30)]).id_column(table) == "image"
 
 

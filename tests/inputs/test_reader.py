@@ -66,11 +66,19 @@ def test_faults_are_named(tmp_path, content, message):
 def test_formulas_stay_text_and_ids_stay_ids(tmp_path):
     cells = ["=1+1", "@SUM(A1)", "-x7Qa", "-3"]
     write_table(tmp_path / "t.csv", ["id", "=x"], [[cell, "a"] for cell in cells])
-    assert (tmp_path / "t.csv").read_text().split() == ["id,'=x", "'=1+1,a", "'@SUM(A1),a", "-x7Qa,a", "-3,a"]
+    assert (tmp_path / "t.csv").read_text().split() == [
+        "id,'=x",
+        "'=1+1,a",
+        "'@SUM(A1),a",
+        "-x7Qa,a",
+        "-3,a",
+    ]
     assert read_table(tmp_path / "t.csv").text("id") == cells
 
 
-@given(st.lists(st.tuples(*[st.text('ab,;" é', min_size=1).map(lambda s: f"x{s}x")] * 2), min_size=1))
+@given(
+    st.lists(st.tuples(*[st.text('ab,;" é', min_size=1).map(lambda s: f"x{s}x")] * 2), min_size=1)
+)
 def test_what_is_written_reads_back(tmp_path_factory, rows):
     path = tmp_path_factory.mktemp("t") / "t.csv"
     write_table(path, ["id", "label"], rows)
@@ -95,7 +103,11 @@ def cells(table):
         ("id,name,size\n" + BODY + "Total,,24\n", "line 8 holds totals"),
         ("id,name,size\n" + BODY + ",,24.0\n", "line 8 holds totals"),
         ("id,name,size\n" + BODY.replace("003", "id,name,size\n003"), "line 4 repeats the header"),
-        ("id, name, size\n" + BODY.replace(",n", ', "n').replace(",", '", ').replace('",  "', ', "'), ""),
+        (
+            "id, name, size\n"
+            + BODY.replace(",n", ', "n').replace(",", '", ').replace('",  "', ', "'),
+            "",
+        ),
     ],
 )
 def test_what_is_no_row_is_left_out_and_named(tmp_path, text, note):
@@ -115,14 +127,24 @@ STORED = pd.DataFrame({"id": [7, 12], "^n.*$": ["a", "b"], "*": [1.0, 2.5], "fla
 
 
 @pytest.mark.parametrize(
-    "name", ["t.csv", "t.csv.gz", "t.CSV.bz2", "t.csv.xz", "t.csv.zip", "t [1].parquet", "t.xlsx", "decimal.parquet"]
+    "name",
+    [
+        "t.csv",
+        "t.csv.gz",
+        "t.CSV.bz2",
+        "t.csv.xz",
+        "t.csv.zip",
+        "t [1].parquet",
+        "t.xlsx",
+        "decimal.parquet",
+    ],
 )
 def test_a_value_means_the_same_in_any_storage(tmp_path, name):
     path = tmp_path / name
     if name == "decimal.parquet":
-        STORED.assign(id=[Decimal("7.00"), Decimal("12.00")], **{"*": [Decimal("1.00"), Decimal("2.50")]}).to_parquet(
-            path
-        )
+        STORED.assign(
+            id=[Decimal("7.00"), Decimal("12.00")], **{"*": [Decimal("1.00"), Decimal("2.50")]}
+        ).to_parquet(path)
     elif path.suffix == ".xlsx":
         STORED.to_excel(path, index=False, startrow=2, startcol=1)
     else:
@@ -153,12 +175,16 @@ def test_the_decimal_mark_follows_the_evidence(tmp_path, text, expected):
     if expected is None:
         with pytest.raises(InputError, match="--decimal_mark"):
             read_table(path).numbers("a")
-        assert {read_table(path, decimal_mark=mark).numbers("a")[0] for mark in ("point", "comma")} == {1.234, 1234}
+        assert {
+            read_table(path, decimal_mark=mark).numbers("a")[0] for mark in ("point", "comma")
+        } == {1.234, 1234}
     else:
         assert read_table(path).numbers("a").tolist() == expected
 
 
-@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.csv.gz", "t.csv.zip", "t.csv.xz", "t.csv.zst"])
+@pytest.mark.parametrize(
+    "name", ["t.parquet", "t.xlsx", "t.csv.gz", "t.csv.zip", "t.csv.xz", "t.csv.zst"]
+)
 def test_damaged_files_are_named(tmp_path, name):
     (tmp_path / name).write_text("id,label\n1,a\n")
     with pytest.raises(InputError, match=f"Cannot read .*{name}"):

@@ -5,9 +5,22 @@ import pytest
 
 @pytest.mark.parametrize("task", ["masks", "directions"])
 def test_masks_and_directions_learn(plates, detector, on_two_devices, tmp_path, task):
-    directions = {"events": detector, "width": 32, "depth": 1, "max_pulses": 24, "long_pulses": 0, "passes": 8}
+    directions = {
+        "events": detector,
+        "width": 32,
+        "depth": 1,
+        "max_pulses": 24,
+        "long_pulses": 0,
+        "passes": 8,
+    }
     flags = plates.flags | {"test_images": ""} if task == "masks" else directions
-    flags |= {"precision": "mixed_float16", "xla": "on", "folds": 2, "only_folds": 0, "run": tmp_path}
+    flags |= {
+        "precision": "mixed_float16",
+        "xla": "on",
+        "folds": 2,
+        "only_folds": 0,
+        "run": tmp_path,
+    }
     metrics = on_two_devices(**flags).metrics
     if task == "masks":
         assert metrics["oof"] > metrics["baseline"] + 0.1

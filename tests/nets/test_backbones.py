@@ -24,7 +24,9 @@ def with_statistics(model):
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.set_weights(
                 [
-                    RANDOM.uniform(0.6, 1, w.shape) if i in (0, 3) else RANDOM.normal(0, 0.3, w.shape)
+                    RANDOM.uniform(0.6, 1, w.shape)
+                    if i in (0, 3)
+                    else RANDOM.normal(0, 0.3, w.shape)
                     for i, w in enumerate(layer.weights)
                 ]
             )
@@ -72,7 +74,12 @@ def test_choosing_and_checking_needs_no_tensorflow():
 
 @pytest.mark.parametrize(
     ("name", "weights", "rate"),
-    [("vgg16", "auto", 5e-5), ("VGG16", "none", 1e-3), ("resnet50", "auto", 1e-3), ("google/vit-base", "auto", 5e-5)],
+    [
+        ("vgg16", "auto", 5e-5),
+        ("VGG16", "none", 1e-3),
+        ("resnet50", "auto", 1e-3),
+        ("google/vit-base", "auto", 5e-5),
+    ],
 )
 def test_pretrained_networks_without_batch_norm_get_a_low_rate(name, weights, rate):
     assert catalogue.choose(name, weights).fine_tuning_rate == rate
@@ -113,7 +120,12 @@ def test_a_transformer_is_cut_between_its_blocks():
     import keras_hub
 
     original = keras_hub.models.DINOV2Backbone(
-        patch_size=16, num_layers=6, hidden_dim=8, num_heads=2, intermediate_dim=8, image_shape=(64, 64, 3)
+        patch_size=16,
+        num_layers=6,
+        hidden_dim=8,
+        num_heads=2,
+        intermediate_dim=8,
+        image_shape=(64, 64, 3),
     )
     images = keras.Input((64, 64, 3))
     steps = graph.trace(original, images)
@@ -151,8 +163,12 @@ def test_local_weights_scaling_stages_folding_and_storage(name, family, tmp_path
         getattr(keras.applications, name)(include_top=False, weights=None, input_shape=(64, 64, 3))
     )
     original.save_weights(tmp_path / "a.weights.h5")
-    expected = original(getattr(keras.applications, family).preprocess_input(PIXELS.astype(np.float32)))
-    backbone = backbones.build(catalogue.choose(name.lower(), str(tmp_path / "a.weights.h5")), (64, 64))
+    expected = original(
+        getattr(keras.applications, family).preprocess_input(PIXELS.astype(np.float32))
+    )
+    backbone = backbones.build(
+        catalogue.choose(name.lower(), str(tmp_path / "a.weights.h5")), (64, 64)
+    )
     assert [stage.shape[1] for stage in backbone.stages] == [32, 16, 8, 4, 2]
     model = folded(backbone)
     assert not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers)
@@ -168,9 +184,13 @@ def test_the_imagenet_head_is_kept_at_any_size():
 def test_a_hub_model_from_a_folder(tmp_path):
     import keras_hub
 
-    original = with_statistics(keras_hub.models.ResNetBackbone([64], [3], [64, 16], [2, 2], [1, 2], "basic_block"))
+    original = with_statistics(
+        keras_hub.models.ResNetBackbone([64], [3], [64, 16], [2, 2], [1, 2], "basic_block")
+    )
     original.save_to_preset(str(tmp_path))
-    (tmp_path / "image_converter.json").write_text(json.dumps({"config": {"scale": [0.01, 0.02, 0.03], "offset": -1}}))
+    (tmp_path / "image_converter.json").write_text(
+        json.dumps({"config": {"scale": [0.01, 0.02, 0.03], "offset": -1}})
+    )
     backbone = backbones.build(catalogue.choose(str(tmp_path), "auto"), (64, 64))
     assert_close(folded(backbone)(PIXELS), original(PIXELS * np.float32([0.01, 0.02, 0.03]) - 1))
 
@@ -194,14 +214,18 @@ def test_vgg_like(count):
 def test_pooling_to_a_grid():
     x = np.arange(9, dtype=np.float32).reshape(1, 3, 3, 1)
     assert Pool(2)(x).numpy().tolist() == [[2, 3, 5, 6]]
-    assert Patches(2)(x).numpy().tolist() == [[[0, 1, 3, 4], [2, 0, 5, 0], [6, 7, 0, 0], [8, 0, 0, 0]]]
+    assert Patches(2)(x).numpy().tolist() == [
+        [[0, 1, 3, 4], [2, 0, 5, 0], [6, 7, 0, 0], [8, 0, 0, 0]]
+    ]
 
 
 def test_each_image_gets_its_own_crop():
     images = np.arange(200 * 20).reshape(200, 4, 5, 1)
     crops = Crop(2, 3)(images, training=True).numpy() - images[:, :1, :1]
     assert {crop.tobytes() for crop in crops} == {
-        images[0, a : a + 2, b : b + 3].astype(crops.dtype).tobytes() for a in range(3) for b in range(3)
+        images[0, a : a + 2, b : b + 3].astype(crops.dtype).tobytes()
+        for a in range(3)
+        for b in range(3)
     }
     assert (Crop(2, 3)(images).numpy() == images[:, 1:3, 1:4]).all()
 
@@ -212,6 +236,8 @@ def test_detectors_see_standardised_features():
     layer.build(x.shape)
     layer.adapt(x)
     standard = (x - layer.mean.numpy()) * layer.scale.numpy()
-    np.testing.assert_allclose([standard.mean((0, 1)), standard.std((0, 1))], [[0] * 3, [0.95] * 3], atol=0.02)
+    np.testing.assert_allclose(
+        [standard.mean((0, 1)), standard.std((0, 1))], [[0] * 3, [0.95] * 3], atol=0.02
+    )
     found = np.maximum(standard @ layer.kernel.numpy(), 0)
     assert_close(layer(x), np.hstack([2 * found.mean(1), found.max(1) / 2]))

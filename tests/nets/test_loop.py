@@ -27,7 +27,9 @@ def one_step(make_batch):
         dense = keras.layers.Dense(1, kernel_initializer="zeros")
         model = keras.Sequential([keras.Input((1,)), dense])
     optimizer = OptimizerConfig("adam", weight_decay=0, backbone_rate_factor=0.1)
-    trainer = Trainer(model, lambda batch: model(batch["x"])[:, 0], optimizer, CPU, strategy, [dense.kernel])
+    trainer = Trainer(
+        model, lambda batch: model(batch["x"])[:, 0], optimizer, CPU, strategy, [dense.kernel]
+    )
     fit = FitConfig("Test", 1, Schedule("constant", 0.5, 1))
     trainer.fit(lambda first: from_steps(make_batch, SPECS, first), fit)
     return [weight.item() for weight in model.get_weights()]

@@ -25,18 +25,31 @@ with tempfile.TemporaryDirectory() as scratch:
     (work / "masks").mkdir()
     for path in (work / "train").iterdir():
         pixels = np.asarray(Image.open(path)).astype(int)
-        Image.fromarray(pixels[..., 2] > pixels[..., 1] + 20).save(work / "masks" / f"{path.stem}.png")
+        Image.fromarray(pixels[..., 2] > pixels[..., 1] + 20).save(
+            work / "masks" / f"{path.stem}.png"
+        )
     simulate(work / "events", 300, 5)
     tables, rows, spent = make_shop()
     rows.assign(y=spent < 20)[:200].to_csv(work / "rows.csv", index=False)
     shutil.copytree(work / "test", kept / "images")
-    shutil.copytree(work / "events", kept / "events", ignore=shutil.ignore_patterns("train*", "*.csv"))
+    shutil.copytree(
+        work / "events", kept / "events", ignore=shutil.ignore_patterns("train*", "*.csv")
+    )
     write_tables(kept / "tables", {"orders": tables["orders"][:300]})
     rows[200:210].to_csv(kept / "rows.csv", index=False)
 
     small = {"folds": 2, "only_folds": "0", "precision": "float32"}
-    pictures = small | {"images": work / "train", "records": work / "records", "backbone": "vgg_like"}
-    tags = pictures | {"labels": work / "train.csv", "filters": 2, "hidden_width": 8, "image_size": 16}
+    pictures = small | {
+        "images": work / "train",
+        "records": work / "records",
+        "backbone": "vgg_like",
+    }
+    tags = pictures | {
+        "labels": work / "train.csv",
+        "filters": 2,
+        "hidden_width": 8,
+        "image_size": 16,
+    }
     runs = {
         "full": tags,
         "probe": tags | {"recipe": "probe"},
@@ -44,11 +57,20 @@ with tempfile.TemporaryDirectory() as scratch:
         | {"masks": work / "masks", "encoder_stages": 2, "decoder_width": 16, "recipe": "full"}
         | {"backbone": "MobileNet", "weights": "random", "batch_size": 4, "learning_rate": 5e-3},
         "direction": small | {"events": work / "events", "width": 32, "depth": 1, "passes": 2},
-        "tables": {"tables": kept / "tables", "labels": work / "rows.csv", "folds": 2, "max_models": 1},
+        "tables": {
+            "tables": kept / "tables",
+            "labels": work / "rows.csv",
+            "folds": 2,
+            "max_models": 1,
+        },
     }
     for name, flags in runs.items():
         api.train(**flags, run=kept / "runs" / name)
-    api.ensemble(members=[kept / "runs/full", kept / "runs/probe"], method="average", run=kept / "runs/classify")
+    api.ensemble(
+        members=[kept / "runs/full", kept / "runs/probe"],
+        method="average",
+        run=kept / "runs/classify",
+    )
     images = {"images": kept / "images", "precision": "float32"}
     masks = api.predict(run=kept / "runs/segment", **images)
     assert any(masks.runs), "empty masks would test nothing"
@@ -56,8 +78,12 @@ with tempfile.TemporaryDirectory() as scratch:
         kept / "expected.npz",
         classify=api.predict(run=kept / "runs/classify", **images).probabilities,
         segment=[masks.masks(row) for row in range(len(masks.ids))],
-        direction=api.predict(run=kept / "runs/direction", events=kept / "events", precision="float32").zenith,
-        tables=api.predict(run=kept / "runs/tables", tables=kept / "tables", rows=kept / "rows.csv").scores,
+        direction=api.predict(
+            run=kept / "runs/direction", events=kept / "events", precision="float32"
+        ).zenith,
+        tables=api.predict(
+            run=kept / "runs/tables", tables=kept / "tables", rows=kept / "rows.csv"
+        ).scores,
     )
     for path in kept.rglob("run.flags"):
         path.write_text(path.read_text().replace(scratch, "."))

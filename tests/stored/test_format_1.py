@@ -18,8 +18,12 @@ def test_stored_runs_predict_as_they_did(tmp_path):
     masks = api.predict(run=runs / "segment", **images)
     changed = sum((masks.masks(row) != mask).sum() for row, mask in enumerate(expected["segment"]))
     assert changed < 0.01 * expected["segment"].sum()
-    zenith = api.predict(run=runs / "direction", events=tmp_path / "events", precision="float32").zenith
+    zenith = api.predict(
+        run=runs / "direction", events=tmp_path / "events", precision="float32"
+    ).zenith
     np.testing.assert_allclose(zenith, expected["direction"], atol=1e-3)
-    scores = api.predict(run=runs / "tables", tables=tmp_path / "tables", rows=tmp_path / "rows.csv").scores
+    scores = api.predict(
+        run=runs / "tables", tables=tmp_path / "tables", rows=tmp_path / "rows.csv"
+    ).scores
     np.testing.assert_allclose(scores, expected["tables"])
     assert api.report(runs=[runs]).count("baseline") == 4

@@ -6,7 +6,12 @@ from tfcomp.blend.code_vectors import PCASoftmax, RandomizedRidge, RidgeSoftmax
 from tfcomp.blend.expected import ExpectedFBeta
 from tfcomp.blend.selection import BaggedSelection
 from tfcomp.blend.stacking import LogisticStack, RidgeStack
-from tfcomp.blend.thresholds import CautiousThresholds, CountMatching, FlatThreshold, GreedyThresholds
+from tfcomp.blend.thresholds import (
+    CautiousThresholds,
+    CountMatching,
+    FlatThreshold,
+    GreedyThresholds,
+)
 
 __all__ = [
     "AttentionStack",

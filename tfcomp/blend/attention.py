@@ -4,7 +4,7 @@ import numpy as np
 
 from tfcomp.blend.averages import WeightedAverage
 from tfcomp.blend.base import EPSILON, as_distribution, from_logits
-from tfcomp.core.metrics import Metric
+from tfcomp.scoring.classification import Metric
 
 
 class AttentionStack(WeightedAverage):
@@ -16,7 +16,12 @@ class AttentionStack(WeightedAverage):
     """
 
     def __init__(
-        self, metric: str = "auto", scheme: int = 2, rate: float = 0.1, steps: int = 60, patience: int = 15
+        self,
+        metric: str = "auto",
+        scheme: int = 2,
+        rate: float = 0.1,
+        steps: int = 60,
+        patience: int = 15,
     ) -> None:
         self.metric = metric
         self.scheme = scheme

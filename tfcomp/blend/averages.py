@@ -7,7 +7,7 @@ import numpy as np
 
 from tfcomp.blend.base import Combiner, as_distribution
 from tfcomp.blend.thresholds import CautiousThresholds
-from tfcomp.core.metrics import Metric
+from tfcomp.scoring.classification import Metric
 
 
 class WeightedAverage(Combiner):
@@ -16,7 +16,9 @@ class WeightedAverage(Combiner):
     weights_: np.ndarray
 
     def _weigh_models(self, weights: np.ndarray) -> None:
-        self.weights_ = np.repeat(weights[:, None] / weights.sum(), self.n_classes_, axis=1).astype(np.float32)
+        self.weights_ = np.repeat(weights[:, None] / weights.sum(), self.n_classes_, axis=1).astype(
+            np.float32
+        )
 
     def apply(self, x: Any, xp: Any = np) -> Any:
         return as_distribution(xp.einsum("mrc,mc->rc", x, self.weights_), self.multilabel_, xp)
@@ -31,7 +33,9 @@ class Average(WeightedAverage):
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
         weights = np.ones(len(x)) if self.weights is None else np.asarray(self.weights, float)
         if weights.shape != (len(x),) or weights.min() < 0 or not weights.sum() > 0:
-            raise ValueError(f"Expected {len(x)} weights, none negative and not all 0; got {self.weights}.")
+            raise ValueError(
+                f"Expected {len(x)} weights, none negative and not all 0; got {self.weights}."
+            )
         self._weigh_models(weights)
 
 
@@ -50,6 +54,10 @@ class Vote(Combiner):
             self.thresholds_ = np.array([rule.fit(model, y).thresholds_ for model in x], np.float32)
 
     def apply(self, x: Any, xp: Any = np) -> Any:
-        chosen = x > self.thresholds_[:, None] if self.multilabel_ else x >= xp.max(x, axis=-1, keepdims=True)
+        chosen = (
+            x > self.thresholds_[:, None]
+            if self.multilabel_
+            else x >= xp.max(x, axis=-1, keepdims=True)
+        )
         votes = xp.sum(xp.where(chosen, np.float32(1), np.float32(0)), axis=0) + xp.mean(x, axis=0)
         return as_distribution(votes / (self.n_models_ + 1), self.multilabel_, xp)

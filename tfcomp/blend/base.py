@@ -32,12 +32,16 @@ class Estimator(BaseEstimator):
     def save(self, path: Path | str) -> None:
         fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
         parameters = json.dumps(self.get_params(), default=lambda value: value.tolist())
-        files.write_arrays(Path(path), {"kind": type(self).__name__, "parameters": parameters, **fitted})
+        files.write_arrays(
+            Path(path), {"kind": type(self).__name__, "parameters": parameters, **fitted}
+        )
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
         arrays = files.read_arrays(Path(path))
-        estimator: Any = _KINDS[str(arrays.pop("kind"))](**json.loads(str(arrays.pop("parameters"))))
+        estimator: Any = _KINDS[str(arrays.pop("kind"))](
+            **json.loads(str(arrays.pop("parameters")))
+        )
         vars(estimator).update({name: a.item() if a.ndim == 0 else a for name, a in arrays.items()})
         return estimator
 
@@ -70,16 +74,22 @@ class Combiner(Estimator):
     The truth is class numbers `(rows,)` for one class a row, or 0/1 `(rows, classes)` for tags.
     """
 
-    def fit(self, probabilities: ArrayLike, truth: ArrayLike, folds: ArrayLike | None = None) -> Self:
+    def fit(
+        self, probabilities: ArrayLike, truth: ArrayLike, folds: ArrayLike | None = None
+    ) -> Self:
         self._learn(probabilities, truth, folds)
         return self
 
-    def fit_transform(self, probabilities: ArrayLike, truth: ArrayLike, folds: ArrayLike | None = None) -> np.ndarray:
+    def fit_transform(
+        self, probabilities: ArrayLike, truth: ArrayLike, folds: ArrayLike | None = None
+    ) -> np.ndarray:
         """Fit, and return the blend of these rows that thresholds should be taken on."""
         blend = self._learn(probabilities, truth, folds)
         return self.predict_proba(probabilities) if blend is None else blend
 
-    def _learn(self, probabilities: ArrayLike, truth: ArrayLike, folds: ArrayLike | None) -> np.ndarray | None:
+    def _learn(
+        self, probabilities: ArrayLike, truth: ArrayLike, folds: ArrayLike | None
+    ) -> np.ndarray | None:
         x = as_probabilities(probabilities, 3).astype(np.float32, copy=False)
         self.n_models_, rows, self.n_classes_ = x.shape
         y, self.multilabel_ = as_truth(truth, rows, self.n_classes_)
@@ -92,14 +102,18 @@ class Combiner(Estimator):
         check_is_fitted(self)
         x = as_probabilities(probabilities, 3).astype(np.float32, copy=False)
         if x.shape[::2] != (self.n_models_, self.n_classes_):
-            raise ValueError(f"Expected shape ({self.n_models_}, rows, {self.n_classes_}), got {x.shape}.")
+            raise ValueError(
+                f"Expected shape ({self.n_models_}, rows, {self.n_classes_}), got {x.shape}."
+            )
         return self.apply(x)
 
 
 def as_probabilities(values: ArrayLike, *ranks: int) -> np.ndarray:
     array = np.asarray(values)
     if array.ndim not in ranks or array.size == 0:
-        raise ValueError(f"Expected probabilities with {' or '.join(map(str, ranks))} axes, got shape {array.shape}.")
+        raise ValueError(
+            f"Expected probabilities with {' or '.join(map(str, ranks))} axes, got shape {array.shape}."
+        )
     if not 0 <= array.min() <= array.max() <= 1:
         raise ValueError(f"Expected probabilities from 0 to 1, got {array.min()} to {array.max()}.")
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
@@ -108,7 +122,11 @@ def as_probabilities(values: ArrayLike, *ranks: int) -> np.ndarray:
 def as_truth(truth: ArrayLike, rows: int, classes: int) -> tuple[np.ndarray, bool]:
     """Booleans `(rows, classes)`, and whether they came as tags."""
     array = np.asarray(truth)
-    if array.shape == (rows,) and array.dtype.kind in "iu" and 0 <= array.min() <= array.max() < classes:
+    if (
+        array.shape == (rows,)
+        and array.dtype.kind in "iu"
+        and 0 <= array.min() <= array.max() < classes
+    ):
         return array[:, None] == np.arange(classes), False
     if array.shape == (rows, classes) and (array == (tags := array.astype(bool, copy=False))).all():
         return tags, True

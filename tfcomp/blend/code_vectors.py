@@ -120,7 +120,9 @@ class CodeClassifier(Estimator):
     def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
         raise NotImplementedError
 
-    def _read(self, codes: ArrayLike, truth: ArrayLike, classes: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def _read(
+        self, codes: ArrayLike, truth: ArrayLike, classes: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         x = check_array(codes, dtype=np.float32)
         labels = np.asarray(truth)
         if classes is None:
@@ -130,13 +132,17 @@ class CodeClassifier(Estimator):
         self.mean_ = x.mean(0, dtype=float).astype(np.float32)
         return x, y
 
-    def _keep(self, features: Sequence[np.ndarray], fits: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+    def _keep(
+        self, features: Sequence[np.ndarray], fits: Sequence[tuple[np.ndarray, np.ndarray]]
+    ) -> None:
         self.features_ = np.array(features, np.int32)
         self.coef_ = np.array([coef for coef, _ in fits])
         self.intercept_ = np.array([intercept for _, intercept in fits])
 
     def _each(self, x: Array, xp: ModuleType) -> Iterator[Array]:
-        for features, coef, intercept in zip(self.features_, self.coef_, self.intercept_, strict=True):
+        for features, coef, intercept in zip(
+            self.features_, self.coef_, self.intercept_, strict=True
+        ):
             centred = xp.take(x, features, axis=1) - self.mean_[features]
             yield from_logits(xp.matmul(centred, coef) + intercept, self.multilabel_, xp)
 
@@ -176,7 +182,12 @@ class RidgeSoftmax(CodeClassifier):
         return fit.logits
 
     def sweep(
-        self, codes: ArrayLike, truth: ArrayLike, name: str, values: Sequence[float], classes: int | None = None
+        self,
+        codes: ArrayLike,
+        truth: ArrayLike,
+        name: str,
+        values: Sequence[float],
+        classes: int | None = None,
     ) -> list[Self]:
         """A fitted copy for each value of a parameter.
 
@@ -195,7 +206,9 @@ class RidgeSoftmax(CodeClassifier):
 class PCASoftmax(RidgeSoftmax):
     """One classifier on the first `components` principal components, or as many as there are."""
 
-    def __init__(self, components: int = 768, penalty: float = 1e-2, tolerance: float = 1e-4) -> None:
+    def __init__(
+        self, components: int = 768, penalty: float = 1e-2, tolerance: float = 1e-4
+    ) -> None:
         super().__init__(penalty, tolerance)
         self.components = components
 
@@ -220,7 +233,9 @@ class RandomizedRidge(CodeClassifier):
     def _fit(self, x: np.ndarray, y: np.ndarray) -> None:
         random = np.random.default_rng(self.random_state)
         size = max(1, round(self.fraction * x.shape[1]))
-        subsets = [np.sort(random.choice(x.shape[1], size, replace=False)) for _ in range(self.classifiers)]
+        subsets = [
+            np.sort(random.choice(x.shape[1], size, replace=False)) for _ in range(self.classifiers)
+        ]
         fits = []
         warm_start = None
         for features in subsets:

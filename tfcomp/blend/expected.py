@@ -43,6 +43,8 @@ class ExpectedFBeta(Decision):
         for k in range(1, count + 1):
             hits, misses = np.ogrid[: k + 1, : count - k + 1]
             fbeta = (1 + self.beta**2) * hits / (self.beta**2 * (hits + misses) + k)
-            expected.append(xp.sum(xp.matmul(inside[k], fbeta.astype(np.float32)) * outside[k], axis=1))
+            expected.append(
+                xp.sum(xp.matmul(inside[k], fbeta.astype(np.float32)) * outside[k], axis=1)
+            )
         best = xp.argmax(xp.stack(expected, axis=1), axis=1)
         return xp.argsort(order, axis=1) < best[:, None]

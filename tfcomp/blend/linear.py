@@ -9,7 +9,9 @@ from tfcomp.blend.base import from_logits
 _MEMORY = 10
 
 
-def cross_entropy(logits: np.ndarray, truth: np.ndarray, multilabel: bool) -> tuple[float, np.ndarray]:
+def cross_entropy(
+    logits: np.ndarray, truth: np.ndarray, multilabel: bool
+) -> tuple[float, np.ndarray]:
     """The mean loss of a row, and its gradient in the logits."""
     p = from_logits(logits, multilabel)
     losses = np.logaddexp(0, np.where(truth, -logits, logits)) if multilabel else -np.log(p[truth])

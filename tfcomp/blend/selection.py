@@ -7,7 +7,7 @@ import numpy as np
 
 from tfcomp.blend.averages import WeightedAverage
 from tfcomp.core.machine import CORES
-from tfcomp.core.metrics import SMALLEST_PROBABILITY, Metric
+from tfcomp.scoring.classification import SMALLEST_PROBABILITY, Metric
 
 # Takes the sum of the models picked so far and their number. Returns a function that scores the
 # ensemble with one candidate added; higher is better.
@@ -23,7 +23,12 @@ class BaggedSelection(WeightedAverage):
     """
 
     def __init__(
-        self, metric: str = "auto", bags: int = 20, fraction: float = 0.5, steps: int = 12, random_state: int = 0
+        self,
+        metric: str = "auto",
+        bags: int = 20,
+        fraction: float = 0.5,
+        steps: int = 12,
+        random_state: int = 0,
     ) -> None:
         self.metric = metric
         self.bags = bags
@@ -41,7 +46,9 @@ class BaggedSelection(WeightedAverage):
             models, scorer = _log_loss(x, y, metric)
         random = np.random.default_rng(self.random_state)
         size = min(len(x), max(2, round(self.fraction * len(x))))
-        bags = [np.sort(random.choice(len(x), size, replace=False)).tolist() for _ in range(self.bags)]
+        bags = [
+            np.sort(random.choice(len(x), size, replace=False)).tolist() for _ in range(self.bags)
+        ]
         known: dict[tuple[int, ...], float] = {}  # bags often begin with the same picks
 
         def select(bag: list[int]) -> list[int]:

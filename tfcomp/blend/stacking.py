@@ -105,11 +105,15 @@ class LogisticStack(_Stack):
 
         # Log-odds are several units wide, so an intercept is penalised less than a coefficient.
         sizes = [own, classes, width if by_models else 1]
-        penalty = (np.repeat([self.penalty, self.penalty / 10, 1], sizes) / len(y)).astype(np.float32)
+        penalty = (np.repeat([self.penalty, self.penalty / 10, 1], sizes) / len(y)).astype(
+            np.float32
+        )
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             coef, intercept = unpack(point)
-            loss, slope = cross_entropy(mean + _times(inputs, coef) + intercept, y, self.multilabel_)
+            loss, slope = cross_entropy(
+                mean + _times(inputs, coef) + intercept, y, self.multilabel_
+            )
             gradient = pack(_times_transposed(inputs, slope), slope.sum(0))
             return loss + penalty @ point**2 / 2, gradient + penalty * point
 
@@ -120,4 +124,6 @@ class LogisticStack(_Stack):
         self.coef_, self.intercept_ = unpack(best)
 
     def apply(self, x: Array, xp: ModuleType = np) -> Array:
-        return from_logits(self._score(to_logits(x, self.multilabel_, xp), xp), self.multilabel_, xp)
+        return from_logits(
+            self._score(to_logits(x, self.multilabel_, xp), xp), self.multilabel_, xp
+        )

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfcomp.blend.base import Decision
 from tfcomp.core.arrays import Array
-from tfcomp.core.metrics import fbeta_from_counts
+from tfcomp.scoring.classification import fbeta_from_counts
 
 GRID = np.arange(1, 100) / 100
 
@@ -47,7 +47,12 @@ class GreedyThresholds(Thresholds):
     """
 
     def __init__(
-        self, beta: float = 2.0, start: float = 0.2, restarts: int = 0, views: str = "stack", random_state: int = 0
+        self,
+        beta: float = 2.0,
+        start: float = 0.2,
+        restarts: int = 0,
+        views: str = "stack",
+        random_state: int = 0,
     ) -> None:
         self.beta = beta
         self.start = start
@@ -82,7 +87,9 @@ class CautiousThresholds(Thresholds):
     rows. That is a Gaussian prior: it barely holds a common tag, and keeps a rare one in place.
     """
 
-    def __init__(self, beta: float = 2.0, caution: float = 3.0, smoothing: float = 0.4, views: str = "mean") -> None:
+    def __init__(
+        self, beta: float = 2.0, caution: float = 3.0, smoothing: float = 0.4, views: str = "mean"
+    ) -> None:
         self.beta = beta
         self.caution = caution
         self.smoothing = smoothing

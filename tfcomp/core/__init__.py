@@ -1,1 +1,1 @@
-"""What every task shares: tables, labels, folds, metrics, settings and the run folder."""
+"""What every layer uses: errors, files, settings and flagfiles."""

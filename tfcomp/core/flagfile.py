@@ -11,10 +11,14 @@ from tfcomp.core.files import read_text
 _PACKAGE = Path(__file__).resolve().parent.parent
 # An installed package holds the flagfiles; a checkout has them beside it.
 BUNDLED = _PACKAGE / "flags" if (_PACKAGE / "flags").is_dir() else _PACKAGE.parent / "flags"
-_LINE = re.compile(r"""(--?\w+)(?:(?:\s*=|\s(?!\s*\#))\s*("(?:[^"\\]|\\.)*"|'[^']*'|.*?))??(?:\s+\#.*)?""")
+_LINE = re.compile(
+    r"""(--?\w+)(?:(?:\s*=|\s(?!\s*\#))\s*("(?:[^"\\]|\\.)*"|'[^']*'|.*?))??(?:\s+\#.*)?"""
+)
 
 
-def expand(arguments: Sequence[str], folder: Path = Path(), within: tuple[Path, ...] = ()) -> list[str]:
+def expand(
+    arguments: Sequence[str], folder: Path = Path(), within: tuple[Path, ...] = ()
+) -> list[str]:
     """Replace each `--flagfile` by its flags. Nested ones are looked for beside their parent."""
     expanded = []
     remaining = iter(arguments)
@@ -64,6 +68,10 @@ def render(flags: Mapping[str, str]) -> str:
     """The text of a flagfile that `expand` reads back to these values."""
 
     def quoted(value: str) -> str:
-        return json.dumps(value, ensure_ascii=False) if re.search(r"""^[\s"'#]|\s#|\s$""", value) else value
+        return (
+            json.dumps(value, ensure_ascii=False)
+            if re.search(r"""^[\s"'#]|\s#|\s$""", value)
+            else value
+        )
 
     return "".join(f"--{name}={quoted(value)}\n" for name, value in flags.items())

@@ -10,7 +10,9 @@ from tfcomp.core.options import Settings, option, place
 class FoldSettings(Settings):
     folds: int = option(5, "Number of cross-validation folds.", least=2)
     groups: Path | None = place("A table of id and group. The rows of a group share a fold.")
-    group_column: str = option("", "A column of --groups or --labels whose rows share a fold.", shapes_result=False)
+    group_column: str = option(
+        "", "A column of --groups or --labels whose rows share a fold.", shapes_result=False
+    )
     fold_column: str = option(
         "",
         "A column of --labels or --groups that gives each row's fold; -1 is never held out.",

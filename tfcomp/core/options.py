@@ -8,23 +8,38 @@ import typing
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from tfcomp.core.errors import InputError
 
+Role = Literal["input", "output file", "output folder"]
+
 
 def option(
-    default: Any,
+    default: object,
     help: str,
     *,
     choices: Sequence[str] = (),
     least: float | None = None,
     below: float | None = None,
     shapes_result: bool = True,
+    role: Role | None = None,
 ) -> Any:
-    """A field with its help and bounds. A resumed run may change those that do not `shapes_result`."""
-    metadata = {"help": help, "choices": choices, "least": least, "below": below, "shapes_result": shapes_result}
+    """A field with its help and bounds. A resumed run may change it unless it `shapes_result`."""
+    metadata = {
+        "help": help,
+        "choices": choices,
+        "least": least,
+        "below": below,
+        "shapes_result": shapes_result,
+        "role": role,
+    }
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def place(help: str, role: Role = "input") -> Any:
+    """A path. Runs go by what a file holds and not by where it lies."""
+    return option(None, help, shapes_result=False, role=role)
 
 
 class Seconds(float):
@@ -32,9 +47,12 @@ class Seconds(float):
 
     def __new__(cls, value: str | float) -> "Seconds":
         number = r"(?:(\d+(?:\.\d+)?)\s*{}\s*)?"
-        if parts := re.fullmatch("".join(map(number.format, ("d", "h", "m(?:in)?", "s?"))), str(value).lower()):
+        if parts := re.fullmatch(
+            "".join(map(number.format, ("d", "h", "m(?:in)?", "s?"))), str(value).lower()
+        ):
             value = sum(
-                float(part or 0) * unit for part, unit in zip(parts.groups(), (86_400, 3600, 60, 1), strict=True)
+                float(part or 0) * unit
+                for part, unit in zip(parts.groups(), (86_400, 3600, 60, 1), strict=True)
             )
         return super().__new__(cls, value)
 
@@ -47,9 +65,15 @@ def field_types(settings: type) -> dict[str, Any]:
     }
 
 
+def _items(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
 def _convert(kind: Any, value: Any) -> Any:
     if typing.get_origin(kind) is tuple:
-        items = [v.strip() for v in value.split(",") if v.strip()] if isinstance(value, str) else value
+        items = (
+            [v.strip() for v in value.split(",") if v.strip()] if isinstance(value, str) else value
+        )
         return tuple(_convert(typing.get_args(kind)[0], item) for item in items)
     if kind is Path:
         return Path(value).expanduser().resolve()
@@ -63,9 +87,10 @@ def _convert(kind: Any, value: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Converts and checks its fields, so that flags and Python calls meet the same rules."""
+    """Flags as they were given. Fields are converted and checked alike for commands and Python."""
 
     title: ClassVar[str] = ""  # in the help, where a command takes several kinds
+    common: ClassVar[tuple[str, ...]] = ()  # the flags for --help, if others wait for --helpfull
 
     def __post_init__(self) -> None:
         kinds = field_types(type(self))
@@ -78,9 +103,16 @@ class Settings:
             try:
                 value = _convert(kinds[field.name], given)
             except (TypeError, ValueError, KeyError):
-                wanted = {int: "a whole number", float: "a number", bool: "true or false", Path: "a path"}
+                wanted = {
+                    int: "a whole number",
+                    float: "a number",
+                    bool: "true or false",
+                    Path: "a path",
+                }
                 wanted[Seconds] = "seconds, or a time such as 30m or 2h"
-                raise InputError(f"{flag}: expected {wanted.get(kinds[field.name], 'a list such as 0,1')}.") from None
+                raise InputError(
+                    f"{flag}: expected {wanted.get(kinds[field.name], 'a list such as 0,1')}."
+                ) from None
             if rules["choices"] and (value := value.lower()) not in rules["choices"]:
                 raise InputError(f"{flag}: expected one of {', '.join(rules['choices'])}.")
             if rules["least"] is not None and value < rules["least"]:
@@ -97,11 +129,32 @@ class Settings:
             raise InputError(f"--{name} is needed. {field.metadata['help']}")
         return path
 
+    @classmethod
+    def names(cls) -> set[str]:
+        return {field.name for field in dataclasses.fields(cls)}
+
+    def paths(self, role: Role) -> list[Path]:
+        found: list[Path] = []
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.metadata["role"] == role and value:
+                found += _items(value)
+        return found
+
+    def check_inputs(self) -> None:
+        """Refuse a mistyped path before any of the others is read."""
+        for path in self.paths("input"):
+            if not path.exists():
+                flag = next(name for name, value in vars(self).items() if path in _items(value))
+                raise InputError(f"--{flag}: there is no {path}.")
+
     def given(self) -> list[str]:
         """The flags that differ from their defaults."""
         usual = type(self)()
         return [
-            field.name for field in dataclasses.fields(self) if getattr(self, field.name) != getattr(usual, field.name)
+            field.name
+            for field in dataclasses.fields(self)
+            if getattr(self, field.name) != getattr(usual, field.name)
         ]
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
@@ -118,8 +171,3 @@ class Settings:
                 text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
                 flags[field.name] = text.lower() if isinstance(value, bool) else text
         return flags
-
-
-def place(help: str) -> Any:
-    """A path. Runs go by what a file holds and not by where it lies."""
-    return option(None, help, shapes_result=False)

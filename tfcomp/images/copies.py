@@ -11,10 +11,10 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from tfcomp.core.folds import link
 from tfcomp.images.blocks import blocks
 from tfcomp.images.thumbnails import SIDE, grey, in_batches, unit_rows
 from tfcomp.images.views import turn
+from tfcomp.scoring.folds import link
 
 _FREQUENCIES = 8
 _BLOCK = 512

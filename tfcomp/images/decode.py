@@ -40,7 +40,9 @@ _DAMAGE = (
     RuntimeError,
 )  # the last from imagecodecs
 T = TypeVar("T")
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # its own 1 MB refuses printers' colour profiles
+PngImagePlugin.MAX_TEXT_CHUNK = (
+    PngImagePlugin.MAX_TEXT_MEMORY
+)  # its own 1 MB refuses printers' colour profiles
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,9 @@ def list_images(folder: Path) -> list[str]:
 def scan_folder(folder: Path) -> tuple[list[str], list[str]]:
     """The sorted paths, relative to a folder, of its images; and of its hidden and other files, which are not used."""
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder." + (" Unpack it first." if folder.suffix == ".zip" else ""))
+        raise InputError(
+            f"{folder} is not a folder." + (" Unpack it first." if folder.suffix == ".zip" else "")
+        )
 
     def unreadable(error: OSError) -> None:
         raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}.")
@@ -76,7 +80,9 @@ def scan_folder(folder: Path) -> tuple[list[str], list[str]]:
     skipped: list[str] = []
     for parent, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        hidden = [name for name in folders if name.startswith(".") or name in ("__MACOSX", "lost+found")]
+        hidden = [
+            name for name in folders if name.startswith(".") or name in ("__MACOSX", "lost+found")
+        ]
         folders[:] = [name for name in folders if name not in hidden]
         skipped += [f"{prefix}{name}/" for name in hidden]
         for name in files:
@@ -85,8 +91,12 @@ def scan_folder(folder: Path) -> tuple[list[str], list[str]]:
     if not names:
         raise InputError(f"{folder} holds no JPEG, PNG, BMP, GIF, WebP or TIFF files.")
     readable = {name for name in names if not name.lower().endswith(UNREADABLE_SUFFIXES)}
-    converted = set(map(without_suffix, readable))  # an original beside its readable copy is no further image
-    originals = {name for name in names if name not in readable and without_suffix(name) in converted}
+    converted = set(
+        map(without_suffix, readable)
+    )  # an original beside its readable copy is no further image
+    originals = {
+        name for name in names if name not in readable and without_suffix(name) in converted
+    }
     return sorted(set(names) - originals), sorted([*skipped, *originals])
 
 
@@ -97,9 +107,17 @@ def _check_size(height: int, width: int) -> None:
 
 def _has_its_end(image: Image.Image, data: bytes, start: int) -> bool:
     """For a file that ends in zeros, with its pixels after `start`. In BMP and TIFF they may be black pixels."""
-    if image.format == "WEBP":  # it has no end mark, and a blank area is coded as up to a zero for 7,000 pixels
-        return any(data[: 8 + int.from_bytes(data[4:8], "little")][-_ZEROS - image.width * image.height // 1000 :])
-    return {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}.get(image.format or "", b"") in data[start:]
+    if (
+        image.format == "WEBP"
+    ):  # it has no end mark, and a blank area is coded as up to a zero for 7,000 pixels
+        return any(
+            data[: 8 + int.from_bytes(data[4:8], "little")][
+                -_ZEROS - image.width * image.height // 1000 :
+            ]
+        )
+    return {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}.get(
+        image.format or "", b""
+    ) in data[start:]
 
 
 def open_image(data: bytes) -> Image.Image:
@@ -138,7 +156,13 @@ def inspect(path: Path, bands: Bands = PLAIN) -> ImageFile:
     levels = [bands.black, bands.stretch] if bands.black or bands.stretch else []
     if shape := tiff.layout(path, bands):
         _check_size(*shape[:2])
-        return ImageFile(path, digest(data, bands.numbers, bands.white, *levels), *shape[:2], shape[2] == 1, bands)
+        return ImageFile(
+            path,
+            digest(data, bands.numbers, bands.white, *levels),
+            *shape[:2],
+            shape[2] == 1,
+            bands,
+        )
     with open_image(data) as image:
         view = _exif_view(image)
         height, width = image.size if view & 4 else image.size[::-1]
@@ -180,7 +204,9 @@ def decode(path: Path, bands: Bands = PLAIN) -> Image.Image:
         if bands.has_levels and _is_deep_png(data):
             colour, alpha = _png_values(data)
             pixels = np.dstack([bands.to_bytes(colour), (alpha >> 8).astype(np.uint8)])
-            return _over_white(_from_pixels(turn(pixels[None], _exif_view(opened))[0])).convert(mode)
+            return _over_white(_from_pixels(turn(pixels[None], _exif_view(opened))[0])).convert(
+                mode
+            )
         ImageOps.exif_transpose(opened, in_place=True)
         opened.load()
         if opened.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255
@@ -225,7 +251,9 @@ def attempt(read: Callable[[Path], T], path: Path, faults: list[str]) -> T | Non
 class BadImages(InputError):
     def __init__(self, faults: Iterable[str]) -> None:
         self.faults = sorted(set(faults))
-        super().__init__(f"These images cannot be read. Replace or remove them:{listing(self.faults, 1000)}")
+        super().__init__(
+            f"These images cannot be read. Replace or remove them:{listing(self.faults, 1000)}"
+        )
 
 
 def refuse(faults: list[str]) -> None:
@@ -240,7 +268,10 @@ def naming_all(bands: Bands, *folders: Path | None) -> Iterator[None]:
         yield
     except BadImages as first:
         try:
-            check_all([folder / name for folder in filter(None, folders) for name in list_images(folder)], bands)
+            check_all(
+                [folder / name for folder in filter(None, folders) for name in list_images(folder)],
+                bands,
+            )
         except BadImages as others:
             raise BadImages(first.faults + others.faults) from None
         raise
@@ -273,7 +304,9 @@ def check_all(paths: Sequence[Path], bands: Bands = PLAIN) -> list[ImageFile]:
     return read_all(one, paths)
 
 
-def load(paths: Sequence[Path], height: int, width: int, bands: Bands = PLAIN) -> tuple[np.ndarray, np.ndarray]:
+def load(
+    paths: Sequence[Path], height: int, width: int, bands: Bands = PLAIN
+) -> tuple[np.ndarray, np.ndarray]:
     """Pixels `(images, height, width, 3)`, and the original heights and widths `(images, 2)`."""
 
     def one(path: Path) -> tuple[np.ndarray, tuple[int, int]]:

@@ -11,7 +11,10 @@ from tfcomp.images.tiff import Bands
 from tfcomp.images.views import VIEW_OF_EXIF, turn
 
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
-_EXIF_ENTRIES = (b"\x01\x12\x00\x03\x00\x00\x00\x01\x00", b"\x12\x01\x03\x00\x01\x00\x00\x00")  # both byte orders
+_EXIF_ENTRIES = (
+    b"\x01\x12\x00\x03\x00\x00\x00\x01\x00",
+    b"\x12\x01\x03\x00\x01\x00\x00\x00",
+)  # both byte orders
 _FRACTION = 2.0**22  # Pillow's fixed point
 
 
@@ -19,8 +22,12 @@ def decode(data: tf.Tensor, bands: Bands) -> tf.Tensor:
     """Upright uint8 pixels `(height, width, 3)` from a JPEG or PNG file's bytes. Other formats raise."""
     is_jpeg = tf.strings.substr(data, 0, 2) == b"\xff\xd8"
     is_png = tf.strings.substr(data, 0, 4) == b"\x89PNG"
-    with tf.control_dependencies([tf.Assert(is_jpeg | is_png, ["Send JPEG or PNG bytes, or decoded pixels."])]):
-        pixels = tf.cond(is_jpeg, lambda: _eight_bits(_jpeg(data), bands), lambda: _png(data, bands))[None]
+    with tf.control_dependencies(
+        [tf.Assert(is_jpeg | is_png, ["Send JPEG or PNG bytes, or decoded pixels."])]
+    ):
+        pixels = tf.cond(
+            is_jpeg, lambda: _eight_bits(_jpeg(data), bands), lambda: _png(data, bands)
+        )[None]
     branches = [lambda view=view: turn(pixels, view, keras.ops)[0] for view in VIEW_OF_EXIF]
     return tf.switch_case(_exif_orientation(data), branches, default=branches[0])
 
@@ -38,7 +45,9 @@ def _to_bytes(values: tf.Tensor, bands: Bands) -> tf.Tensor:
     values = tf.cast(values, tf.float32)
     if bands.stretch:
         black = tf.reduce_min(values)
-        factor = tf.cast(255 / tf.cast(tf.maximum(tf.reduce_max(values) - black, 1), tf.float64), tf.float32)
+        factor = tf.cast(
+            255 / tf.cast(tf.maximum(tf.reduce_max(values) - black, 1), tf.float64), tf.float32
+        )
     else:
         black = bands.black
         factor = 255 / ((bands.white or 0) - (bands.black or 0))
@@ -71,7 +80,9 @@ def _png(data: tf.Tensor, bands: Bands) -> tf.Tensor:
     def plain() -> tf.Tensor:
         return _eight_bits(opaque(lambda channels: tf.io.decode_png(data, channels)), bands)
 
-    return tf.cond(depth == 16, lambda: opaque(sixteen_bits), plain) if bands.has_levels else plain()
+    return (
+        tf.cond(depth == 16, lambda: opaque(sixteen_bits), plain) if bands.has_levels else plain()
+    )
 
 
 def _exif_orientation(data: tf.Tensor) -> tf.Tensor:
@@ -95,7 +106,9 @@ def _triangle_weights(before: tf.Tensor, after: int | tf.Tensor) -> tf.Tensor:
     after = tf.cast(after, tf.float64)
     scale = tf.cast(before, tf.float64) / after
     centres = (tf.range(after, dtype=tf.float64) + 0.5) * scale
-    distance = tf.abs(tf.cast(tf.range(before), tf.float64) - centres[:, None] + 0.5) / tf.maximum(scale, 1)
+    distance = tf.abs(tf.cast(tf.range(before), tf.float64) - centres[:, None] + 0.5) / tf.maximum(
+        scale, 1
+    )
     weights = tf.nn.relu(1 - distance)
     return tf.floor(weights / tf.reduce_sum(weights, 1, keepdims=True) * _FRACTION + 0.5)
 
@@ -105,9 +118,13 @@ def signatures(
     bands_of_models: Iterable[Bands],
 ) -> dict[str, tuple[Callable[[tf.Tensor], dict[str, tf.Tensor]], list[tf.TensorSpec]]]:
     """Functions of files' bytes and of pixels, with their specs. `answer(items, read)` gets pixels from `read`."""
-    bands, *others = {replace(one, numbers=()) if one.has_levels else Bands() for one in bands_of_models}
+    bands, *others = {
+        replace(one, numbers=()) if one.has_levels else Bands() for one in bands_of_models
+    }
     if others:
-        raise InputError("The members have different --white_level, --black_level or --stretch. Export each alone.")
+        raise InputError(
+            "The members have different --white_level, --black_level or --stretch. Export each alone."
+        )
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         return answer(image_bytes, lambda data: decode(data, bands))

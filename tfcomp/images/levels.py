@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.findings import Finding
 from tfcomp.images import decode
 from tfcomp.images.tiff import Bands
+from tfcomp.inputs.findings import Finding
 
 _HEADERS = 2000  # files to look at, at most
 _IMAGES = 100  # and to decode
@@ -23,12 +23,16 @@ _FEWEST_GREYS = 8  # below this an image has lost its contrast
 def fit(paths: Sequence[Path], given: Bands) -> Bands:
     """Levels for the whole training set, so that brightness can still tell classes apart."""
     if given.stretch and (given.white, given.black) != (None, None):
-        raise InputError("--stretch takes each image's own levels, so it goes without --white_level and --black_level.")
+        raise InputError(
+            "--stretch takes each image's own levels, so it goes without --white_level and --black_level."
+        )
     deep = _deep_files(paths)
     if not deep:
         if given.stretch or (given.white or 0) > 255 or (given.black and given.white is None):
             flag = "stretch" if given.stretch else "white_level" if given.white else "black_level"
-            raise InputError(f"--{flag} is for images of more than 8 bits, and {paths[0]} and the others have 8.")
+            raise InputError(
+                f"--{flag} is for images of more than 8 bits, and {paths[0]} and the others have 8."
+            )
         return given if given.white is None else replace(given, black=given.black or 0.0)
     if given.white is not None:
         return replace(given, black=given.black or 0.0)
@@ -36,8 +40,14 @@ def fit(paths: Sequence[Path], given: Bands) -> Bands:
     if not samples:
         return given
     black, white = _window(np.concatenate(list(samples.values())))
-    flat = [path for path, values in samples.items() if 0 < np.ptp(values) * 255 < _FEWEST_GREYS * (white - black)]
-    if len(flat) > max(1, len(samples) / 10) and all(len(np.unique(samples[path])) > 200 for path in flat):
+    flat = [
+        path
+        for path, values in samples.items()
+        if 0 < np.ptp(values) * 255 < _FEWEST_GREYS * (white - black)
+    ]
+    if len(flat) > max(1, len(samples) / 10) and all(
+        len(np.unique(samples[path])) > 200 for path in flat
+    ):
         raise InputError(
             f"The images' values reach {white:g}, but in {flat[0]} and others only {samples[flat[0]].max():g}. "
             f"If they have different bit depths, pass --stretch; if they are just dark, --white_level={white:g}."
@@ -47,7 +57,11 @@ def fit(paths: Sequence[Path], given: Bands) -> Bands:
 
 def check_fit(paths: Sequence[Path], bands: Bands) -> None:
     """Refuse new images that the training set's levels would turn all white or all black."""
-    if bands.black is None or bands.white is None or not (samples := _sample(_deep_files(paths), bands)):
+    if (
+        bands.black is None
+        or bands.white is None
+        or not (samples := _sample(_deep_files(paths), bands))
+    ):
         return
     values = np.concatenate(list(samples.values()))
     span = bands.white - bands.black
@@ -60,20 +74,35 @@ def check_fit(paths: Sequence[Path], bands: Bands) -> None:
 
 def findings(bands: Bands) -> list[Finding]:
     if bands.stretch:
-        return [Finding("Files", "each image of more than 8 bits is stretched from its lowest to its highest value")]
+        return [
+            Finding(
+                "Files",
+                "each image of more than 8 bits is stretched from its lowest to its highest value",
+            )
+        ]
     if bands.has_levels:
-        return [Finding("Files", f"pixel values from {bands.black:g} (black) to {bands.white:g} (white)")]
+        return [
+            Finding(
+                "Files", f"pixel values from {bands.black:g} (black) to {bands.white:g} (white)"
+            )
+        ]
     return []
 
 
 def _spread(paths: Sequence[Path], count: int) -> Sequence[Path]:
-    return paths if len(paths) <= count else [paths[n] for n in np.linspace(0, len(paths) - 1, count).astype(int)]
+    return (
+        paths
+        if len(paths) <= count
+        else [paths[n] for n in np.linspace(0, len(paths) - 1, count).astype(int)]
+    )
 
 
 def _deep_files(paths: Sequence[Path]) -> list[Path]:
     candidates = [path for path in paths if path.suffix.lower() not in (".jpg", ".jpeg")]
     # A damaged file is named later, with all the others.
-    return [path for path in _spread(candidates, _HEADERS) if decode.attempt(decode.is_deep, path, [])]
+    return [
+        path for path in _spread(candidates, _HEADERS) if decode.attempt(decode.is_deep, path, [])
+    ]
 
 
 def _sample(paths: Sequence[Path], bands: Bands) -> dict[Path, np.ndarray]:
@@ -83,7 +112,9 @@ def _sample(paths: Sequence[Path], bands: Bands) -> dict[Path, np.ndarray]:
         values = decode.stored_values(path, bands).ravel()
         values = values[np.random.default_rng(0).integers(len(values), size=_VALUES)]
         limits = np.finfo(values.dtype) if values.dtype.kind == "f" else np.iinfo(values.dtype)
-        return values[(values > limits.min) & (values < limits.max) & (values != -9999)].astype(float)
+        return values[(values > limits.min) & (values < limits.max) & (values != -9999)].astype(
+            float
+        )
 
     samples = {path: decode.attempt(read, path, []) for path in _spread(paths, _IMAGES)}
     return {path: values for path, values in samples.items() if values is not None and len(values)}

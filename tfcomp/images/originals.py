@@ -6,10 +6,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from tfcomp.core.run import Run
 from tfcomp.images import decode
 from tfcomp.images.tiff import Bands
 from tfcomp.inputs.ids import IdIndex
+from tfcomp.runs.run import Run
 
 GONE = "The training images are no longer where run.flags says."
 

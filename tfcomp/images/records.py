@@ -23,10 +23,10 @@ from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
 from tfcomp.core.machine import CORES
 from tfcomp.core.progress import progress
-from tfcomp.core.run import Run
 from tfcomp.core.settings import TrainSettings
 from tfcomp.images import decode, thumbnails
 from tfcomp.images.views import turn
+from tfcomp.runs.run import Run
 
 FORMAT_VERSION = 1
 _CHUNK_BYTES = 2**25
@@ -52,7 +52,9 @@ class Records:
 
     @property
     def record_bytes(self) -> int:
-        return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self.fields.values())
+        return sum(
+            math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self.fields.values()
+        )
 
 
 def shard_images(
@@ -67,7 +69,9 @@ def shard_images(
     shape = (*size, 1 if all(image.grey for image in images) else 3)
     stored = range(views if store_views else 1)
 
-    def examples(rows: list[int], decoded: Iterator[Image.Image]) -> Iterator[Iterable[tfrecord.Features]]:
+    def examples(
+        rows: list[int], decoded: Iterator[Image.Image]
+    ) -> Iterator[Iterable[tfrecord.Features]]:
         # Moving whole pixels is several times faster than moving their bytes one by one.
         whole = np.stack([decode.resize(image, *shape) for image in decoded]).view(f"V{shape[2]}")
         for view in stored:
@@ -130,16 +134,22 @@ class Sharder:
         images: Sequence[decode.ImageFile],
         made_from: dict[str, Any],
         record_bytes: int,
-        examples: Callable[[list[int], Iterator[Image.Image]], Iterator[Iterable[tfrecord.Features]]],
+        examples: Callable[
+            [list[int], Iterator[Image.Image]], Iterator[Iterable[tfrecord.Features]]
+        ],
     ) -> None:
         self.images, self.record_bytes, self.examples = images, record_bytes, examples
         self.made_from = {"format_version": FORMAT_VERSION, "stored_views": 1} | made_from
         self.made_from["images"] = files.digest([image.digest for image in images])
         self.views = range(self.made_from["stored_views"])
-        per_chunk = max(1, min(_CHUNK_BYTES // record_bytes, max(32, len(images) // max(16, 2 * CORES))))
+        per_chunk = max(
+            1, min(_CHUNK_BYTES // record_bytes, max(32, len(images) // max(16, 2 * CORES)))
+        )
         order = np.random.default_rng(0).permutation(len(images))
         self.chunks = np.array_split(order, math.ceil(len(images) / per_chunk))
-        self.folder = home / f"{len(images)}x{size_name}-{files.digest(self.made_from, per_chunk)[:12]}"
+        self.folder = (
+            home / f"{len(images)}x{size_name}-{files.digest(self.made_from, per_chunk)[:12]}"
+        )
         self.manifest = self.folder / "manifest.json"
         self.faults: list[str] = []
         self.entries: dict[int, dict[str, Any]] = {}
@@ -155,8 +165,13 @@ class Sharder:
                 f"Cannot write records to {self.folder.parent}: {error.strerror}. Choose another --records."
             ) from None
         with filelock.FileLock(self.folder / ".lock"):
-            with suppress(FileNotFoundError, ValueError, KeyError):  # a lost manifest costs only a new sharding
-                self.entries = {int(chunk): entry for chunk, entry in files.read_json(self.manifest)["chunks"].items()}
+            with suppress(
+                FileNotFoundError, ValueError, KeyError
+            ):  # a lost manifest costs only a new sharding
+                self.entries = {
+                    int(chunk): entry
+                    for chunk, entry in files.read_json(self.manifest)["chunks"].items()
+                }
             files.remove_partials(self.folder)
             self._write_stale()
 
@@ -179,12 +194,19 @@ class Sharder:
     def _write_stale(self) -> None:
         chunks = range(len(self.chunks))
         with ThreadPoolExecutor(CORES) as pool:
-            stale = [c for c, intact in zip(chunks, pool.map(self._is_intact, chunks), strict=True) if not intact]
+            stale = [
+                c
+                for c, intact in zip(chunks, pool.map(self._is_intact, chunks), strict=True)
+                if not intact
+            ]
             if not stale:
                 log.info("Reusing the records in %s", self.folder)
                 return
             if damaged := [chunk for chunk in stale if self.entries.pop(chunk, None)]:
-                log.info("%d chunk(s) of the records are damaged or missing, and are written again.", len(damaged))
+                log.info(
+                    "%d chunk(s) of the records are damaged or missing, and are written again.",
+                    len(damaged),
+                )
             count = sum(len(self.chunks[chunk]) for chunk in stale)
             self._check_space(count)
             due = 0.0
@@ -213,7 +235,11 @@ class Sharder:
         needed = count * len(self.views) * (self.record_bytes + 200)
         free = files.free_bytes(self.folder)
         if needed > free:
-            cure = f"--nostore_views needs {len(self.views)} times less; or " if len(self.views) > 1 else ""
+            cure = (
+                f"--nostore_views needs {len(self.views)} times less; or "
+                if len(self.views) > 1
+                else ""
+            )
             raise InputError(
                 f"The records need {needed / 1e9:.2f} GB and {self.folder.parent} has {free / 1e9:.2f} GB "
                 f"free. {cure}choose another --records or smaller images."
@@ -226,7 +252,9 @@ class Sharder:
             for row in rows:
                 # A blank stands in for a damaged image, so that the search for others goes on.
                 read = partial(decode.decode, bands=self.images[row].bands)
-                image = decode.attempt(read, self.images[row].path, self.faults) or Image.new("L", (1, 1))
+                image = decode.attempt(read, self.images[row].path, self.faults) or Image.new(
+                    "L", (1, 1)
+                )
                 digests.append(decode.pixel_digest(image))
                 self._thumbnails[row] = thumbnails.shrink(image)
                 self._decoded[row] = True

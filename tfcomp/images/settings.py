@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.options import Settings, option, place
+from tfcomp.core.options import Seconds, Settings, option, place
 from tfcomp.images.tiff import Bands
+from tfcomp.inputs.settings import IdSettings
 
 MAX_SIDE = 4096
 
@@ -28,22 +29,33 @@ def spell_size(size: tuple[int, int]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageSettings(Settings):
-    images: Path | None = place("The folder of training images; without --labels or --masks, one folder a class.")
+    images: Path | None = place(
+        "The folder of training images; without --labels or --masks, one folder a class."
+    )
     records: Path = option("tfrecords", "Where to keep the TFRecords.", shapes_result=False)
     orientations: int | None = option(
-        None, "Views of each image: 8 (flips and turns), 4 (flips), 2 (mirrored; for upright images) or 1."
+        None,
+        "Views of each image: 8 (flips and turns), 4 (flips), 2 (mirrored; for upright images) or 1.",
     )
-    bands: tuple[int, ...] = option((), "TIFF: the one band, or the three, to show as grey or RGB; counted from 1.")
-    white_level: float | None = option(None, "The pixel value that is white, such as 4095 for 12 bits.")
+    bands: tuple[int, ...] = option(
+        (), "TIFF: the one band, or the three, to show as grey or RGB; counted from 1."
+    )
+    white_level: float | None = option(
+        None, "The pixel value that is white, such as 4095 for 12 bits."
+    )
     black_level: float | None = option(None, "The pixel value that is black.")
-    stretch: bool = option(False, "Scale each image of more than 8 bits from its own lowest to its own highest value.")
+    stretch: bool = option(
+        False, "Scale each image of more than 8 bits from its own lowest to its own highest value."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(self.bands) not in (0, 1, 3) or min(self.bands, default=1) < 1:
             raise InputError("--bands: expected one number or three, counted from 1.")
         if self.white_level is not None and self.white_level <= (self.black_level or 0):
-            raise InputError(f"--white_level={self.white_level:g}: expected more than the black level.")
+            raise InputError(
+                f"--white_level={self.white_level:g}: expected more than the black level."
+            )
         if self.orientations not in (None, 1, 2, 4, 8):
             raise InputError(f"--orientations={self.orientations}: expected 1, 2, 4 or 8.")
 
@@ -56,5 +68,19 @@ class ImageSettings(Settings):
 class TrainingImageSettings(ImageSettings):
     test_images: Path | None = place("A folder of images to predict and write a submission for.")
     crop_size: str | None = option(
-        None, "Train on random crops of this size: 128, or height x width. Classes: with --recipe=full only."
+        None,
+        "Train on random crops of this size: 128, or height x width. Classes: with --recipe=full only.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewImageSettings(IdSettings):
+    images: Path | None = place("The folder of images to predict.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordsSettings(Settings):
+    records: Path = option("tfrecords", "The folder that holds the sets of TFRecords.")
+    prune: Seconds | None = option(
+        None, "Delete the sets that no job has used for this long, such as 30d.", least=0
     )

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tfcomp.core import findings, splits
-from tfcomp.core.findings import Finding
-from tfcomp.core.folds import link, make_folds
-from tfcomp.core.run import Run
-from tfcomp.core.splits import Given, Split
 from tfcomp.images import decode, thumbnails
 from tfcomp.images.thumbnails import Thumbnails
+from tfcomp.inputs import findings
+from tfcomp.inputs.findings import Finding
+from tfcomp.runs.run import Run
+from tfcomp.scoring import splits
+from tfcomp.scoring.folds import link, make_folds
+from tfcomp.scoring.splits import Given, Split
 
 _WHAT_TESTS_SHOW = {
     "few": "the test images are too few to shape the folds",

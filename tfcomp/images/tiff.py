@@ -18,13 +18,18 @@ class Bands:
 
     numbers: tuple[int, ...] = ()
     white: float | None = None
-    black: float | None = None  # None beside a white level: a stored run that applied it to TIFF files alone
+    black: float | None = (
+        None  # None beside a white level: a stored run that applied it to TIFF files alone
+    )
     stretch: bool = False  # each image from its own lowest to its own highest value
 
     @classmethod
     def of(cls, flags: Mapping[str, str]) -> "Bands":
         numbers = tuple(int(number) for number in flags.get("bands", "").split(",") if number)
-        white, black = (float(flags[name]) if flags.get(name) else None for name in ("white_level", "black_level"))
+        white, black = (
+            float(flags[name]) if flags.get(name) else None
+            for name in ("white_level", "black_level")
+        )
         return cls(numbers, white, black, flags.get("stretch") == "true")
 
     @property
@@ -34,7 +39,11 @@ class Bands:
     @property
     def scales_eight_bits(self) -> bool:
         """Levels for 12 bits would turn the 8-bit images beside them black."""
-        return self.black is not None and (self.white or 256) <= 255 and (self.black, self.white) != (0, 255)
+        return (
+            self.black is not None
+            and (self.white or 256) <= 255
+            and (self.black, self.white) != (0, 255)
+        )
 
     def to_bytes(self, values: np.ndarray) -> np.ndarray:
         """uint8 of the same shape."""
@@ -74,22 +83,36 @@ def layout(path: Path, bands: Bands) -> Layout | None:
     with tifffile.TiffFile(path) as tiff:
         if not tiff.series:
             raise ValueError("the TIFF holds no image")
-        page, sizes = tiff.series[0].keyframe, dict(zip(tiff.series[0].axes, tiff.series[0].shape, strict=True))
+        page, sizes = (
+            tiff.series[0].keyframe,
+            dict(zip(tiff.series[0].axes, tiff.series[0].shape, strict=True)),
+        )
         values, height, width = tiff.series[0].size, sizes["Y"], sizes["X"]
     count, depth = values // (height * width), page.bitspersample
-    alpha = any(extra in _ALPHA for extra in page.extrasamples) or page.photometric == tifffile.PHOTOMETRIC.SEPARATED
+    alpha = (
+        any(extra in _ALPHA for extra in page.extrasamples)
+        or page.photometric == tifffile.PHOTOMETRIC.SEPARATED
+    )
     # Satellites' near infrared is often marked as transparency or ink, which 16-bit pictures hardly ever have.
-    plain = count == page.samplesperpixel and (count in (1, 3) or (count in (2, 4) and alpha and depth <= 8))
+    plain = count == page.samplesperpixel and (
+        count in (1, 3) or (count in (2, 4) and alpha and depth <= 8)
+    )
     if not (plain or bands.numbers or count == 3):
-        raise ValueError(f"it has {count} bands; choose one or three with --bands, such as --bands=3,2,1")
+        raise ValueError(
+            f"it has {count} bands; choose one or three with --bands, such as --bands=3,2,1"
+        )
     unsigned = page.sampleformat == tifffile.SAMPLEFORMAT.UINT
     as_stored = bands == Bands() or (depth <= 8 and bands.has_levels and not bands.numbers)
     if plain and as_stored and depth <= 16 and unsigned:
         return None
     if max(bands.numbers, default=0) > count:
-        raise ValueError(f"it has {count} band(s), and --bands asks for number {max(bands.numbers)}")
+        raise ValueError(
+            f"it has {count} band(s), and --bands asks for number {max(bands.numbers)}"
+        )
     if bands.white is None and not bands.stretch and (depth > 16 or not unsigned):
-        raise ValueError("its values have no known range; say which is white with --white_level when training")
+        raise ValueError(
+            "its values have no known range; say which is white with --white_level when training"
+        )
     if values > _MOST_VALUES:
         raise ValueError(f"it has {values:,} values and the limit is {_MOST_VALUES:,}")
     return Layout(height, width, len(bands.numbers) or (3 if count >= 3 else 1))
@@ -100,4 +123,6 @@ def read(path: Path, bands: Bands, channels: int) -> np.ndarray:
     with tifffile.TiffFile(path) as tiff:
         axes, values = tiff.series[0].axes, tiff.series[0].asarray()
     values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1))
-    return values.reshape(*values.shape[:2], -1)[..., np.subtract(bands.numbers or range(1, channels + 1), 1)]
+    return values.reshape(*values.shape[:2], -1)[
+        ..., np.subtract(bands.numbers or range(1, channels + 1), 1)
+    ]

@@ -23,7 +23,9 @@ def positive_class(classes: Sequence[str], given: str = "", heading: str = "") -
     names = [name.casefold() for name in classes]
     if given:
         if given not in classes and given.casefold() not in names:
-            raise InputError(f"--positive_class={given}: the classes are {classes[0]!r} and {classes[1]!r}.")
+            raise InputError(
+                f"--positive_class={given}: the classes are {classes[0]!r} and {classes[1]!r}."
+            )
         return classes.index(given) if given in classes else names.index(given.casefold())
     if (evident := evident_positive(classes)) is not None:
         return evident
@@ -32,7 +34,9 @@ def positive_class(classes: Sequence[str], given: str = "", heading: str = "") -
         return max(named, key=lambda position: len(names[position]))
     for position in (1, 0):
         other = names[1 - position]
-        if other.endswith(names[position]) and _NEGATION.fullmatch(other.removesuffix(names[position])):
+        if other.endswith(names[position]) and _NEGATION.fullmatch(
+            other.removesuffix(names[position])
+        ):
             return position
     if all(re.fullmatch(r"-?\d+", name) for name in names):
         return int(int(names[1]) > int(names[0]))

@@ -30,16 +30,27 @@ def read_class_folders(folder: Path, names: Sequence[str], level: int | None) ->
         paths = _without_tests(paths, depth + 1)
     classes = {path[depth] for path in paths.values()}
     if len(classes) < 2:
-        raise InputError(f"{folder} holds {', '.join(classes)}, and not one folder a class. Pass --labels.")
+        raise InputError(
+            f"{folder} holds {', '.join(classes)}, and not one folder a class. Pass --labels."
+        )
     spellings = Counter(name.casefold() for name in classes)
-    if twice := sorted(name for name in classes if len(name) > 1 and spellings[name.casefold()] > 1):
-        raise InputError(f"In {folder}, these folders differ only in letter case. Rename one:{listing(twice)}")
+    if twice := sorted(
+        name for name in classes if len(name) > 1 and spellings[name.casefold()] > 1
+    ):
+        raise InputError(
+            f"In {folder}, these folders differ only in letter case. Rename one:{listing(twice)}"
+        )
     return [paths[row][depth] if row in paths else None for row in range(len(names))]
 
 
 def _role(name: str) -> str | None:
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])|(set|data)$", r" \g<0>", name).lower())
-    return next((role for role, pattern in _ROLES.items() for word in words if re.fullmatch(pattern, word)), None)
+    words = re.findall(
+        r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])|(set|data)$", r" \g<0>", name).lower()
+    )
+    return next(
+        (role for role, pattern in _ROLES.items() for word in words if re.fullmatch(pattern, word)),
+        None,
+    )
 
 
 def _folders_at(paths: dict[int, list[str]], depth: int) -> set[str]:
@@ -55,7 +66,9 @@ def _are_splits(folders: set[str]) -> bool:
 def _without_tests(paths: dict[int, list[str]], depth: int) -> dict[int, list[str]]:
     folders = _folders_at(paths, depth)
     tests = {name for name in folders if _role(name) == "test"} if _are_splits(folders) else set()
-    return {row: path for row, path in paths.items() if not tests.intersection(path[depth : depth + 1])}
+    return {
+        row: path for row, path in paths.items() if not tests.intersection(path[depth : depth + 1])
+    }
 
 
 def _names_classes(folder: Path, paths: dict[int, list[str]], depth: int) -> bool:

@@ -11,7 +11,8 @@ from tfcomp.inputs import reader
 from tfcomp.inputs.reader import Source
 
 _PART_NUMBER = re.compile(
-    r"(?:[-_ .]?(?:part|chunk|shard))?[-_ .(]*\d[\d\-_ .)]*(?:of[-_]\d+)?$|^part-\d.*", re.IGNORECASE
+    r"(?:[-_ .]?(?:part|chunk|shard))?[-_ .(]*\d[\d\-_ .)]*(?:of[-_]\d+)?$|^part-\d.*",
+    re.IGNORECASE,
 )
 _LEADING_DATE = re.compile(r"^(19|20)\d\d[\d\-_ .]*")
 
@@ -24,7 +25,9 @@ class Folder:
     def add(self, name: str, source: Source) -> None:
         for other, theirs in self.tables.items():
             if other.casefold() == name.casefold():
-                raise InputError(f"{theirs.path} and {source.path} are both the table {name!r}. Keep or rename one.")
+                raise InputError(
+                    f"{theirs.path} and {source.path} are both the table {name!r}. Keep or rename one."
+                )
         self.tables[name] = source
 
 
@@ -70,7 +73,11 @@ def _series_name(path: Path) -> str:
 
 def _are_parts(paths: list[Path]) -> bool:
     """Whether files of one series are one table. `orders.csv` beside `orders_2.csv` is more likely its copy."""
-    if len(paths) < 2 or len(set(map(_stem, paths))) < len(paths) or _series_name(paths[0]) in map(_stem, paths):
+    if (
+        len(paths) < 2
+        or len(set(map(_stem, paths))) < len(paths)
+        or _series_name(paths[0]) in map(_stem, paths)
+    ):
         return False
     return all(reader.DATE_IN_NAME.search(path.name) for path in paths) or _share_columns(paths)
 
@@ -85,13 +92,16 @@ def _add_folder(found: Folder, folder: Path, taken: Collection[Path]) -> None:
         found.left_out[folder] = "a folder of tfcomp's runs"
         return
     files = [path for path in sorted(folder.rglob("*")) if path.is_file() and path not in taken]
-    parts = [path for path in files if reader.is_table_file(path) and not reader.is_hidden(path, folder)]
+    parts = [
+        path for path in files if reader.is_table_file(path) and not reader.is_hidden(path, folder)
+    ]
     numbered = len(parts) > 1 and len(set(map(_series_name, parts))) == 1
     if not parts:
         found.left_out[folder] = "a folder without tables"
     elif numbered or _share_columns(parts):
         found.add(
-            _stem(folder) if reader.format_of(folder) in reader.PARQUET else folder.name, Source(folder, (*parts,))
+            _stem(folder) if reader.format_of(folder) in reader.PARQUET else folder.name,
+            Source(folder, (*parts,)),
         )
         found.left_out |= dict.fromkeys(set(files) - set(parts), "not a part of the folder's table")
     else:

@@ -14,7 +14,13 @@ def _is_frame(value: object) -> bool:
 
 
 def _has_frames(value: object) -> bool:
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else [value]
+    items = (
+        value.values()
+        if isinstance(value, Mapping)
+        else value
+        if isinstance(value, list | tuple)
+        else [value]
+    )
     return any(map(_is_frame, items))
 
 
@@ -31,7 +37,10 @@ def as_files(flags: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _save_all(flag: str, value: Any, folder: Path) -> Path | list[Path]:
     if isinstance(value, list | tuple):
-        return [_save(one, folder, f"{flag}_{number}") if _is_frame(one) else one for number, one in enumerate(value)]
+        return [
+            _save(one, folder, f"{flag}_{number}") if _is_frame(one) else one
+            for number, one in enumerate(value)
+        ]
     if not isinstance(value, Mapping):
         return _save(value, folder, flag)
     if flag == "members":
@@ -47,7 +56,9 @@ def _save(frame: Any, folder: Path, name: str) -> Path:
 
     path = folder / f"{name}.parquet"
     if path.parent != folder or not _is_frame(frame):
-        raise InputError(f"The table {name!r} needs to be a DataFrame, with a name that a file could have.")
+        raise InputError(
+            f"The table {name!r} needs to be a DataFrame, with a name that a file could have."
+        )
     pq.write_table(_from_pandas(frame, name) if hasattr(frame, "iloc") else pa.table(frame), path)
     return path
 
@@ -72,5 +83,7 @@ def _from_pandas(frame: Any, name: str) -> Any:
         for level, heading in enumerate(frame.index.names):
             heading = f"__index_level_{level}__" if heading is None else str(heading)
             if heading not in columns:
-                columns = {heading: column(frame.index.get_level_values(level).to_series())} | columns
+                columns = {
+                    heading: column(frame.index.get_level_values(level).to_series())
+                } | columns
     return pa.table(columns)

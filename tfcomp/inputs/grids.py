@@ -35,9 +35,15 @@ csv.field_size_limit(2**30)  # a run-length mask is one cell
 
 def _open_zip(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX") and not name.endswith("/")]
+        names = [
+            name
+            for name in archive.namelist()
+            if not name.startswith("__MACOSX") and not name.endswith("/")
+        ]
         if len(names) != 1:
-            raise InputError(f"{path} holds {len(names)} files, and not one table. Unpack it.{listing(names, 3)}")
+            raise InputError(
+                f"{path} holds {len(names)} files, and not one table. Unpack it.{listing(names, 3)}"
+            )
         return archive.open(names[0])
 
 
@@ -70,7 +76,9 @@ def find_separator(head: str, separators: str = SEPARATORS) -> tuple[str, int]:
     """The separator that cuts the most rows to one width, and the greatest width that it gives."""
     most, best = 0, (",", 1)
     for separator in (mark for mark in separators if mark in head):
-        widths = Counter(len(row) for row in islice(_rows(head, separator), _HEAD_ROWS) if len(row) > 1)
+        widths = Counter(
+            len(row) for row in islice(_rows(head, separator), _HEAD_ROWS) if len(row) > 1
+        )
         if widths and max(widths.values()) > most:
             most, best = max(widths.values()), (separator, max(widths))
     return best
@@ -93,10 +101,18 @@ def text_table(path: Path, data: bytes, separators: str = SEPARATORS) -> Table:
     def parse(data: bytes) -> pl.DataFrame:
         # Spare columns catch the cells of rows that are too long, so that their lines can be named.
         schema = {str(number): pl.String for number in range(width + 2)}
-        options: dict[str, Any] = {"missing_columns": "insert", "truncate_ragged_lines": True, "raise_if_empty": False}
+        options: dict[str, Any] = {
+            "missing_columns": "insert",
+            "truncate_ragged_lines": True,
+            "raise_if_empty": False,
+        }
         return pl.read_csv(data, has_header=False, separator=separator, schema=schema, **options)
 
-    loose = separator == " " or re.search(r"\r[^\n]", head) or (b'"' in data and f'{separator} "'.encode() in data)
+    loose = (
+        separator == " "
+        or re.search(r"\r[^\n]", head)
+        or (b'"' in data and f'{separator} "'.encode() in data)
+    )
     try:
         grid = parse(_standard_quoting(path, data, separator) if loose else data)
     except pl.exceptions.ComputeError:
@@ -111,7 +127,9 @@ def from_grid(path: Path, grid: pl.DataFrame, separator: str = "") -> Table:
     grid = pl.DataFrame([_unguarded(column) for column in grid if column.count()])
     if grid.is_empty():
         return Table(path, grid)
-    filled = grid.select(pl.any_horizontal(pl.all().is_not_null()) & pl.nth(0).ne_missing("```")).to_series()
+    filled = grid.select(
+        pl.any_horizontal(pl.all().is_not_null()) & pl.nth(0).ne_missing("```")
+    ).to_series()
     lines = filled.arg_true().to_numpy() + 1
     grid = grid.filter(filled)
 
@@ -120,7 +138,8 @@ def from_grid(path: Path, grid: pl.DataFrame, separator: str = "") -> Table:
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path} has these column names twice:{listing(twice)}")
     columns = [
-        column[top + 1 :].alias(name or f"Unnamed: {column.name}") for name, column in zip(header, grid, strict=True)
+        column[top + 1 :].alias(name or f"Unnamed: {column.name}")
+        for name, column in zip(header, grid, strict=True)
     ]
     notes = (f"the header is on line {lines[top]}",) if top else ()
     table = Table(path, pl.DataFrame(columns), lines[top + 1 :], separator=separator, notes=notes)
@@ -130,7 +149,13 @@ def from_grid(path: Path, grid: pl.DataFrame, separator: str = "") -> Table:
                 f"{table.where(row)}: the row has more cells than the header has names. "
                 f"Name the column, or put quotes around cells that hold {separator!r}."
             )
-    table = table.only([column.name for name, column in zip(header, columns, strict=True) if name or column.count()])
+    table = table.only(
+        [
+            column.name
+            for name, column in zip(header, columns, strict=True)
+            if name or column.count()
+        ]
+    )
     table = _without(table, _repeated_headers(table), "repeats the header")
     table = _without(table, [0] if _has_units(table) else [], "holds units")
     return _without(table, [table.height - 1] if _has_total(table) else [], "holds totals")
@@ -166,8 +191,12 @@ def _without(table: Table, rows: list[int], reason: str) -> Table:
     kept = np.ones(table.height, bool)
     kept[rows] = False
     assert table.lines is not None
-    note = f"{table.line(rows[0])} {reason} and is left out" + (f", with {len(rows) - 1} like it" if rows[1:] else "")
-    return replace(table, frame=table.frame.filter(kept), lines=table.lines[kept], notes=(*table.notes, note))
+    note = f"{table.line(rows[0])} {reason} and is left out" + (
+        f", with {len(rows) - 1} like it" if rows[1:] else ""
+    )
+    return replace(
+        table, frame=table.frame.filter(kept), lines=table.lines[kept], notes=(*table.notes, note)
+    )
 
 
 def _repeated_headers(table: Table) -> list[int]:
@@ -186,7 +215,11 @@ def _has_units(table: Table) -> bool:
         if column[0] is None:
             continue
         below = column[1:].drop_nulls()
-        if re.match(r"[-+.]?\d", column[0]) or not len(below) or not below.str.contains(r"^\W{0,2}\d").all():
+        if (
+            re.match(r"[-+.]?\d", column[0])
+            or not len(below)
+            or not below.str.contains(r"^\W{0,2}\d").all()
+        ):
             return False
     return True
 
@@ -200,7 +233,12 @@ def _has_total(table: Table) -> bool:
     named = any(map(_TOTAL.fullmatch, words))
     if not named and (words or table.frame[-1, 0] is not None):
         return False
-    if named and None in last.values() and all(map(_TOTAL.fullmatch, words)) and table.frame.width > 2:
+    if (
+        named
+        and None in last.values()
+        and all(map(_TOTAL.fullmatch, words))
+        and table.frame.width > 2
+    ):
         return True
     for name in (name for name, cell in last.items() if cell and cell not in words):
         numbers = table.parse_numbers(table.column(name)).fill_null(0).to_numpy()

@@ -16,13 +16,27 @@ if TYPE_CHECKING:  # naming image files does not need Polars
 
 # These count as images, so that they are named and not passed over as stray files.
 UNREADABLE_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".dcm", ".pgm", ".ppm")
-_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", *UNREADABLE_SUFFIXES}
+_SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".tif",
+    ".tiff",
+    *UNREADABLE_SUFFIXES,
+}
 _AMBIGUOUS = -1
 _SAMPLE = 200
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:[.,]0+)?")
 _IMAGE_HEADING = re.compile(r"image|img|file|path|photo|picture|fname", re.IGNORECASE)
 _ID_HEADING = re.compile(r"id|name|key", re.IGNORECASE)
-_INDEX_HEADING = re.compile(r"unnamed: \d+|__index_level_\d+__|index|idx|level_0|row.*|#|n[or]?\.?", re.IGNORECASE)
+_INDEX_HEADING = re.compile(
+    r"unnamed: \d+|__index_level_\d+__|index|idx|level_0|row.*|#|n[or]?\.?", re.IGNORECASE
+)
 
 
 def without_suffix(name: str) -> str:
@@ -33,7 +47,11 @@ def without_suffix(name: str) -> str:
 def ids_for(names: list[str], suffixed: bool) -> list[str]:
     """The shortest spelling that tells all the files apart."""
     bases = [name.rpartition("/")[2] for name in names]
-    spellings = [bases] if suffixed else [[without_suffix(name) for name in spelling] for spelling in (bases, names)]
+    spellings = (
+        [bases]
+        if suffixed
+        else [[without_suffix(name) for name in spelling] for spelling in (bases, names)]
+    )
     return next((ids for ids in spellings if len(set(ids)) == len(ids)), names)
 
 
@@ -48,7 +66,9 @@ def _spellings(name: str) -> list[str]:
 
 def _evidence(heading: str, cells: Sequence[str]) -> tuple[bool, ...]:
     """What speaks for a column as the ids, the weightiest first."""
-    counts_rows = all(cell.isdigit() for cell in cells) and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
+    counts_rows = all(cell.isdigit() for cell in cells) and all(
+        int(b) - int(a) == 1 for a, b in pairwise(cells)
+    )
     return (
         all(without_suffix(cell) != cell for cell in cells),
         not (_INDEX_HEADING.fullmatch(heading) and counts_rows),
@@ -78,7 +98,9 @@ class IdIndex:
             row = self._exact.get(key, self._folded.get(key.casefold()))
             if row is not None:
                 # "dog/1.jpg" must not stand in for a missing "cat/1.jpg".
-                ours, theirs = (n.replace("\\", "/").split("/")[-2:-1] for n in (name, self.names[row]))
+                ours, theirs = (
+                    n.replace("\\", "/").split("/")[-2:-1] for n in (name, self.names[row])
+                )
                 clash = ours and theirs and ours[0].casefold() != theirs[0].casefold()
                 return None if clash and row != _AMBIGUOUS else row
         return None
@@ -99,7 +121,10 @@ class IdIndex:
         """
         if given and (column := table.find(given)):
             return column
-        for rows in (_SAMPLE, table.height):  # a table that holds many other rows too may have to be read through
+        for rows in (
+            _SAMPLE,
+            table.height,
+        ):  # a table that holds many other rows too may have to be read through
             cells = {name: table.text(name, rows) for name in table.frame.columns}
             known = {name: self.count_known(column) for name, column in cells.items()}
             if max(known.values()) >= min(20, len(self.names)):
@@ -107,7 +132,9 @@ class IdIndex:
         # Row numbers can fit better than ids with a typo, so all that fit well are weighed.
         most = max(known.values())
         evidence = {name: _evidence(name, cells[name]) for name in cells if 2 * known[name] > most}
-        best = [name for name in evidence if evidence[name] == max(evidence.values())] or table.frame.columns[:1]
+        best = [
+            name for name in evidence if evidence[name] == max(evidence.values())
+        ] or table.frame.columns[:1]
         if usual and (column := table.find(usual)) in best:
             return str(column)
         if len({tuple(map(self._find, cells[name])) for name in best}) > 1:
@@ -116,32 +143,59 @@ class IdIndex:
         return best[0]
 
     def match(
-        self, table: "Table", column: str, among: str, extra_ok: bool = False, repeats_ok: bool = False
+        self,
+        table: "Table",
+        column: str,
+        among: str,
+        extra_ok: bool = False,
+        repeats_ok: bool = False,
     ) -> np.ndarray:
         """For each row of the table, the position of its id; -1 for unknown ids if `extra_ok`."""
         if self._find(column) is not None:
-            raise InputError(f"{table.path} starts with the id {column!r}. Add a header line that names the columns.")
+            raise InputError(
+                f"{table.path} starts with the id {column!r}. Add a header line that names the columns."
+            )
         ids = table.text(column)
         found = [self._find(name) for name in ids]
         counts = Counter(found)
         for bad, problem in (
-            (lambda f: f is None and not extra_ok, f"are not among {among}. Correct or remove them"),
+            (
+                lambda f: f is None and not extra_ok,
+                f"are not among {among}. Correct or remove them",
+            ),
             (lambda f: f == _AMBIGUOUS, f"fit several of {among}. Give the folder and the suffix"),
-            (lambda f: f is not None and counts[f] > 1 and not repeats_ok, "are duplicates. Keep one row for each"),
+            (
+                lambda f: f is not None and counts[f] > 1 and not repeats_ok,
+                "are duplicates. Keep one row for each",
+            ),
         ):
             if rows := [f"{table.line(r)}: {ids[r]!r}" for r, f in enumerate(found) if bad(f)]:
-                raise InputError(f"{table.path}: these ids under {column!r} {problem}:{listing(rows)}")
+                raise InputError(
+                    f"{table.path}: these ids under {column!r} {problem}:{listing(rows)}"
+                )
         return np.array([-1 if f is None else f for f in found])
 
-    def order_of(self, ids: Sequence[str], theirs: str, ours: str, extra_ok: bool = False) -> np.ndarray:
+    def order_of(
+        self, ids: Sequence[str], theirs: str, ours: str, extra_ok: bool = False
+    ) -> np.ndarray:
         """For each known name, its position among `ids`, which must name the same things."""
         found = [self._find(name) for name in ids]
         known = [position for position, row in enumerate(found) if row not in (None, _AMBIGUOUS)]
-        extra = [name for name, row in zip(ids, found, strict=True) if row in (None, _AMBIGUOUS) and not extra_ok]
+        extra = [
+            name
+            for name, row in zip(ids, found, strict=True)
+            if row in (None, _AMBIGUOUS) and not extra_ok
+        ]
         missing = [self.names[row] for row in sorted(set(range(len(self.names))) - set(found))]
-        twice = [self.names[row] for row, count in Counter(found).items() if row is not None and row >= 0 and count > 1]
+        twice = [
+            self.names[row]
+            for row, count in Counter(found).items()
+            if row is not None and row >= 0 and count > 1
+        ]
         problems = [(extra, "only it has"), (missing, "it lacks"), (twice, "it has twice")]
-        if reasons := [f"{what} {len(names)} ids, such as {names[0]!r}" for names, what in problems if names]:
+        if reasons := [
+            f"{what} {len(names)} ids, such as {names[0]!r}" for names, what in problems if names
+        ]:
             raise InputError(f"The rows of {theirs} are not those of {ours}:{listing(reasons)}")
         return np.array(known)[np.argsort(np.array([found[position] for position in known]))]
 

@@ -8,18 +8,21 @@ from functools import lru_cache
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.settings import LabelSettings
 from tfcomp.inputs import tags as tag_cells
+from tfcomp.inputs.settings import LabelSettings
 from tfcomp.inputs.table import Table
 
 MAX_CLASSES = 20_000
 MAX_CELLS = 100_000_000  # rows times classes: every row's predictions are held in memory
 _WORDS = {"": False, "false": False, "no": False, "true": True, "yes": True}
 _LABEL_HEADING = re.compile(
-    r"(tag|label|class|category|target|grade|diagnosis)([ _]?(id|name|index|idx))?|" + tag_cells.TAG_HEADING.pattern,
+    r"(tag|label|class|category|target|grade|diagnosis)([ _]?(id|name|index|idx))?|"
+    + tag_cells.TAG_HEADING.pattern,
     re.IGNORECASE,
 )
-_CLASS_WORD = re.compile(r"label|class|categor|code|kind|type|species|(^|[ _])id$|[a-z]I[dD]$", re.IGNORECASE)
+_CLASS_WORD = re.compile(
+    r"label|class|categor|code|kind|type|species|(^|[ _])id$|[a-z]I[dD]$", re.IGNORECASE
+)
 # Columns that are kept beside labels, and are hardly ever the labels.
 _SPLIT = re.compile(r"k?fold([ _]?id)?|is[ _]?(train|test|val|valid)", re.IGNORECASE)
 _BOOKKEEPING = re.compile(
@@ -68,7 +71,11 @@ def read_labels(
     counts = truth.sum(1)
     multilabel = settings.problem == "multilabel"
     if settings.problem == "auto":
-        may_be_empty = heading is None or separator in tag_cells.LIST_STYLES or tag_cells.TAG_HEADING.fullmatch(heading)
+        may_be_empty = (
+            heading is None
+            or separator in tag_cells.LIST_STYLES
+            or tag_cells.TAG_HEADING.fullmatch(heading)
+        )
         multilabel = bool(counts.max() > 1 or (may_be_empty and counts.min() == 0))
     if not multilabel and (odd := np.flatnonzero(counts != 1)).size:
         raise InputError(
@@ -78,7 +85,9 @@ def read_labels(
     if len(classes) < (1 if multilabel else 2):
         raise InputError(f"{table.path} has too few classes to learn from: {classes}.")
     id_heading = id_column if id_column in table.names else "id"
-    return Schema(classes, multilabel, id_heading, heading, separator or tag_cells.free_separator(classes)), truth
+    return Schema(
+        classes, multilabel, id_heading, heading, separator or tag_cells.free_separator(classes)
+    ), truth
 
 
 def encode(tags: Sequence[Sequence[str]]) -> tuple[list[str], np.ndarray]:
@@ -121,17 +130,26 @@ def _first_non_bit(table: Table, column: str) -> str | None:
 def _read_bit_columns(table: Table, columns: list[str]) -> np.ndarray:
     _check_size(table.height, len(columns))
     if reasons := [reason for column in columns if (reason := _first_non_bit(table, column))]:
-        raise InputError(f"{table.path}: several columns of labels must each hold 0 or 1:{listing(reasons)}")
+        raise InputError(
+            f"{table.path}: several columns of labels must each hold 0 or 1:{listing(reasons)}"
+        )
     truth = np.array([[_bit(cell) for cell in table.text(column)] for column in columns], bool).T
     blank = np.all([table.column(column).is_null().to_numpy() for column in columns], axis=0)
     if blank.any():
-        raise InputError(f"{table.where(int(blank.argmax()))} is unlabelled. Fill in 0 or 1, or remove it.")
+        raise InputError(
+            f"{table.where(int(blank.argmax()))} is unlabelled. Fill in 0 or 1, or remove it."
+        )
     return truth
 
 
-def _label_columns(table: Table, id_column: str, given: str, reserved: Collection[str | None]) -> list[str]:
+def _label_columns(
+    table: Table, id_column: str, given: str, reserved: Collection[str | None]
+) -> list[str]:
     if given:
-        return [table.require(name.strip()) for name in ([given] if table.find(given) else given.split(","))]
+        return [
+            table.require(name.strip())
+            for name in ([given] if table.find(given) else given.split(","))
+        ]
     taken = {id_column, *(table.find(name) for name in reserved if name)}
     columns = [name for name in table.names if name not in taken]
     columns = [name for name in columns if not _SPLIT.fullmatch(name)] or columns
@@ -140,10 +158,14 @@ def _label_columns(table: Table, id_column: str, given: str, reserved: Collectio
     if len(bits) > 3:  # among these, one called "group" or "target" is a class like the others
         if not non_bits:
             return bits
-        described = all(_DESCRIPTIVE.fullmatch(name) or _BOOKKEEPING.fullmatch(name) for name in non_bits)
+        described = all(
+            _DESCRIPTIVE.fullmatch(name) or _BOOKKEEPING.fullmatch(name) for name in non_bits
+        )
         if described and not any(map(_LABEL_HEADING.fullmatch, columns)):
             return [name for name in bits if name.casefold() not in ("sex", "gender")]
-    columns = [name for name in columns if table.column(name).count() and not _BOOKKEEPING.fullmatch(name)] or columns
+    columns = [
+        name for name in columns if table.column(name).count() and not _BOOKKEEPING.fullmatch(name)
+    ] or columns
     if len(headed := list(filter(_LABEL_HEADING.fullmatch, columns))) == 1:
         return headed
     if len(columns) == 1 or (columns and not non_bits.keys() & columns):
@@ -169,7 +191,11 @@ def _refuse_measurements(table: Table, heading: str) -> None:
     else:
         counted = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1
         few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, max(5, len(numbers) / 3))
-        are_classes = few or bool(_CLASS_WORD.search(heading)) or (counted and heading.casefold() in ("target", "y"))
+        are_classes = (
+            few
+            or bool(_CLASS_WORD.search(heading))
+            or (counted and heading.casefold() in ("target", "y"))
+        )
     if not are_classes:
         raise InputError(
             f"{table.path}: {heading!r} has {len(distinct):,} different numbers, from {distinct[0]:g} to "

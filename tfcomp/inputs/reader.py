@@ -46,7 +46,11 @@ class Source:
         """A file, or a folder that holds the parts of one table."""
         if not path.is_dir():
             return cls(path)
-        parts = [file for file in sorted(path.rglob("*")) if is_table_file(file) and not is_hidden(file, path)]
+        parts = [
+            file
+            for file in sorted(path.rglob("*"))
+            if is_table_file(file) and not is_hidden(file, path)
+        ]
         if not parts:
             raise InputError(f"{path} is a folder without CSV, Parquet or Excel files.")
         return cls(path, tuple(parts))
@@ -73,7 +77,9 @@ def is_hidden(path: Path, folder: Path) -> bool:
     return any(part.startswith((".", "~", "_")) for part in path.relative_to(folder).parts)
 
 
-def read_table(source: Path | Source, separators: str = grids.SEPARATORS, decimal_mark: str = "auto") -> Table:
+def read_table(
+    source: Path | Source, separators: str = grids.SEPARATORS, decimal_mark: str = "auto"
+) -> Table:
     """The whole table. It may have no rows."""
     source = source if isinstance(source, Source) else Source.of(source)
     if source.parts:
@@ -115,7 +121,9 @@ def sheets_with_tables(path: Path) -> list[str]:
         book = fastexcel.read_excel(grids.read_bytes(path))
         sheets = [book.load_sheet(name, header_row=None) for name in book.sheet_names]
     filled = [sheet for sheet in sheets if sheet.height]
-    return [sheet.name for sheet in filled if sheet.height > 1 and sheet.width > 1] or [one.name for one in filled[:1]]
+    return [sheet.name for sheet in filled if sheet.height > 1 and sheet.width > 1] or [
+        one.name for one in filled[:1]
+    ]
 
 
 def cell_count(source: Source) -> float:
@@ -130,7 +138,9 @@ def cell_count(source: Source) -> float:
                 total += path.stat().st_size / 3  # a compressed cell takes about three bytes
             else:
                 head = grids.read_bytes(path, 2**16)
-                cells = max(head.count(mark.encode()) for mark in grids.SEPARATORS) + head.count(b"\n")
+                cells = max(head.count(mark.encode()) for mark in grids.SEPARATORS) + head.count(
+                    b"\n"
+                )
                 total += path.stat().st_size * cells / max(len(head), 1)
     return total
 
@@ -163,13 +173,17 @@ def _read_file(path: Path, sheet: str | None, separators: str) -> Table:
 def _read_sheet(path: Path, sheet: str | None) -> Table:
     names = [sheet] if sheet else sheets_with_tables(path)
     if len(names) > 1:
-        raise InputError(f"{path} has several sheets with tables. Save the one to read as a file:{listing(names)}")
+        raise InputError(
+            f"{path} has several sheets with tables. Save the one to read as a file:{listing(names)}"
+        )
     book = fastexcel.read_excel(grids.read_bytes(path))
     cells = book.load_sheet(names[0] if names else 0, header_row=None, skip_rows=0, dtypes="string")
     table = grids.from_grid(path, cells.to_polars())
     if len(book.sheet_names) == 1:
         return table
-    return replace(table, notes=(f"from the sheet {cells.name!r} of {len(book.sheet_names)}", *table.notes))
+    return replace(
+        table, notes=(f"from the sheet {cells.name!r} of {len(book.sheet_names)}", *table.notes)
+    )
 
 
 def _joined(source: Source, parts: list[Table]) -> Table:
@@ -184,12 +198,21 @@ def _joined(source: Source, parts: list[Table]) -> Table:
                 f"{part.path} and {widest.path} have different columns, so they are not parts of one table. "
                 "Each part needs the header."
             )
-        frame = pl.DataFrame([column.alias(widest.find(column.name) or column.name) for column in part.frame])
-        keys = _partition_keys(part.path.relative_to(source.path)) if source.path in part.path.parents else {}
+        frame = pl.DataFrame(
+            [column.alias(widest.find(column.name) or column.name) for column in part.frame]
+        )
+        keys = (
+            _partition_keys(part.path.relative_to(source.path))
+            if source.path in part.path.parents
+            else {}
+        )
         frames.append(_with_constants(frame, keys))
     dates = [_date_in_name(part.path, source) for part in parts]
     if all(dates) and not all(map(_has_date, frames, dates)):
-        frames = [_with_constants(frame, {FILE_DATE: date}) for frame, date in zip(frames, dates, strict=True)]
+        frames = [
+            _with_constants(frame, {FILE_DATE: date})
+            for frame, date in zip(frames, dates, strict=True)
+        ]
     with _reading(source.path):
         joined = pl.concat(frames, how="diagonal_relaxed", rechunk=True)
     starts = np.cumsum([0, *(part.height for part in parts[:-1])]).tolist()
@@ -221,4 +244,6 @@ def _has_date(frame: pl.DataFrame, date: str) -> bool:
 
 def _with_constants(frame: pl.DataFrame, constants: dict[str, str | None]) -> pl.DataFrame:
     new = {name: value for name, value in constants.items() if name not in frame.columns}
-    return frame.hstack([pl.Series(name, [value] * frame.height, pl.String) for name, value in new.items()])
+    return frame.hstack(
+        [pl.Series(name, [value] * frame.height, pl.String) for name, value in new.items()]
+    )

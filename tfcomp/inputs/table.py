@@ -36,8 +36,12 @@ class Table:
 
     path: Path
     frame: pl.DataFrame
-    lines: np.ndarray | None = None  # each row's line in its file, where that differs from its number
-    parts: tuple[tuple[int, Path], ...] = ()  # of a table in several files: the first row of each, and its path
+    lines: np.ndarray | None = (
+        None  # each row's line in its file, where that differs from its number
+    )
+    parts: tuple[
+        tuple[int, Path], ...
+    ] = ()  # of a table in several files: the first row of each, and its path
     separator: str = ""
     decimal_mark: str = ""  # if the user has said which it is
     notes: tuple[str, ...] = ()  # what was passed over in reading
@@ -71,7 +75,9 @@ class Table:
     def require(self, name: str) -> str:
         found = self.find(name)
         if found is None:
-            raise InputError(f"{self.path} has no column {name!r}. It has:{listing(self.names, 30)}")
+            raise InputError(
+                f"{self.path} has no column {name!r}. It has:{listing(self.names, 30)}"
+            )
         return found
 
     def column(self, name: str) -> pl.Series:
@@ -96,7 +102,11 @@ class Table:
             return cells.cast(pl.Float64)
         text = cells if cells.dtype == pl.String else values.as_text(cells)
         plain = text.cast(pl.Float64, strict=False)
-        if plain.null_count() == text.null_count() and self._usual_mark == "." and self.separator != ";":
+        if (
+            plain.null_count() == text.null_count()
+            and self._usual_mark == "."
+            and self.separator != ";"
+        ):
             return plain
         text = values.without_units(text)
         by_mark = {mark: values.as_numbers(text, mark) for mark in ".,"}
@@ -121,7 +131,12 @@ class Table:
             return self.decimal_mark
         if not self.separator:
             return "."
-        cells = (cell for row in self.frame.head(_ROWS_FOR_MARK).rows() for cell in row if isinstance(cell, str))
+        cells = (
+            cell
+            for row in self.frame.head(_ROWS_FOR_MARK).rows()
+            for cell in row
+            if isinstance(cell, str)
+        )
         return values.decimal_mark(cells) or ("." if self.separator == "," else "")
 
     def line(self, row: int) -> str:
@@ -138,7 +153,9 @@ class Table:
         """Name the first of a column's cells that is `bad`."""
         if bad.any():
             row = int(bad.arg_true()[0])
-            raise InputError(f"{self.where(row)}: {cells[row] or ''!r} under {cells.name.strip()!r} {problem}")
+            raise InputError(
+                f"{self.where(row)}: {cells[row] or ''!r} under {cells.name.strip()!r} {problem}"
+            )
 
     def __str__(self) -> str:
         facts = [f"{self.height:,} rows and {len(self.names):,} columns"]

@@ -33,7 +33,10 @@ def read_tags(table: Table, heading: str, separator: str) -> tuple[list[list[str
         separator = {"space": " ", "none": ""}.get(separator, separator)
         items = {cell: _split(cell, separator) for cell in set(cells)}
     if _are_bit_vectors(list(items.values())):
-        items = {cell: [str(n) for n, bit in enumerate(bits) if bit == "1"] for cell, bits in items.items()}
+        items = {
+            cell: [str(n) for n, bit in enumerate(bits) if bit == "1"]
+            for cell, bits in items.items()
+        }
         separator = "bit_list" if separator in LIST_STYLES else "bits"
     tags = _one_spelling_of_booleans([items[cell] for cell in cells])
     _refuse_two_spellings(table, tags)
@@ -79,8 +82,16 @@ def _items(cell: str) -> list[str]:
     match = _LIST.fullmatch(cell)
     inside = "".join(filter(None, match.groups())) if match else ""
     if _QUOTED.sub("", inside).strip(", \n") or not inside:
-        parts = re.findall(r'(?:"[^"]*"|[^,])+', inside) if "," in inside else re.findall(r'"[^"]*"|\S+', inside)
-        return [_number(one_spelling(part).strip("\"'").removesuffix(".")) for part in parts if part.strip()]
+        parts = (
+            re.findall(r'(?:"[^"]*"|[^,])+', inside)
+            if "," in inside
+            else re.findall(r'"[^"]*"|\S+', inside)
+        )
+        return [
+            _number(one_spelling(part).strip("\"'").removesuffix("."))
+            for part in parts
+            if part.strip()
+        ]
     quoted = (single or double for single, double in _QUOTED.findall(inside))
     return [one_spelling(_unescaped(part)) for part in quoted if part.strip()]
 

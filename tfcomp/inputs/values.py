@@ -8,7 +8,9 @@ import polars as pl
 
 _WHOLE = r"^(-?\d+)\.0+$"
 # 0,5 and 12,25 and 1234,567 have a decimal comma. 1,234 may be above a thousand.
-_FRACTION = re.compile(r"-?(?=0\D|\d{4,}\D|\d+\D(?:\d{1,2}|\d{4,})$)\d+([.,])\d+|-?[\d.,]+[.,]\d{3}([.,])\d{1,2}")
+_FRACTION = re.compile(
+    r"-?(?=0\D|\d{4,}\D|\d+\D(?:\d{1,2}|\d{4,})$)\d+([.,])\d+|-?[\d.,]+[.,]\d{3}([.,])\d{1,2}"
+)
 
 
 def one_spelling(name: str) -> str:
@@ -21,11 +23,19 @@ def as_text(values: pl.Series) -> pl.Series:
     if values.dtype.is_integer():
         return values.cast(pl.String)
     if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Duration, pl.Object):
-        return pl.Series(values.name, [None if cell is None else str(cell) for cell in values.to_list()], pl.String)
+        return pl.Series(
+            values.name,
+            [None if cell is None else str(cell) for cell in values.to_list()],
+            pl.String,
+        )
     if values.dtype.is_float():
         values = values.fill_nan(None)
         whole = (values % 1 == 0) & (values.abs() < 2**63)
-        return values.cast(pl.Int64, strict=False).cast(pl.String).zip_with(whole, values.cast(pl.String))
+        return (
+            values.cast(pl.Int64, strict=False)
+            .cast(pl.String)
+            .zip_with(whole, values.cast(pl.String))
+        )
     text = values.cast(pl.String)
     if values.dtype.is_decimal():
         text = text.str.replace(r"(\.\d+?)0+$", "$1")
@@ -51,7 +61,9 @@ def without_units(text: pl.Series) -> pl.Series:
 def as_numbers(text: pl.Series, mark: str) -> pl.Series:
     """Float64 by this decimal mark, and null for what is no number. The other mark may separate thousands."""
     other = "," if mark == "." else "."
-    grouped = text.str.contains(rf"^-?[1-9]\d{{0,2}}(\{other}\d{{2,3}})*\{other}\d{{3}}(\{mark}\d+)?$")
+    grouped = text.str.contains(
+        rf"^-?[1-9]\d{{0,2}}(\{other}\d{{2,3}})*\{other}\d{{3}}(\{mark}\d+)?$"
+    )
     text = text.str.replace_all(other, "", literal=True).zip_with(grouped, text)
     numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     return numbers.set(text.str.contains(other, literal=True).fill_null(False), None)

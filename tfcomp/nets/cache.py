@@ -23,14 +23,18 @@ from tfcomp.nets import inference
 log = logging.getLogger(__name__)
 
 
-def cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float) -> Records | None:
+def cache_outputs(
+    trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float
+) -> Records | None:
     """Records of the trunk's outputs, or None if they would exceed `limit` bytes or the disk."""
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock"):  # jobs on other folds wait for the first
         return _cache_outputs(trunk, images, folder, dtype, limit)
 
 
-def _cache_outputs(trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float) -> Records | None:
+def _cache_outputs(
+    trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float
+) -> Records | None:
     fields = {name: (tuple(tensor.shape[1:]), dtype) for name, tensor in trunk.output.items()}
     cache = Records(folder, images.chunks, fields, images.views)
     shards = list(product(range(len(cache.chunks)), range(cache.views)))

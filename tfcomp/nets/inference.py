@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from tfcomp.core.errors import InputError
 
-NAN_CURE = "Pass --precision=float32 or, in training, start a new --run with a lower --learning_rate."
+NAN_CURE = (
+    "Pass --precision=float32 or, in training, start a new --run with a lower --learning_rate."
+)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

@@ -17,7 +17,9 @@ register = keras.saving.register_keras_serializable("tfcomp")
 class InputScaling(keras.Layer):
     """From grey or RGB pixels, 0 to 255, to what a backbone was trained on."""
 
-    def __init__(self, scale: Sequence[float], offset: Sequence[float], bgr: bool = False, **kwargs: object) -> None:
+    def __init__(
+        self, scale: Sequence[float], offset: Sequence[float], bgr: bool = False, **kwargs: object
+    ) -> None:
         super().__init__(**kwargs)
         self.scale = list(scale)
         self.offset = list(offset)
@@ -153,7 +155,9 @@ class Projection(Standardise):
         self.kernel = self.add_weight(
             name="kernel", shape=(shape[-1], self.units), initializer="lecun_normal", autocast=False
         )
-        self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros", autocast=False)
+        self.bias = self.add_weight(
+            name="bias", shape=(self.units,), initializer="zeros", autocast=False
+        )
 
     def call(self, x: Array) -> Array:
         # Standardising the small kernel, not the large input, saves two passes over the input.
@@ -191,8 +195,12 @@ class Logits(keras.Layer):
         self.units = units
 
     def build(self, shape: tuple[int, ...]) -> None:
-        self.kernel = self.add_weight(name="kernel", shape=(shape[-1], self.units), initializer="zeros", autocast=False)
-        self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros", autocast=False)
+        self.kernel = self.add_weight(
+            name="kernel", shape=(shape[-1], self.units), initializer="zeros", autocast=False
+        )
+        self.bias = self.add_weight(
+            name="bias", shape=(self.units,), initializer="zeros", autocast=False
+        )
 
     def call(self, x: Array) -> Array:
         return ops.matmul(ops.cast(x, "float32"), self.kernel) + self.bias

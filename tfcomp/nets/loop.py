@@ -12,15 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfcomp.core import files
-from tfcomp.core.board import Board
 from tfcomp.core.errors import InputError
 from tfcomp.core.progress import progress
-from tfcomp.core.run import Run
 from tfcomp.nets.config import OptimizerConfig, TrainingConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.inference import NAN_CURE
 from tfcomp.nets.optimizers import make_optimizer
 from tfcomp.nets.schedules import Schedule
+from tfcomp.runs.board import Board
+from tfcomp.runs.run import Run
 
 Batch = dict[str, tf.Tensor]
 _REPORT_EVERY = 20  # steps; reading the loss waits for the device
@@ -222,7 +222,9 @@ class Trainer:
         step = int(stored.pop("step"))
         done = float(stored.pop("done"))
         if len(stored) != len(self._state):  # only float16 has a loss scale
-            log.warning("%s was written in another --precision, so its training starts again.", checkpoint)
+            log.warning(
+                "%s was written in another --precision, so its training starts again.", checkpoint
+            )
             return 0, 0.0
         self._assign(list(stored.values()))
         log.info("Resuming at step %d.", step)

@@ -17,7 +17,9 @@ class TwoRates(keras.Optimizer):
         self.scaled_ids = frozenset(id(variable.value) for variable in scaled)
         self.factor = factor
 
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+    def update_step(
+        self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
+    ) -> None:
         # With several devices, `variable` is one device's copy of a mirrored variable.
         whole = tf.distribute.get_strategy().extended.value_container(variable)
         factor = self.factor if id(whole) in self.scaled_ids else 1.0
@@ -32,7 +34,9 @@ class TwoRateSGD(TwoRates, keras.optimizers.SGD):
     pass
 
 
-def make_optimizer(config: OptimizerConfig, backbone_variables: Sequence[keras.Variable] = ()) -> keras.Optimizer:
+def make_optimizer(
+    config: OptimizerConfig, backbone_variables: Sequence[keras.Variable] = ()
+) -> keras.Optimizer:
     factor = config.backbone_rate_factor
     options = {
         "weight_decay": config.weight_decay or None,

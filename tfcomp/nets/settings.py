@@ -14,27 +14,58 @@ from tfcomp.nets.schedules import SCHEDULES, Schedule
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(TrainSettings):
+    epochs: float | None = option(
+        None,
+        "How many times each training example is shown; may be a fraction. It outranks --passes.",
+        least=0.001,
+    )
     passes: float | None = option(
-        None, "Passes over the training data (for classes, over every view); may be a fraction.", least=0.001
+        None,
+        "Like --epochs; but where views are stored, a pass shows each example in all of them.",
+        least=0.001,
     )
     batch_size: int | None = option(None, "Images or events a step, over all devices.", least=1)
     learning_rate: float | None = option(None, "The peak rate.", least=0)
-    schedule: str = option("cosine", "two_pass divides the rate by 50 for the last pass.", choices=tuple(SCHEDULES))
-    optimizer: str = option("adam", "Adam, or SGD with Nesterov momentum 0.9.", choices=("adam", "sgd"))
-    weight_decay: float = option(0.01, "Decoupled weight decay, as a multiple of the rate.", least=0)
+    schedule: str = option(
+        "cosine", "two_pass divides the rate by 50 for the last pass.", choices=tuple(SCHEDULES)
+    )
+    optimizer: str = option(
+        "adam", "Adam, or SGD with Nesterov momentum 0.9.", choices=("adam", "sgd")
+    )
+    weight_decay: float = option(
+        0.01, "Decoupled weight decay, as a multiple of the rate.", least=0
+    )
     model_seed: int | None = option(
-        None, "Seed of the training alone, for several models on the same folds.", least=0, below=2**31
+        None,
+        "Seed of the training alone, for several models on the same folds.",
+        least=0,
+        below=2**31,
     )
-    precision: str = option("auto", "Arithmetic of the networks.", choices=PRECISIONS, shapes_result=False)
+    precision: str = option(
+        "auto", "Arithmetic of the networks.", choices=PRECISIONS, shapes_result=False
+    )
     xla: str = option(
-        "auto", "Compile the training step; auto does on GPUs.", choices=("auto", "on", "off"), shapes_result=False
+        "auto",
+        "Compile the training step; auto does on GPUs.",
+        choices=("auto", "on", "off"),
+        shapes_result=False,
     )
-    checkpoint_seconds: float = option(60.0, "Time between checkpoints within a fold.", least=0, shapes_result=False)
+    checkpoint_seconds: float = option(
+        60.0, "Time between checkpoints within a fold.", least=0, shapes_result=False
+    )
+
+    def epochs_as_passes(self, views: int = 1) -> Self:
+        """The flags with `--epochs` spelt as `--passes`, which is what a run records."""
+        if self.epochs is None:
+            return self
+        return replace(self, epochs=None, passes=self.epochs / views)
 
     def filled(self, hardware: Hardware, usual: Mapping[str, object], **settled: object) -> Self:
         """The flags with the machine's arithmetic, the `settled` values, and `usual` for None."""
         defaults = {"model_seed": self.seed, **usual}
-        changes: dict = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        changes: dict = {
+            name: value for name, value in defaults.items() if getattr(self, name) is None
+        }
         changes["precision"] = hardware.precision
         changes["xla"] = "on" if hardware.xla else "off"
         changes.update(settled)
@@ -42,7 +73,12 @@ class NetworkSettings(TrainSettings):
 
     def training_config(self) -> TrainingConfig:
         """What the training loop takes, from flags that have been `filled`."""
-        if self.passes is None or self.batch_size is None or self.learning_rate is None or self.model_seed is None:
+        if (
+            self.passes is None
+            or self.batch_size is None
+            or self.learning_rate is None
+            or self.model_seed is None
+        ):
             raise ValueError("Expected filled settings, but some of the training flags are None.")
         return TrainingConfig(
             epochs=self.passes,
@@ -58,9 +94,12 @@ class NetworkSettings(TrainSettings):
 @dataclass(frozen=True, kw_only=True)
 class BackboneSettings(NetworkSettings):
     backbone: str = option(
-        DEFAULT, "A Keras Application, SEResNeXt50, hf://OWNER/MODEL, a hub model's folder, or vgg_like."
+        DEFAULT,
+        "A Keras Application, SEResNeXt50, hf://OWNER/MODEL, a hub model's folder, or vgg_like.",
     )
-    weights: str = option("auto", "imagenet (the published weights), random, or a local file or folder.")
+    weights: str = option(
+        "auto", "imagenet (the published weights), random, or a local file or folder."
+    )
     recipe: str = option(
         "auto",
         "probe (classes only): ridge on a frozen backbone. fast: the backbone is mostly frozen. "
@@ -68,4 +107,6 @@ class BackboneSettings(NetworkSettings):
         "weights.",
         choices=("auto", "probe", "fast", "full"),
     )
-    trained_stages: int | None = option(None, "fast: fine-tune this many of the backbone's last stages.", least=0)
+    trained_stages: int | None = option(
+        None, "fast: fine-tune this many of the backbone's last stages.", least=0
+    )

@@ -8,14 +8,18 @@ import keras
 from keras.src.applications import convnext, inception_resnet_v2
 
 from tfcomp.core import files
-from tfcomp.core.run import Run
 from tfcomp.nets import graph, layers  # noqa: F401  (importing `layers` registers them)
+from tfcomp.runs.run import Run
 
 # Keras Applications use these layers, but neither register nor export them. A stored model cannot
 # be loaded without them, so they come from Keras's private modules. A test covers that.
 _UNREGISTERED = {
     layer.__name__: layer
-    for layer in (convnext.LayerScale, convnext.StochasticDepth, inception_resnet_v2.CustomScaleLayer)
+    for layer in (
+        convnext.LayerScale,
+        convnext.StochasticDepth,
+        inception_resnet_v2.CustomScaleLayer,
+    )
 }
 
 

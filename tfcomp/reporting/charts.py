@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
-from tfcomp.core.exhibits import Grid, Lines, Points
+from tfcomp.reporting.exhibits import Grid, Lines, Points
 
 _COLOURS = (
     "#2563eb",
@@ -61,7 +61,11 @@ def chart(exhibit: Lines | Points | Grid) -> str:
         _grid(axes, exhibit) if isinstance(exhibit, Grid) else _series(axes, exhibit)
         axes.set(xlabel=exhibit.axes[0], ylabel=exhibit.axes[1])
         figure.savefig(
-            data := io.BytesIO(), format="svg", bbox_inches="tight", dpi=150, metadata={"Date": None, "Creator": None}
+            data := io.BytesIO(),
+            format="svg",
+            bbox_inches="tight",
+            dpi=150,
+            metadata={"Date": None, "Creator": None},
         )
     return _address("svg+xml", data.getvalue())
 
@@ -70,10 +74,18 @@ def _series(axes: Axes, exhibit: Lines | Points) -> None:
     drawn = []
     for x, y in exhibit.series.values():
         if isinstance(exhibit, Lines):
-            drawn += axes.plot(x, y, marker="o" if len(x) < 16 else "", markersize=3.5, linewidth=1.6)
+            drawn += axes.plot(
+                x, y, marker="o" if len(x) < 16 else "", markersize=3.5, linewidth=1.6
+            )
         else:
             drawn += axes.plot(
-                x, y, "o", markersize=3 if len(x) > 1 else 7, alpha=0.8, markeredgewidth=0, rasterized=len(x) > 50
+                x,
+                y,
+                "o",
+                markersize=3 if len(x) > 1 else 7,
+                alpha=0.8,
+                markeredgewidth=0,
+                rasterized=len(x) > 50,
             )
     if isinstance(exhibit, Lines) and exhibit.log_x:
         axes.set_xscale("log")
@@ -81,10 +93,18 @@ def _series(axes: Axes, exhibit: Lines | Points) -> None:
         axes.xaxis.set_minor_formatter("")
     if 1 < len(drawn) <= 12:
         axes.legend(
-            drawn, list(map(_label, exhibit.series)), frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1)
+            drawn,
+            list(map(_label, exhibit.series)),
+            frameon=False,
+            fontsize=8,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
         )
     axes.grid(color="#e2e8f0", linewidth=0.6)
-    axes.tick_params("x", labelrotation=30 * (np.asarray(next(iter(exhibit.series.values()))[0]).dtype.kind == "M"))
+    axes.tick_params(
+        "x",
+        labelrotation=30 * (np.asarray(next(iter(exhibit.series.values()))[0]).dtype.kind == "M"),
+    )
 
 
 def _grid(axes: Axes, grid: Grid) -> None:

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tfcomp.core import files, resampling
+from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.run import Run
 from tfcomp.inputs.ids import without_suffix
+from tfcomp.runs.run import Run
+from tfcomp.scoring import resampling
 
-_LOWER_IS_BETTER = ("log_loss", "angular_error", "mean_squared_error")
 log = logging.getLogger(__name__)
 
 
@@ -47,7 +47,7 @@ class Board:
 
     @property
     def sign(self) -> int:
-        return -1 if self.metric in _LOWER_IS_BETTER else 1
+        return 1 if self.entries[0].metrics["greater_is_better"] else -1
 
     @property
     def title(self) -> str:
@@ -68,7 +68,10 @@ class Board:
 
     def __str__(self) -> str:
         width = max(8, *(len(entry.name) for entry in self.entries)) + 2
-        lines = [self.title, f"{'run':<{width}}{'score':>9}{'+- folds':>10}{'behind the best':>22}{'seconds':>10}"]
+        lines = [
+            self.title,
+            f"{'run':<{width}}{'score':>9}{'+- folds':>10}{'behind the best':>22}{'seconds':>10}",
+        ]
         for place, entry in enumerate(self.entries):
             gap = "{:.4f} to {:.4f}".format(*self.gaps[place]) if place else ""
             public = "" if entry.public is None else f", public {entry.public:g}"
@@ -76,13 +79,17 @@ class Board:
                 f"{entry.name:<{width}}{entry.metrics['oof']:>9.4f}{np.std(entry.metrics['folds']):>10.4f}{gap:>22}"
                 f"{entry.metrics['seconds']:>10.0f}  {self.verdict(place)}{public}"
             )
-        return "\n".join([*lines, f"{'baseline':<{width}}{self.entries[0].metrics['baseline']:>9.4f}"])
+        return "\n".join(
+            [*lines, f"{'baseline':<{width}}{self.entries[0].metrics['baseline']:>9.4f}"]
+        )
 
 
 def _runs_under(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         is_run = "run.json" in names
-        folders[:] = sorted(name for name in folders if (name == "trials" if is_run else not name.startswith(".")))
+        folders[:] = sorted(
+            name for name in folders if (name == "trials" if is_run else not name.startswith("."))
+        )
         if is_run:
             yield Path(parent)
 
@@ -112,7 +119,9 @@ def record_public_scores(runs: Mapping[str, Run], pairs: Sequence[str]) -> None:
         except ValueError:
             scores[name] = math.nan
         if name not in runs or not math.isfinite(scores[name]):
-            raise InputError(f"--public_scores: expected NAME=SCORE, not {pair!r}. The names are:{listing(list(runs))}")
+            raise InputError(
+                f"--public_scores: expected NAME=SCORE, not {pair!r}. The names are:{listing(list(runs))}"
+            )
     for name, score in scores.items():
         files.write_json(runs[name].path / "public.json", {"score": score})
 
@@ -124,7 +133,9 @@ def rank(runs: Mapping[str, Run]) -> list[Board]:
         metrics, table = run.metrics, files.read_parquet(run.path / "scores.parquet")
         ids = table["id"].to_pylist()
         if (spelt := files.digest(ids)) not in orders:
-            plain = np.array([without_suffix(one) for one in ids] if isinstance(ids[0], str) else ids)
+            plain = np.array(
+                [without_suffix(one) for one in ids] if isinstance(ids[0], str) else ids
+            )
             order = np.argsort(plain, kind="stable")
             orders[spelt] = order, files.digest(plain[order].tolist())
         order, rows = orders[spelt]

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tfcomp.core import files, resampling
-from tfcomp.core.exhibits import Bars, Exhibit, Grid, Listing, Points
+from tfcomp.core import files
 from tfcomp.core.settings import ReportSettings
+from tfcomp.reporting.exhibits import Bars, Exhibit, Grid, Listing, Points
 from tfcomp.reporting.leaderboard import Board, Entry
+from tfcomp.scoring import resampling
 
 _CORRELATED_CELLS = 200_000
 
@@ -32,7 +33,9 @@ def standings(board: Board) -> Listing:
         }
         for name, cell in cells.items():
             columns.setdefault(name, []).append(None if cell == {} else cell)
-    columns = {name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
+    columns = {
+        name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)
+    }
     note = (
         f"Out-of-fold scores; {'lower' if board.sign < 0 else 'higher'} is better, and the baseline is "
         f"{board.entries[0].metrics['baseline']:.4f}. The gap to the best is a paired bootstrap: "
@@ -66,7 +69,10 @@ def exhibits(board: Board, settings: ReportSettings) -> Iterator[Exhibit]:
         for m in [entry.metrics]
     ]
     yield Listing(
-        "Folds", f"Each fold's {board.metric}.", ["Run", *(f"Fold {n}" for n in numbers), "Mean", "Spread"], rows
+        "Folds",
+        f"Each fold's {board.metric}.",
+        ["Run", *(f"Fold {n}" for n in numbers), "Mean", "Spread"],
+        rows,
     )
 
     public, private = (
@@ -74,13 +80,23 @@ def exhibits(board: Board, settings: ReportSettings) -> Iterator[Exhibit]:
         settings.private_rows or max(1, round(0.7 * len(board.groups))),
     )
     shaken = resampling.shake_up(board.scores, board.groups, board.sign, public, private)
-    shaken = {name: values for name, values in shaken.items() if len(entries) > 1 or "noise" in name}
+    shaken = {
+        name: values for name, values in shaken.items() if len(entries) > 1 or "noise" in name
+    }
     cells = [
-        [f"{value:.0%}" if "tops" in name else f"{value:.1f}" if "moved" in name else value for value in values]
+        [
+            f"{value:.0%}" if "tops" in name else f"{value:.1f}" if "moved" in name else value
+            for value in values
+        ]
         for name, values in shaken.items()
     ]
     note = f"Simulated on {public:,} public and {private:,} private rows like ours. Gaps below the noise can turn."
-    yield Listing("Shake-up", note, ["Run", *map(str.capitalize, shaken)], list(zip(names, *cells, strict=True)))
+    yield Listing(
+        "Shake-up",
+        note,
+        ["Run", *map(str.capitalize, shaken)],
+        list(zip(names, *cells, strict=True)),
+    )
 
     if scored := [entry for entry in entries if entry.public is not None]:
         series = {entry.name: ([entry.metrics["oof"]], [entry.public]) for entry in scored}
@@ -100,9 +116,19 @@ def exhibits(board: Board, settings: ReportSettings) -> Iterator[Exhibit]:
     for entry in [entry for entry in entries if "method" in entry.metrics][:4]:
         metrics = entry.metrics
         if "weights" in metrics:
-            yield Bars(f"Weights in {entry.name}", f"Method: {metrics['method']}.", "weight", metrics["weights"])
+            yield Bars(
+                f"Weights in {entry.name}",
+                f"Method: {metrics['method']}.",
+                "weight",
+                metrics["weights"],
+            )
         rows = [
-            [name + " (kept)" * (name == metrics["method"]), row["score"], row["behind"], row["noise"]]
+            [
+                name + " (kept)" * (name == metrics["method"]),
+                row["score"],
+                row["behind"],
+                row["noise"],
+            ]
             for name, row in metrics["comparison"].items()
         ]
         rows += [[f"{name} alone", score, None, None] for name, score in metrics["members"].items()]
@@ -116,7 +142,14 @@ def exhibits(board: Board, settings: ReportSettings) -> Iterator[Exhibit]:
     flags = [entry.run.identity["settings"] for entry in entries if "method" not in entry.metrics]
     trained = [entry.name for entry in entries if "method" not in entry.metrics]
     if varied := [
-        name for name in dict.fromkeys(key for one in flags for key in one) if len({one.get(name) for one in flags}) > 1
+        name
+        for name in dict.fromkeys(key for one in flags for key in one)
+        if len({one.get(name) for one in flags}) > 1
     ]:
         rows = [[name, *map(one.get, varied)] for name, one in zip(trained, flags, strict=True)]
-        yield Listing("Settings that differ", "The others are at the foot of the page.", ["Run", *varied], rows)
+        yield Listing(
+            "Settings that differ",
+            "The others are at the foot of the page.",
+            ["Run", *varied],
+            rows,
+        )

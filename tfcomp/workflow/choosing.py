@@ -10,7 +10,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from tfcomp.core.metrics import standard_error
+from tfcomp.scoring.resampling import standard_error
 
 BEST = "best"  # the method that takes the best member alone
 _PARTS = 5
@@ -37,9 +37,13 @@ def parts_of(folds: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.unique(groups, return_inverse=True)[1] % _PARTS
 
 
-def cross_fit_choice(options: Sequence[Scored], parts: np.ndarray, choose: Callable[[np.ndarray], int]) -> Scored:
+def cross_fit_choice(
+    options: Sequence[Scored], parts: np.ndarray, choose: Callable[[np.ndarray], int]
+) -> Scored:
     """For each part, the option that `choose(rows)` picks on the rows of the other parts."""
-    predictions = options[0].predictions.astype(np.result_type(*(one.predictions for one in options)))
+    predictions = options[0].predictions.astype(
+        np.result_type(*(one.predictions for one in options))
+    )
     scores = options[0].scores.copy()
     for part in np.unique(parts) if np.ptp(parts) else ():
         own = parts == part
@@ -53,7 +57,9 @@ def best_of(options: Sequence[Scored], sign: int, rows: np.ndarray) -> int:
     return int(np.argmax([sign * option.scores[rows].mean() for option in options]))
 
 
-def compare(scores: Mapping[str, np.ndarray], sign: int, groups: np.ndarray | None) -> dict[str, Standing]:
+def compare(
+    scores: Mapping[str, np.ndarray], sign: int, groups: np.ndarray | None
+) -> dict[str, Standing]:
     top = max(scores.values(), key=lambda rows: sign * rows.mean())
     return {
         name: Standing(
@@ -69,5 +75,7 @@ def pick(comparison: Mapping[str, Standing], sign: int) -> str:
     """The first method that is within noise of the best one, and no worse than the best member."""
     floor = sign * comparison[BEST]["score"]
     return next(
-        name for name, row in comparison.items() if row["behind"] <= row["noise"] and sign * row["score"] >= floor
+        name
+        for name, row in comparison.items()
+        if row["behind"] <= row["noise"] and sign * row["score"] >= floor
     )

@@ -4,13 +4,15 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.run import Run
 from tfcomp.inputs.ids import IdIndex
+from tfcomp.runs.run import Run
+from tfcomp.workflow.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -20,17 +22,21 @@ class Member:
     """The rows that a run, or another tool's table of predictions, has predicted."""
 
     path: Path
-    run: Run | None
+    model: Model[Any] | None
     ids: np.ndarray  # of the out-of-fold rows
     folds: np.ndarray | None
     groups: np.ndarray | None = None
     test_ids: np.ndarray | None = None
 
     @classmethod
-    def of_run(cls, run: Run, test_ids: np.ndarray | None) -> "Member":
-        table = files.read_parquet(run.path / "scores.parquet")
+    def of(cls, model: Model[Any]) -> "Member":
+        table = files.read_parquet(model.run.path / "scores.parquet")
         ids, folds, groups = (table[name].to_numpy() for name in ("id", "fold", "group"))
-        return cls(run.path, run, ids, folds, groups, test_ids)
+        return cls(model.run.path, model, ids, folds, groups, model.test_ids())
+
+    @property
+    def run(self) -> Run | None:
+        return self.model.run if self.model else None
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,19 @@ class Members:
     def runs(self) -> list[Run]:
         return [member.run for member in self.members if member.run]
 
+    def split(self) -> tuple[np.ndarray, np.ndarray]:
+        """The folds and the groups, where the leader is a run."""
+        assert self.folds is not None and self.groups is not None
+        return self.folds, self.groups
+
     def require_same(self, *fingerprints: str) -> None:
         first, *others = self.runs
         for other in others:
             for name in fingerprints:
                 if other.identity["data"].get(name) != first.identity["data"].get(name):
-                    raise InputError(f"{first.path} and {other.path} were not trained with the same {name}.")
+                    raise InputError(
+                        f"{first.path} and {other.path} were not trained with the same {name}."
+                    )
 
 
 def is_run(path: Path) -> bool:
@@ -77,11 +90,11 @@ def align(members: Sequence[Member], needs_tests: bool = False) -> Members:
     trained = [set(np.unique(member.folds).tolist()) for member in runs if member.folds is not None]
     shared = sorted(set.intersection(*trained)) if trained else None
     if shared == []:
-        raise InputError("The runs have no trained fold in common. Train them with the same --only_folds.")
+        raise InputError(
+            "The runs have no trained fold in common. Train them with the same --only_folds."
+        )
     if trained and any(len(folds) > len(shared or ()) for folds in trained):
         log.info("The ensemble is fitted and scored on the folds that all runs have: %s.", shared)
-    # A table may then hold the rows of the other folds too.
-    incomplete = leader.run is not None and len(shared or ()) < int(leader.run.identity["settings"]["folds"])
 
     def in_shared_folds(member: Member) -> np.ndarray:
         if member.run is None or member.folds is None:
@@ -94,33 +107,47 @@ def align(members: Sequence[Member], needs_tests: bool = False) -> Members:
     orders = []
     for member in members:
         own = in_shared_folds(member)
+        # A table may hold the rows of folds that the runs lack.
+        extra_ok = bool(runs) and not member.run
         try:
-            orders.append(own[_order(ids, member.ids[own], member, leader, incomplete and not member.run)])
-        except InputError:
-            if member.run and incomplete and np.isin(ids, member.ids).any():
-                raise _different_folds(member, leader) from None
-            raise
+            orders.append(own[_order(ids, member.ids[own], member, leader, extra_ok)])
+        except InputError as error:
+            if not member.run:
+                raise
+            raise InputError(
+                f"{error}\nIf they were trained on the same data, they have different folds."
+            ) from None
     groups = None if leader.groups is None else leader.groups[rows]
     folds = _common_folds(members, orders, leader)
     test_ids, test_orders = _align_tests(members, needs_tests)
     return Members(members, leader, ids, folds, groups, orders, test_ids, test_orders)
 
 
-def _order(ids: np.ndarray, theirs: np.ndarray, member: Member, leader: Member, extra_ok: bool = False) -> np.ndarray:
+def _order(
+    ids: np.ndarray, theirs: np.ndarray, member: Member, leader: Member, extra_ok: bool = False
+) -> np.ndarray:
     """Where each of `ids` is among `theirs`."""
     if len(ids) == len(theirs):
         our_order = np.argsort(ids, kind="stable")
         their_order = np.argsort(theirs, kind="stable")
         in_order = ids[our_order]
-        if np.array_equal(in_order, theirs[their_order]) and (member.run or (in_order[1:] != in_order[:-1]).all()):
+        if np.array_equal(in_order, theirs[their_order]) and (
+            member.run or (in_order[1:] != in_order[:-1]).all()
+        ):
             return their_order[np.argsort(our_order)]
     # Ids may be spelt differently, with or without a folder and a suffix.
     index = IdIndex(list(dict.fromkeys(map(str, ids))))
     return index.order_of(list(map(str, theirs)), str(member.path), str(leader.path), extra_ok)
 
 
-def _common_folds(members: Sequence[Member], orders: list[np.ndarray], leader: Member) -> np.ndarray | None:
-    stated = [(one, one.folds[order]) for one, order in zip(members, orders, strict=True) if one.folds is not None]
+def _common_folds(
+    members: Sequence[Member], orders: list[np.ndarray], leader: Member
+) -> np.ndarray | None:
+    stated = [
+        (one, one.folds[order])
+        for one, order in zip(members, orders, strict=True)
+        if one.folds is not None
+    ]
     if not stated:
         return None
     first, folds = next((pair for pair in stated if pair[0] is leader), stated[0])
@@ -144,7 +171,9 @@ def _different_folds(member: Member, leader: Member) -> InputError:
     )
 
 
-def _align_tests(members: Sequence[Member], needed: bool) -> tuple[np.ndarray | None, list[np.ndarray]]:
+def _align_tests(
+    members: Sequence[Member], needed: bool
+) -> tuple[np.ndarray | None, list[np.ndarray]]:
     tests = [member.test_ids for member in members if member.test_ids is not None]
     if len(tests) < len(members):
         lacking = [member.path for member in members if member.test_ids is None]
@@ -152,11 +181,15 @@ def _align_tests(members: Sequence[Member], needed: bool) -> tuple[np.ndarray | 
     else:
         try:
             pairs = zip(tests, members, strict=True)
-            return tests[0], [_order(tests[0], theirs, member, members[0]) for theirs, member in pairs]
+            return tests[0], [
+                _order(tests[0], theirs, member, members[0]) for theirs, member in pairs
+            ]
         except InputError as error:
             reason = f"The members have different test rows. {error}"
     if needed:
-        raise InputError(f"--sample_submission needs the same test predictions from every member. {reason}")
+        raise InputError(
+            f"--sample_submission needs the same test predictions from every member. {reason}"
+        )
     if tests:
         log.warning("There will be no submission; `predict` can write one. %s", reason)
     return None, []

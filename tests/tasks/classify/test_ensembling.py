@@ -18,11 +18,21 @@ def tables(tmp_path):
     logits = random.normal(0, 2, (420, 3))
     truth = random.random((400, 3)) < 1 / (1 + np.exp(-logits[:400]))
     ids, frames = [f"{n:04d}" for n in range(420)], []
-    pd.DataFrame(truth.astype(int), ids[:400], list("abc")).to_csv(tmp_path / "labels.csv", index_label="image")
+    pd.DataFrame(truth.astype(int), ids[:400], list("abc")).to_csv(
+        tmp_path / "labels.csv", index_label="image"
+    )
     for number, noise in enumerate((1, 1, 9)):
-        frames.append(pd.DataFrame(1 / (1 + np.exp(-logits - random.normal(0, noise, logits.shape))), ids, list("abc")))
+        frames.append(
+            pd.DataFrame(
+                1 / (1 + np.exp(-logits - random.normal(0, noise, logits.shape))), ids, list("abc")
+            )
+        )
         for part, rows in (("oof", slice(400)), ("test", slice(400, None))):
-            shuffled = frames[-1][rows].sample(frac=1, random_state=number).sample(frac=1, axis=1, random_state=number)
+            shuffled = (
+                frames[-1][rows]
+                .sample(frac=1, random_state=number)
+                .sample(frac=1, axis=1, random_state=number)
+            )
             shuffled.to_csv(tmp_path / f"m{number}_{part}.csv", index_label="id")
     settings = {
         "members": [tmp_path / f"m{n}_oof.csv" for n in range(3)],
@@ -54,10 +64,14 @@ def test_auto_prints_its_table_without_tensorflow(tables):
         f"--run={settings['run']}",
     ]
     program = "import sys; from tfcomp.ensemble import main; main(); assert 'tensorflow' not in sys.modules"
-    printed = subprocess.check_output([sys.executable, "-c", program, *flags, "--metric=log_loss"], text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, *flags, "--metric=log_loss"], text=True
+    )
     metrics = api.Run.open(settings["run"]).metrics
     assert "logistic_stack" in printed and "kept" in printed
-    assert metrics["method"] != "average" and metrics["oof"] <= min(metrics["members"].values()) + 1e-9
+    assert (
+        metrics["method"] != "average" and metrics["oof"] <= min(metrics["members"].values()) + 1e-9
+    )
 
 
 def test_the_headline_is_not_fitted_on_its_own_rows(tmp_path):
@@ -67,8 +81,15 @@ def test_the_headline_is_not_fitted_on_its_own_rows(tmp_path):
     for number in range(40):
         pd.DataFrame(random.dirichlet([2, 2], 80), ids).to_csv(tmp_path / f"{number}.csv")
     members = [tmp_path / f"{number}.csv" for number in range(40)]
-    run = api.ensemble(members=members, labels=tmp_path / "labels.csv", method="logistic_stack", run=tmp_path / "run")
-    assert run.metrics["oof"] > np.log(2)  # in sample, 40 noise members on 80 rows score far below chance's loss
+    run = api.ensemble(
+        members=members,
+        labels=tmp_path / "labels.csv",
+        method="logistic_stack",
+        run=tmp_path / "run",
+    )
+    assert run.metrics["oof"] > np.log(
+        2
+    )  # in sample, 40 noise members on 80 rows score far below chance's loss
 
 
 @pytest.mark.parametrize("method", ["auto", "best"])
@@ -78,7 +99,13 @@ def test_the_best_of_forty_coins_is_a_coin(tmp_path, method):
     honest, flattered = [], []
     for trial in range(12):
         members = [labels[["id"]].assign(p=random.random(100)) for _ in range(40)]
-        run = api.ensemble(members=members, labels=labels, metric="accuracy", method=method, run=tmp_path / str(trial))
+        run = api.ensemble(
+            members=members,
+            labels=labels,
+            metric="accuracy",
+            method=method,
+            run=tmp_path / str(trial),
+        )
         honest.append(run.metrics["oof"])
         flattered.append(max(run.metrics["members"].values()))
         oof = pd.read_parquet(run.path / "oof.parquet").merge(labels)
@@ -89,7 +116,9 @@ def test_the_best_of_forty_coins_is_a_coin(tmp_path, method):
 def test_a_member_that_lacks_a_fold_joins_on_the_others(data, full_run, tmp_path):
     partial = api.train(**data.tagged, recipe="probe", only_folds="0,2", run=tmp_path / "partial")
     for method in ("average", "ridge"):
-        run = api.ensemble(members=[full_run.path, partial.path], method=method, run=tmp_path / method)
+        run = api.ensemble(
+            members=[full_run.path, partial.path], method=method, run=tmp_path / method
+        )
         assert run.metrics["fold_numbers"] == [0, 2]
         again = api.predict(run=run.path, images=data.home / "test", precision="float32")
         np.testing.assert_allclose(
@@ -98,25 +127,44 @@ def test_a_member_that_lacks_a_fold_joins_on_the_others(data, full_run, tmp_path
 
 
 @pytest.mark.parametrize(
-    "flags", [{"decision": "flat"}, {"components": 3, "method": "average"}, {"label_column": "y"}, {"folds": 4}]
+    "flags",
+    [
+        {"decision": "flat"},
+        {"components": 3, "method": "average"},
+        {"label_column": "y"},
+        {"folds": 4},
+    ],
 )
 def test_flags_that_would_be_ignored_are_refused(class_runs, tmp_path, flags):
     with pytest.raises(InputError, match=f"--{next(iter(flags))}"):
         api.ensemble(members=[run.path for run in class_runs], run=tmp_path / "run", **flags)
 
 
-def test_groups_shape_the_folds_of_tables_and_must_fit_those_of_runs(tables, full_run, fast_run, tmp_path):
+def test_groups_shape_the_folds_of_tables_and_must_fit_those_of_runs(
+    tables, full_run, fast_run, tmp_path
+):
     settings, _ = tables
     groups = pd.DataFrame({"id": [f"{n:04d}" for n in range(400)], "group": np.arange(400) // 10})
     run = api.ensemble(**settings, groups=groups, method="average")
-    assert pd.read_parquet(run.path / "oof.parquet").merge(groups).groupby("group").fold.nunique().max() == 1
+    assert (
+        pd.read_parquet(run.path / "oof.parquet")
+        .merge(groups)
+        .groupby("group")
+        .fold.nunique()
+        .max()
+        == 1
+    )
 
     rows = pd.read_parquet(full_run.path / "oof.parquet")[["id", "fold"]]
     flags = {"members": [full_run.path, fast_run.path], "method": "average"}
-    run = api.ensemble(**flags, groups=rows.rename(columns={"fold": "group"}), run=tmp_path / "within")
+    run = api.ensemble(
+        **flags, groups=rows.rename(columns={"fold": "group"}), run=tmp_path / "within"
+    )
     assert pd.read_parquet(run.path / "scores.parquet").group.nunique() == 3
     with pytest.raises(InputError, match="Train the members with these groups"):
-        api.ensemble(**flags, groups=rows[["id"]].assign(group=np.arange(60) // 10), run=tmp_path / "across")
+        api.ensemble(
+            **flags, groups=rows[["id"]].assign(group=np.arange(60) // 10), run=tmp_path / "across"
+        )
 
 
 def test_the_simplest_within_noise_wins_but_never_below_the_best_member():
@@ -126,17 +174,32 @@ def test_the_simplest_within_noise_wins_but_never_below_the_best_member():
 
     def kept(average, best, stack):
         return pick(
-            compare({"average": base + noise + average, "best": base + best, "stack": base - noise + stack}, 1, None), 1
+            compare(
+                {
+                    "average": base + noise + average,
+                    "best": base + best,
+                    "stack": base - noise + stack,
+                },
+                1,
+                None,
+            ),
+            1,
         )
 
-    assert [kept(0.5, 0, 0.52), kept(0.5, 0, 1), kept(0, 0.01, 0.02)] == ["average", "stack", "best"]
+    assert [kept(0.5, 0, 0.52), kept(0.5, 0, 1), kept(0, 0.01, 0.02)] == [
+        "average",
+        "stack",
+        "best",
+    ]
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "best"])
 def test_every_method_serves_tags_and_classes(method, full_run, fast_run, class_runs, tmp_path):
     flags = {"method": method} | ({"classifiers": 8} if method == "randomized_ridge" else {})
     tags = api.ensemble(members=[full_run.path, fast_run.path], **flags, run=tmp_path / "tags")
-    classes = api.ensemble(members=[run.path for run in class_runs], **flags, run=tmp_path / "classes")
+    classes = api.ensemble(
+        members=[run.path for run in class_runs], **flags, run=tmp_path / "classes"
+    )
     assert tags.metrics["oof"] > 0.9 and classes.metrics["scores"]["accuracy"] > 0.9
     assert (tags.metrics["method"], classes.metrics["metric"]) == (method, "log_loss")
 
@@ -154,11 +217,17 @@ def test_every_method_serves_tags_and_classes(method, full_run, fast_run, class_
 def test_members_that_do_not_match_are_refused(full_run, tmp_path, change, message):
     frame = pd.read_parquet(full_run.path / "oof.parquet")
     change(frame).to_csv(tmp_path / "other.csv", index=False)
-    settings = {"members": [full_run.path, tmp_path / "other.csv"], "method": "average", "run": tmp_path / "run"}
+    settings = {
+        "members": [full_run.path, tmp_path / "other.csv"],
+        "method": "average",
+        "run": tmp_path / "run",
+    }
     with pytest.raises(InputError, match=message):
         api.ensemble(**settings)
     frame.assign(fold=frame.fold + 1).to_csv(tmp_path / "other.csv", index=False)
-    assert api.ensemble(**settings).metrics["oof"] == pytest.approx(full_run.metrics["oof"], abs=0.02)
+    assert api.ensemble(**settings).metrics["oof"] == pytest.approx(
+        full_run.metrics["oof"], abs=0.02
+    )
 
 
 def test_runs_on_other_data_are_refused(full_run, class_runs, tmp_path):

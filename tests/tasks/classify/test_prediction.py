@@ -35,35 +35,59 @@ def test_a_moved_run_repeats_its_test_predictions(data, fast_run, tmp_path):
         precision="float32",
     )
     assert (tmp_path / "s.csv").read_text() == (fast_run.path / "submission.csv").read_text()
-    written = pd.read_csv(tmp_path / "p.csv", dtype={"image_name": str}).rename(columns={"image_name": "id"})
-    pd.testing.assert_frame_equal(written, pd.read_parquet(moved / "test.parquet"), check_dtype=False, atol=1e-6)
+    written = pd.read_csv(tmp_path / "p.csv", dtype={"image_name": str}).rename(
+        columns={"image_name": "id"}
+    )
+    pd.testing.assert_frame_equal(
+        written, pd.read_parquet(moved / "test.parquet"), check_dtype=False, atol=1e-6
+    )
 
 
-def test_exports_answer_as_predict_does_without_tfcomp(data, full_run, fast_run, class_runs, tmp_path):
-    inner = api.ensemble(members=[full_run.path, fast_run.path], method="logistic_stack", run=tmp_path / "inner")
+def test_exports_answer_as_predict_does_without_tfcomp(
+    data, full_run, fast_run, class_runs, tmp_path
+):
+    inner = api.ensemble(
+        members=[full_run.path, fast_run.path], method="logistic_stack", run=tmp_path / "inner"
+    )
     runs = [
         fast_run,
         api.ensemble(
-            members=[inner.path, full_run.path], method="average", decision="expected", run=tmp_path / "outer"
+            members=[inner.path, full_run.path],
+            method="average",
+            decision="expected",
+            run=tmp_path / "outer",
         ),
         api.ensemble(
-            members=[run.path for run in class_runs], method="randomized_ridge", classifiers=3, run=tmp_path / "codes"
+            members=[run.path for run in class_runs],
+            method="randomized_ridge",
+            classifiers=3,
+            run=tmp_path / "codes",
         ),
     ]
     shutil.rmtree(inner.path)  # an ensemble stands on its own
     for number, run in enumerate(runs):
         api.export(run=run.path, output=tmp_path / str(number), precision="float32")
-    printed = subprocess.check_output([sys.executable, "-c", SERVE, data.home / "test", "0", "1", "2"], cwd=tmp_path)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", SERVE, data.home / "test", "0", "1", "2"], cwd=tmp_path
+    )
     for run, answer in zip(runs, map(json.loads, printed.splitlines()), strict=True):
         flags = {"images": data.home / "test", "output": tmp_path / "s.csv", "precision": "float32"}
         expected = api.predict(run=run.path, **flags, answers="labels")
         np.testing.assert_allclose(answer["probabilities"], expected.probabilities, atol=1e-4)
         np.testing.assert_allclose(answer["first"], expected.probabilities[:1], atol=1e-4)
         np.testing.assert_allclose(
-            pd.read_parquet(run.path / "test.parquet").iloc[:, 1:], expected.probabilities, atol=2e-3
+            pd.read_parquet(run.path / "test.parquet").iloc[:, 1:],
+            expected.probabilities,
+            atol=2e-3,
         )
-        assert answer["chosen"] == expected.chosen.tolist() and answer["classes"][0] == expected.classes
-        assert answer["labels"] == pd.read_csv(tmp_path / "s.csv", keep_default_na=False).iloc[:, 1].tolist()
+        assert (
+            answer["chosen"] == expected.chosen.tolist()
+            and answer["classes"][0] == expected.classes
+        )
+        assert (
+            answer["labels"]
+            == pd.read_csv(tmp_path / "s.csv", keep_default_na=False).iloc[:, 1].tolist()
+        )
     with pytest.raises(InputError, match="not empty"):
         api.export(run=fast_run.path, output=tmp_path / "0")
 
@@ -85,7 +109,9 @@ def test_exports_answer_as_predict_does_without_tfcomp(data, full_run, fast_run,
 def test_submissions_follow_the_sample(tmp_path, sample, metric, expected):
     schema, p = Schema(["cat", "dog"], False), np.array([[0.9, 0.1], [0.25, 0.75]])
     (tmp_path / "sample.csv").write_text(sample or "")
-    layout = submission.plan(schema, metric, ["a.jpg", "b.jpg"], ["a", "b"], sample and tmp_path / "sample.csv")
+    layout = submission.plan(
+        schema, metric, ["a.jpg", "b.jpg"], ["a", "b"], sample and tmp_path / "sample.csv"
+    )
     layout.write(tmp_path / "s.csv", schema, p[layout.rows], p[layout.rows] > 0.5)
     assert (tmp_path / "s.csv").read_text().split() == expected.split()
 
@@ -104,7 +130,9 @@ def test_submissions_follow_the_sample(tmp_path, sample, metric, expected):
 def test_log_loss_gets_probabilities_of_a_named_class(tmp_path, classes, sample, expected):
     schema, p = Schema(classes, False), np.array([[0.9, 0.1, 0]])[:, : len(classes)]
     (tmp_path / "sample.csv").write_text(sample or "")
-    layout = submission.plan(schema, "log_loss", ["a.jpg"], ["a"], sample and tmp_path / "sample.csv")
+    layout = submission.plan(
+        schema, "log_loss", ["a.jpg"], ["a"], sample and tmp_path / "sample.csv"
+    )
     layout.write(tmp_path / "s.csv", schema, p, p > 0.5)
     assert (tmp_path / "s.csv").read_text().split() == expected.split()
 
@@ -120,4 +148,6 @@ def test_whose_probability_a_sample_wants_is_asked(tmp_path):
 def test_a_sample_id_without_an_image_is_named(data, full_run, tmp_path):
     (tmp_path / "sample.csv").write_text("image_name,tags\n001,x\n999,x\n")
     with pytest.raises(InputError, match="line 3: '999'"):
-        api.predict(run=full_run.path, images=data.home / "test", sample_submission=tmp_path / "sample.csv")
+        api.predict(
+            run=full_run.path, images=data.home / "test", sample_submission=tmp_path / "sample.csv"
+        )

@@ -26,12 +26,30 @@ def flags(settings):
 def test_tags_are_learnt_and_scored(name, data, request):
     run = request.getfixturevalue(name)
     frame, metrics = oof(run), run.metrics
-    assert list(frame) == ["fold", "blue", "green", "red"] and sorted(frame.index) == sorted(data.tags["train"])
-    truth = [[colour in data.tags["train"][row] for colour in frame.columns[1:]] for row in frame.index]
-    expected = fbeta_score(truth, frame.iloc[:, 1:] > 0.2, beta=2, average="samples", zero_division=1)
+    assert list(frame) == ["fold", "blue", "green", "red"] and sorted(frame.index) == sorted(
+        data.tags["train"]
+    )
+    truth = [
+        [colour in data.tags["train"][row] for colour in frame.columns[1:]] for row in frame.index
+    ]
+    expected = fbeta_score(
+        truth, frame.iloc[:, 1:] > 0.2, beta=2, average="samples", zero_division=1
+    )
     assert metrics["scores"]["f2_at_0.2"] == pytest.approx(expected)
-    assert metrics["baseline"] < 0.8 < 0.9 < metrics["interval"][0] <= metrics["oof"] <= metrics["interval"][1]
-    assert (metrics["format_version"], metrics["task"], metrics["metric"], len(metrics["folds"])) == (
+    assert (
+        metrics["baseline"]
+        < 0.8
+        < 0.9
+        < metrics["interval"][0]
+        <= metrics["oof"]
+        <= metrics["interval"][1]
+    )
+    assert (
+        metrics["format_version"],
+        metrics["task"],
+        metrics["metric"],
+        len(metrics["folds"]),
+    ) == (
         1,
         "classify",
         "f2",
@@ -50,12 +68,16 @@ def test_classes_are_learnt_and_scored(class_runs):
         frame = oof(run)
         labels = frame.index.astype(int) % 3
         assert run.metrics["oof"] == pytest.approx(log_loss(labels, frame.iloc[:, 1:]), abs=1e-5)
-        assert run.metrics["baseline"] == pytest.approx(np.log(3)) and run.metrics["scores"]["accuracy"] > 0.9
+        assert (
+            run.metrics["baseline"] == pytest.approx(np.log(3))
+            and run.metrics["scores"]["accuracy"] > 0.9
+        )
 
 
 def test_tensorboard(full_run):
     fold, summary = (
-        EventAccumulator(str(full_run.path / "tensorboard" / name)).Reload() for name in ("fold_0", "summary")
+        EventAccumulator(str(full_run.path / "tensorboard" / name)).Reload()
+        for name in ("fold_0", "summary")
     )
     assert fold.Scalars("loss")[-1].value < fold.Scalars("loss")[0].value
     assert summary.Scalars("oof/f2")[0].value == pytest.approx(full_run.metrics["oof"])
@@ -120,7 +142,14 @@ def test_code_vectors_are_kept_while_the_trained_folds_fit(data, tmp_path):
 
 
 def test_run_flags_repeat_the_run_with_or_without_the_cache(fast_run, tmp_path):
-    train.main([f"--flagfile={fast_run.path}/run.flags", f"--run={tmp_path}", "--cache_limit=0", "--nostore_views"])
+    train.main(
+        [
+            f"--flagfile={fast_run.path}/run.flags",
+            f"--run={tmp_path}",
+            "--cache_limit=0",
+            "--nostore_views",
+        ]
+    )
     pd.testing.assert_frame_equal(oof(api.Run.open(tmp_path)), oof(fast_run), atol=1e-3)
 
 
@@ -136,12 +165,21 @@ def test_other_settings_or_data_never_overwrite(data, full_run, tmp_path):
     with pytest.raises(InputError, match="is not a run"):
         api.train(**data.tagged, run=tmp_path)
     api.train(**data.tagged, run=full_run.path)
-    assert before == {path: path.read_bytes() for path in full_run.path.rglob("*") if path.is_file()}
+    assert before == {
+        path: path.read_bytes() for path in full_run.path.rglob("*") if path.is_file()
+    }
 
 
 def test_a_killed_job_resumes_mid_fold_to_the_same_result(data, full_run, tmp_path, caplog):
     run = api.Run(tmp_path / "run")
-    command = [sys.executable, "-m", "tfcomp.train", *flags(data.tagged), f"--run={run.path}", "--checkpoint_seconds=0"]
+    command = [
+        sys.executable,
+        "-m",
+        "tfcomp.train",
+        *flags(data.tagged),
+        f"--run={run.path}",
+        "--checkpoint_seconds=0",
+    ]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
         while not run.checkpoint_path(1).exists():
             assert job.poll() is None
@@ -158,7 +196,13 @@ def test_a_killed_job_resumes_mid_fold_to_the_same_result(data, full_run, tmp_pa
 @pytest.mark.parametrize("recipe", ["full", "fast"])
 def test_two_devices_give_the_one_device_result(data, on_two_devices, tmp_path, recipe):
     # 80 views in batches of 18 leave a last batch that is short and uneven.
-    settings = data.tagged | {"dropout": 0, "passes": 0.25, "batch_size": 18, "optimizer": "sgd", "learning_rate": 0.1}
+    settings = data.tagged | {
+        "dropout": 0,
+        "passes": 0.25,
+        "batch_size": 18,
+        "optimizer": "sgd",
+        "learning_rate": 0.1,
+    }
     settings |= {"recipe": recipe}
     settings |= {"only_folds": 0, "calibrate": False, "test_images": ""}
     two = oof(on_two_devices(**settings, run=tmp_path / "two"))
@@ -178,13 +222,18 @@ def test_two_devices_give_the_one_device_result(data, on_two_devices, tmp_path, 
 )
 def test_other_ways_to_train(data, tmp_path, change):
     run = api.train(
-        **data.classed | change | {"test_images": data.classed["images"]}, only_folds=[0], calibrate=False, run=tmp_path
+        **data.classed | change | {"test_images": data.classed["images"]},
+        only_folds=[0],
+        calibrate=False,
+        run=tmp_path,
     )
     assert run.metrics["scores"]["accuracy"] > 0.9
     # The stored model, on the files, repeats what the trained one said of the records.
     held_out = oof(run).drop(columns="fold")
     pd.testing.assert_frame_equal(
-        pd.read_parquet(tmp_path / "test.parquet").set_index("id").loc[held_out.index], held_out, atol=0.01
+        pd.read_parquet(tmp_path / "test.parquet").set_index("id").loc[held_out.index],
+        held_out,
+        atol=0.01,
     )
 
 
@@ -218,8 +267,12 @@ def test_bad_input_is_answered_briefly_and_without_tensorflow(data, tmp_path, fa
         *flags(data.tagged | {"images": images, "run": tmp_path / "run"}),
         *(fault.split() if fault[0] == "-" else []),
     ]
-    program = "import sys; sys.modules['tensorflow'] = None; from tfcomp.__main__ import main; main()"
-    done = subprocess.run([sys.executable, "-c", program, "train", *given], capture_output=True, text=True)
+    program = (
+        "import sys; sys.modules['tensorflow'] = None; from tfcomp.__main__ import main; main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, "train", *given], capture_output=True, text=True
+    )
     assert (done.returncode == 0) == (fault == "--help")
     assert message in done.stdout + done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "run").exists()

@@ -18,7 +18,9 @@ from tfcomp.tasks.direction.settings import DirectionSettings
 
 def read(folder, part="test", limit=40):
     meta = read_meta(folder, part, with_truth=part == "train")
-    return read_events(meta, meta.windows()[0], read_geometry(folder, read_ice(folder, None)), limit)
+    return read_events(
+        meta, meta.windows()[0], read_geometry(folder, read_ice(folder, None)), limit
+    )
 
 
 def test_prepared_events_match_a_pandas_loop(detector):
@@ -56,7 +58,9 @@ def test_batches_hold_every_event_once_in_few_shapes():
 @pytest.mark.parametrize("flags", [{"folds": 2}, {"held_out": 90}])
 def test_training_never_sees_held_out_events_and_resumes_in_step(detector, flags):
     settings = DirectionSettings(events=detector, batch_size=32, align=False, **flags)
-    data = TrainingEvents(settings, read_meta(detector, "train", True), read_geometry(detector, np.zeros((0, 3))))
+    data = TrainingEvents(
+        settings, read_meta(detector, "train", True), read_geometry(detector, np.zeros((0, 3)))
+    )
     stream = data.batches(0, False, 1, 0)
     batches = [next(stream) for _ in range(data.steps_in_a_pass(0, False))]
     trained = np.concatenate([batch["truth"][:, 2] for batch in batches])
@@ -73,9 +77,21 @@ def test_training_never_sees_held_out_events_and_resumes_in_step(detector, flags
             lambda t: t.assign(sensor_id=t.sensor_id.mask(t.index == 7, 9999)),
             "lacks.*\n  9999",
         ),
-        ("train/batch_1.parquet", lambda t: t.assign(time=t.time.mask(t.index == 7)), "'time' must hold a number"),
-        ("train_meta.parquet", lambda t: t.assign(last_pulse_index=t.last_pulse_index + 1), "inclusive"),
-        ("train_meta.parquet", lambda t: t.assign(last_pulse_index=2**40), "more pulses than the limit"),
+        (
+            "train/batch_1.parquet",
+            lambda t: t.assign(time=t.time.mask(t.index == 7)),
+            "'time' must hold a number",
+        ),
+        (
+            "train_meta.parquet",
+            lambda t: t.assign(last_pulse_index=t.last_pulse_index + 1),
+            "inclusive",
+        ),
+        (
+            "train_meta.parquet",
+            lambda t: t.assign(last_pulse_index=2**40),
+            "more pulses than the limit",
+        ),
         ("train_meta.parquet", lambda t: t.assign(zenith=np.degrees(t.zenith)), "not radians"),
         ("train_meta.parquet", lambda t: t.assign(batch_id=t.batch_id + 10), "batch_11.parquet"),
         ("train_meta.parquet", lambda t: pd.concat([t, t[:1]]), "event 0 twice"),
@@ -91,6 +107,8 @@ def test_faults_are_named_before_training(detector, tmp_path, name, change, mess
 
 
 def test_the_ice_table_is_read_by_depth(detector, tmp_path):
-    (tmp_path / "ice.txt").write_text("Depth  scattering_len absorption_len\n2448.07 10 400\n1448.07 40 100\n")
+    (tmp_path / "ice.txt").write_text(
+        "Depth  scattering_len absorption_len\n2448.07 10 400\n1448.07 40 100\n"
+    )
     table = read_geometry(detector, read_ice(detector, tmp_path / "ice.txt")).table
     np.testing.assert_allclose(table[:, 3:], table[:, 2:3] / [500, -500], atol=1e-2)

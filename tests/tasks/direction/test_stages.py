@@ -23,7 +23,9 @@ def near(vectors, spread):
 def test_smoothed_targets_decode_to_their_direction(azimuth, zenith):
     truth = angles.to_vectors(np.float32([azimuth]), np.float32([zenith]))
     assert np.allclose(angles.to_angles(truth), [[azimuth], [zenith]], atol=1e-4)
-    logits = [ops.log(target + 1e-20) for target in network.smoothed_targets(tf.constant(truth), 2.0)]
+    logits = [
+        ops.log(target + 1e-20) for target in network.smoothed_targets(tf.constant(truth), 2.0)
+    ]
     decoded, _ = network.from_bins(dict(zip(("azimuth", "zenith"), logits, strict=True)), 2.0)
     assert angles.between(decoded.numpy(), truth) < 2e-3
 
@@ -31,10 +33,15 @@ def test_smoothed_targets_decode_to_their_direction(azimuth, zenith):
 @pytest.mark.parametrize("concentration", [1e-6, 0.3, 20, 1e3, 1e6])
 def test_the_von_mises_fisher_loss_is_scipys_density(concentration):
     mean = np.float32([[0.6, 0, 0.8]])
-    truth, log_k = near(mean, min(1, concentration**-0.5)), tf.Variable([np.log(concentration)], dtype=tf.float32)
+    truth, log_k = (
+        near(mean, min(1, concentration**-0.5)),
+        tf.Variable([np.log(concentration)], dtype=tf.float32),
+    )
     with tf.GradientTape() as tape:
         loss = network.von_mises_fisher_losses(tf.constant(mean), log_k, truth)
-    expected = -stats.vonmises_fisher([0.6, 0, 0.8], concentration).logpdf(angles.unit(truth.astype(float)))
+    expected = -stats.vonmises_fisher([0.6, 0, 0.8], concentration).logpdf(
+        angles.unit(truth.astype(float))
+    )
     assert float(loss[0]) == pytest.approx(float(np.squeeze(expected)), abs=2e-3)
     assert np.isfinite(tape.gradient(loss, log_k))
 
@@ -51,12 +58,18 @@ def test_stored_trees_answer_as_scikit_learn():
     x = RANDOM.normal(size=(500, 4)).astype(np.float32)
     model = HistGradientBoostingClassifier(max_iter=20, max_depth=4).fit(x, x[:, 0] * x[:, 1] > 0.1)
     for xp in (np, ops):
-        np.testing.assert_allclose(Trees.of(model).apply(x, xp), model.decision_function(x), atol=1e-5)
+        np.testing.assert_allclose(
+            Trees.of(model).apply(x, xp), model.decision_function(x), atol=1e-5
+        )
 
 
 def test_stages_are_kept_where_they_help_and_only_there(tmp_path):
     count = 3000
-    truth, clues, parts = near(np.zeros((count, 3)), 1), RANDOM.random((count, 2), np.float32), np.arange(count) % 3
+    truth, clues, parts = (
+        near(np.zeros((count, 3)), 1),
+        RANDOM.random((count, 2), np.float32),
+        np.arange(count) % 3,
+    )
     # The first clue tells which answer is good, and the second when both point the wrong way.
     sign, first = np.where(clues[:, 1:] > 0.8, -1, 1), clues[:, :1] > 0.5
     base, stack = (near(sign * truth, np.where(good, 0.05, 0.8)) for good in (first, ~first))
@@ -66,9 +79,13 @@ def test_stages_are_kept_where_they_help_and_only_there(tmp_path):
     assert angles.between(final, truth).mean() < 0.4 < 0.8 < errors["transformer"].mean()
     chain.save(tmp_path / "chain.npz")
     np.testing.assert_allclose(
-        stages.Chain.load(tmp_path / "chain.npz").apply(answers, ops), chain.apply(answers), atol=1e-5
+        stages.Chain.load(tmp_path / "chain.npz").apply(answers, ops),
+        chain.apply(answers),
+        atol=1e-5,
     )
 
     base = near(truth, 0.05)
-    chain, _, final = stages.fit_chain(stages.Answers(base, near(truth, 1), base, clues), truth, parts)
+    chain, _, final = stages.fit_chain(
+        stages.Answers(base, near(truth, 1), base, clues), truth, parts
+    )
     assert chain.kept == ["transformer"] and (final == base).all()

@@ -20,13 +20,20 @@ from tfcomp.tasks.segment.settings import SegmentSettings
 
 def dice(text, truth):
     mask = rle.decode(rle.parse(text, truth.size), *truth.shape)
-    return 2 * (mask & truth).sum() / (mask.sum() + truth.sum()) if mask.any() or truth.any() else 1.0
+    return (
+        2 * (mask & truth).sum() / (mask.sum() + truth.sum()) if mask.any() or truth.any() else 1.0
+    )
 
 
 def test_the_headline_is_the_dice_of_the_stored_masks(plates, mask_runs):
     for run in mask_runs:
         table = pd.read_parquet(run.path / "oof.parquet").set_index("id")
-        scores = np.array([[dice(table[k][n], plates.masks[n][..., int(k) - 1]) for k in "12"] for n in table.index])
+        scores = np.array(
+            [
+                [dice(table[k][n], plates.masks[n][..., int(k) - 1]) for k in "12"]
+                for n in table.index
+            ]
+        )
         defect = np.array([plates.masks[name].any((0, 1)) for name in table.index])
         assert run.metrics["oof"] == pytest.approx(scores.mean())
         assert run.metrics["baseline"] == pytest.approx(1 - defect.mean())
@@ -46,7 +53,10 @@ def test_crops_hold_their_defect_and_masks_move_with_images(plates, orientations
     for row in np.flatnonzero(data.areas[:, 1]):
         image, masks = crops.cut(row, 1, random)
         assert (masks[1] > 127).sum() >= 8
-        assert image[masks[1] == 255].min() > 170 and image[masks[1] == 0].max() <= image[masks[1] == 255].min()
+        assert (
+            image[masks[1] == 255].min() > 170
+            and image[masks[1] == 0].max() <= image[masks[1] == 255].min()
+        )
 
 
 def test_training_crops_come_from_training_defect_images_only(plates):
@@ -71,14 +81,21 @@ def test_backbones_with_odd_maps_take_any_size(plates, backbone):
         replace(settings, gate="none"), read_training_images(settings), hardware.detect("float32")
     )
     unet = network.build(settings, 2).unet.model
-    assert network.run_part(unet, {"image": np.zeros((1, 96, 160, 1), np.uint8)}).shape == (1, 96, 160, 2)
+    assert network.run_part(unet, {"image": np.zeros((1, 96, 160, 1), np.uint8)}).shape == (
+        1,
+        96,
+        160,
+        2,
+    )
 
 
 def test_losses_have_their_closed_forms():
     logits, masks = np.zeros((1, 2, 2, 2), np.float32), np.zeros((1, 2, 2, 2), np.float32)
     masks[0, 0, :, 0] = 1
     losses = network.unet_losses(logits, masks, np.float32([3, 1]), 2.0)
-    assert float(losses[0]) == pytest.approx(3 * (2 * np.log(2) + 2 * (0.5 + 0.15 * np.log(2))) + 2 * np.log(2), 1e-3)
+    assert float(losses[0]) == pytest.approx(
+        3 * (2 * np.log(2) + 2 * (0.5 + 0.15 * np.log(2))) + 2 * np.log(2), 1e-3
+    )
 
 
 def test_unsure_pixels_cost_nothing():
@@ -88,7 +105,9 @@ def test_unsure_pixels_cost_nothing():
     def loss(line, column):
         logits = np.zeros((1, 2, 2, 1), np.float32)
         logits[0, line, column] = 5
-        return float(network.unet_losses(*network.without_unsure(logits, masks), np.float32([1]), 1.0)[0])
+        return float(
+            network.unet_losses(*network.without_unsure(logits, masks), np.float32([1]), 1.0)[0]
+        )
 
     assert loss(1, 1) == loss(slice(0), slice(0)) < loss(0, 1)
 
@@ -100,10 +119,14 @@ def test_unsure_pixels_count_neither_in_training_nor_in_the_score(plates, bench)
     masks[::2, :, 24:] = 255
     bench.from_files(masks)
     places = {name: bench.home / name for name in ("images", "masks", "records", "run")}
-    run = api.train(**plates.flags | places | {"labels": None, "test_images": None, "gate_passes": 80})
+    run = api.train(
+        **plates.flags | places | {"labels": None, "test_images": None, "gate_passes": 80}
+    )
     table = pd.read_parquet(run.path / "oof.parquet")
     assert list(table.columns[2:]) == ["1", "2"]
-    found = np.array([[rle.decode(rle.parse(table[k][n], 48 * 48), 48, 48) for k in "12"] for n in range(24)])
+    found = np.array(
+        [[rle.decode(rle.parse(table[k][n], 48 * 48), 48, 48) for k in "12"] for n in range(24)]
+    )
     sure = masks[:, None] != 255
     true = masks[:, None] == np.array([1, 2])[:, None, None]
     scores = rle.dice(*(part.sum((2, 3)) for part in (found & true, found & sure, true)))
@@ -114,15 +137,25 @@ def test_unsure_pixels_count_neither_in_training_nor_in_the_score(plates, bench)
 
 def test_predict_repeats_the_submission_and_writes_pictures(plates, mask_runs, tmp_path):
     run = mask_runs[0]
-    outputs = {"output": tmp_path / "out.csv", "masks": tmp_path / "masks", "overlays": tmp_path / "overlays"}
+    outputs = {
+        "output": tmp_path / "out.csv",
+        "masks": tmp_path / "masks",
+        "overlays": tmp_path / "overlays",
+    }
     result = api.predict(run=run.path, images=plates.home / "test", precision="float32", **outputs)
     assert (tmp_path / "out.csv").read_text() == (run.path / "submission.csv").read_text()
-    assert np.mean([result.masks(row) == plates.masks[name] for row, name in enumerate(result.ids[:1])]) > 0.97
+    assert (
+        np.mean(
+            [result.masks(row) == plates.masks[name] for row, name in enumerate(result.ids[:1])]
+        )
+        > 0.97
+    )
     for row, name in enumerate(result.ids):
         assert Image.open(tmp_path / "overlays" / name).size[::-1] == plates.masks[name].shape[:2]
         for kind in result.runs[row]:
             assert (
-                (np.asarray(Image.open(tmp_path / "masks" / str(kind + 1) / name)) > 0) == result.masks(row)[..., kind]
+                (np.asarray(Image.open(tmp_path / "masks" / str(kind + 1) / name)) > 0)
+                == result.masks(row)[..., kind]
             ).all()
 
 
@@ -130,14 +163,23 @@ def test_rejected_images_skip_the_unet(mask_runs):
     pixels = np.full((32, 32, 1), 120, np.uint8)
     pixels[5:15, 5:15] = 30
     predictor = Predictor.load(Model(mask_runs[0]), "float32")
-    assert [bool(next(predictor.runner([gate] * 2)([pixels])).planes) for gate in (0.0, 1.5)] == [True, False]
+    assert [bool(next(predictor.runner([gate] * 2)([pixels])).planes) for gate in (0.0, 1.5)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("method", ["vote_gates_first", "gate_then_vote"])
 def test_an_exported_vote_returns_the_masks_of_its_submission(plates, mask_runs, tmp_path, method):
-    run = api.ensemble(members=[member.path for member in mask_runs], method=method, run=tmp_path / "vote")
-    assert run.metrics["comparison"]["best"]["score"] == pytest.approx(max(m.metrics["oof"] for m in mask_runs))
-    result = api.predict(run=run.path, images=plates.home / "test", precision="float32", output=tmp_path / "out.csv")
+    run = api.ensemble(
+        members=[member.path for member in mask_runs], method=method, run=tmp_path / "vote"
+    )
+    assert run.metrics["comparison"]["best"]["score"] == pytest.approx(
+        max(m.metrics["oof"] for m in mask_runs)
+    )
+    result = api.predict(
+        run=run.path, images=plates.home / "test", precision="float32", output=tmp_path / "out.csv"
+    )
     assert (tmp_path / "out.csv").read_text() == (run.path / "submission.csv").read_text()
     if method == "gate_then_vote":
         return
@@ -151,7 +193,12 @@ def test_an_exported_vote_returns_the_masks_of_its_submission(plates, mask_runs,
 
 
 def test_an_interrupted_fold_ends_with_the_same_maps(plates, mask_runs, interrupted, tmp_path):
-    flags = plates.flags | {"recipe": "fast", "trained_stages": 1, "only_folds": [1], "test_images": None}
+    flags = plates.flags | {
+        "recipe": "fast",
+        "trained_stages": 1,
+        "only_folds": [1],
+        "test_images": None,
+    }
     run = interrupted("unet", **flags, run=tmp_path / "run")
     ours, theirs = (dict(np.load(one.fold_path(1) / "maps.npz")) for one in (run, mask_runs[0]))
     np.testing.assert_equal(ours, theirs)

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.findings import as_text
+from tfcomp.inputs.findings import as_text
 
 COLOURS = np.uint8([[0, 0, 0], [0, 200, 0], [255, 0, 0]])
 
@@ -52,8 +52,12 @@ ONE_CLASS = {
     "8 or 16 bits": lambda m, n: m * (np.uint8(255) if n % 2 else np.uint16(65535)),
     "black ink": lambda m, n: with_alpha(0, m * 255),
     "white ink": lambda m, n: with_alpha(255, m * 255),
-    "cut-out": lambda m, n: with_alpha(np.random.default_rng(n).integers(0, 255, (*m.shape, 3)), m * 255),
-    "black and white palettes": lambda m, n: paletted(m ^ (n % 2), np.roll([[0] * 3, [255] * 3], n, 0)),
+    "cut-out": lambda m, n: with_alpha(
+        np.random.default_rng(n).integers(0, 255, (*m.shape, 3)), m * 255
+    ),
+    "black and white palettes": lambda m, n: paletted(
+        m ^ (n % 2), np.roll([[0] * 3, [255] * 3], n, 0)
+    ),
 }
 
 
@@ -109,7 +113,11 @@ def test_voc_borders_are_unsure(bench, form):
     truth = np.array([with_border(one, 255) for one in bench.draw()])
     palette = np.zeros((256, 3), np.uint8)
     palette[[1, 2, 255]] = [[0, 128, 0], [128, 0, 0], [224, 224, 192]]
-    pictures = {"grey": truth, "palette": [paletted(t, palette) for t in truth], "rgb": palette[truth]}
+    pictures = {
+        "grey": truth,
+        "palette": [paletted(t, palette) for t in truth],
+        "rgb": palette[truth],
+    }
     data = bench.from_files(pictures[form])
     assert len(data.classes) == 2
     assert (bench.painted(data) == truth).all()
@@ -132,7 +140,9 @@ def test_an_open_background_is_asked_about(bench):
     with pytest.raises(InputError, match="--background=1 or --background=2"):
         bench.from_files(halves)
     for background in (1, 2):
-        assert (bench.painted(bench.from_files([], background=background)) == (halves != background)).all()
+        assert (
+            bench.painted(bench.from_files([], background=background)) == (halves != background)
+        ).all()
     with pytest.raises(InputError, match="hold 1, 2"):
         bench.from_files([], background="red")
 
@@ -154,7 +164,9 @@ def test_colours_beside_class_numbers_are_asked_about(bench):
 
 def test_indices_can_be_asked_for(bench):
     truth = bench.draw()
-    pictures = [paletted(one, [[0, 0, 0], [9 * n, 9, 99], [99, 9 * n, 9]]) for n, one in enumerate(truth)]
+    pictures = [
+        paletted(one, [[0, 0, 0], [9 * n, 9, 99], [99, 9 * n, 9]]) for n, one in enumerate(truth)
+    ]
     with pytest.raises(InputError, match="--mask_values=indices"):
         bench.from_files(pictures)
     assert (bench.painted(bench.from_files([], mask_values="indices")) == truth).all()

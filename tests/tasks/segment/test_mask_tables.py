@@ -68,8 +68,15 @@ def test_polygons_have_their_area_parts_and_holes():
 
     assert area("10 10 90 20 30 81") == pytest.approx(2740, abs=5)
     assert area("[[0, 0, 4, 0, 4, 4, 0, 4], [10, 10, 12, 10, 12, 12, 10, 12]]") == 20
-    assert area("[[[0, 0], [4, 0], [4, 4], [0, 4]], [[10, 10], [12, 10], [12, 12], [10, 12]]]") == 20
-    assert area("MULTIPOLYGON (((0 0, 9 0, 9 9, 0 9), (1 1, 3 1, 3 3, 1 3)), ((20 20, 21 20, 21 21, 20 21)))") == 78
+    assert (
+        area("[[[0, 0], [4, 0], [4, 4], [0, 4]], [[10, 10], [12, 10], [12, 12], [10, 12]]]") == 20
+    )
+    assert (
+        area(
+            "MULTIPOLYGON (((0 0, 9 0, 9 9, 0 9), (1 1, 3 1, 3 3, 1 3)), ((20 20, 21 20, 21 21, 20 21)))"
+        )
+        == 78
+    )
     assert area("-5 -5 5 -5 5 5 -5 5") == 25
     assert area("3 3 9 3 9 3") == 7
 
@@ -92,8 +99,13 @@ def test_boxes_are_asked_about(bench):
     truth = bench.draw()
     with pytest.raises(InputError, match=r"--mask_format=boxes_xywh.*--mask_format=boxes_xyxy"):
         bench.from_rows(HEADER, bench.rows(box))
-    assert (bench.painted(bench.from_rows(HEADER, bench.rows(box), mask_format="boxes_xyxy")) == truth).all()
-    rows = [(name, kind, [x, y, right - x, low - y]) for name, kind, (x, y, right, low) in bench.rows(box)]
+    assert (
+        bench.painted(bench.from_rows(HEADER, bench.rows(box), mask_format="boxes_xyxy")) == truth
+    ).all()
+    rows = [
+        (name, kind, [x, y, right - x, low - y])
+        for name, kind, (x, y, right, low) in bench.rows(box)
+    ]
     assert (bench.painted(bench.from_rows(HEADER, rows, mask_format="boxes_xywh")) == truth).all()
 
 
@@ -103,32 +115,44 @@ def test_an_order_that_nothing_shows_is_asked_about(bench):
     with pytest.raises(InputError, match=r"--run_order=columns.*--run_order=rows"):
         bench.from_rows(HEADER, rows)
     assert (bench.painted(bench.from_rows(HEADER, rows, run_order="rows")) == truth).all()
-    assert (bench.painted(bench.from_rows(HEADER, rows, run_order="columns")) == truth.swapaxes(1, 2)).all()
+    assert (
+        bench.painted(bench.from_rows(HEADER, rows, run_order="columns")) == truth.swapaxes(1, 2)
+    ).all()
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_shapes_alone_tell_the_order_on_oblong_images(bench, order):
     truth = bench.draw(size=(48, 96), visible=False)
-    assert (bench.painted(bench.from_rows(HEADER, bench.rows(lambda mask: runs(mask, order)))) == truth).all()
+    assert (
+        bench.painted(bench.from_rows(HEADER, bench.rows(lambda mask: runs(mask, order)))) == truth
+    ).all()
 
 
 @pytest.mark.parametrize("sample", [False, True])
 @pytest.mark.parametrize(
-    "spell", [lambda m: runs(m, "C"), lambda m: runs(m, first=0), lambda m: " ".join(map(str, counts(m)))]
+    "spell",
+    [lambda m: runs(m, "C"), lambda m: runs(m, first=0), lambda m: " ".join(map(str, counts(m)))],
 )
 def test_submissions_count_as_the_labels_do(bench, spell, sample):
     bench.draw(size=(48, 60))
     rows = bench.rows(spell)
     data = bench.from_rows(HEADER, rows)
-    layout = Layout.plan(data.form, data.classes, data.names, data.ids, bench.home / "labels.csv" if sample else None)
+    layout = Layout.plan(
+        data.form, data.classes, data.names, data.ids, bench.home / "labels.csv" if sample else None
+    )
     layout.write(bench.home / "out.csv", data.classes, data.masks, data.sizes)
-    assert list(pd.read_csv(bench.home / "out.csv").dropna().itertuples(index=False, name=None)) == rows
+    assert (
+        list(pd.read_csv(bench.home / "out.csv").dropna().itertuples(index=False, name=None))
+        == rows
+    )
 
 
 @pytest.mark.parametrize("index", ["", "Unnamed: 0", "index", "id"])
 def test_row_numbers_are_not_the_ids(bench, index):
     truth = bench.draw(count=30, clean=15, name="{}")
-    rows = [(number, name[:-4], *rest) for number, (name, *rest) in enumerate(bench.rows(runs)[::-1])]
+    rows = [
+        (number, name[:-4], *rest) for number, (name, *rest) in enumerate(bench.rows(runs)[::-1])
+    ]
     data = bench.from_rows([index, "ImageId", "ClassId", "EncodedPixels"], rows)
     assert (bench.painted(data) == truth[list(map(int, data.ids))]).all()
 
@@ -149,8 +173,12 @@ def test_an_unknown_column_may_be_the_classes(bench):
     with pytest.raises(InputError, match="--class_column=sort, or --class_column=none"):
         bench.from_rows(header, bench.rows(runs))
     assert accepts({"images": bench.home, "labels": bench.home / "labels.csv"})
-    assert (bench.painted(bench.from_rows(header, bench.rows(runs), class_column="sort")) == truth).all()
-    assert (bench.painted(bench.from_rows(header, bench.rows(runs), class_column="none")) == (truth > 0)).all()
+    assert (
+        bench.painted(bench.from_rows(header, bench.rows(runs), class_column="sort")) == truth
+    ).all()
+    assert (
+        bench.painted(bench.from_rows(header, bench.rows(runs), class_column="none")) == (truth > 0)
+    ).all()
 
 
 def test_a_class_named_mask_is_not_a_mask(tmp_path):

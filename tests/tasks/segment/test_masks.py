@@ -45,7 +45,9 @@ def from_csv(home, text, **flags):
     (home / "labels.csv").write_text(text, encoding="utf-8")
     assert accepts({"images": home, "labels": home / "labels.csv"})
     return read_training_images(
-        ShardSettings(images=home / "images", labels=home / "labels.csv", without_mask="clean", **flags)
+        ShardSettings(
+            images=home / "images", labels=home / "labels.csv", without_mask="clean", **flags
+        )
     )
 
 
@@ -69,7 +71,10 @@ def test_every_layout_gives_the_same_masks(home, text):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("a_1.png,1,4 4", "line 2, a_1.png: the run '4 4' goes past the end of the image's 6 pixels"),
+        (
+            "a_1.png,1,4 4",
+            "line 2, a_1.png: the run '4 4' goes past the end of the image's 6 pixels",
+        ),
         ("a_1.png,1,0 2", "before pixel 1"),
         ("a_1.png,1,1 2 3", "not pairs"),
         ("a_1.png,,1 2", "no class"),
@@ -79,7 +84,12 @@ def test_every_layout_gives_the_same_masks(home, text):
 )
 def test_bad_rows_are_named(home, row, message):
     with pytest.raises(InputError, match=message):
-        from_csv(home, f"ImageId,ClassId,EncodedPixels\n{row}\nb.png,1,\n", run_start="1", mask_format="runs")
+        from_csv(
+            home,
+            f"ImageId,ClassId,EncodedPixels\n{row}\nb.png,1,\n",
+            run_start="1",
+            mask_format="runs",
+        )
 
 
 def test_submissions_follow_the_labels_or_the_sample(home):
@@ -87,21 +97,36 @@ def test_submissions_follow_the_labels_or_the_sample(home):
 
     def written(sample):
         (home / "sample.csv").write_text(sample or "")
-        layout = Layout.plan(data.form, data.classes, data.names, data.ids, sample and home / "sample.csv")
+        layout = Layout.plan(
+            data.form, data.classes, data.names, data.ids, sample and home / "sample.csv"
+        )
         layout.write(
-            home / "out.csv", data.classes, [data.masks[row] for row in layout.images], data.sizes[layout.images]
+            home / "out.csv",
+            data.classes,
+            [data.masks[row] for row in layout.images],
+            data.sizes[layout.images],
         )
         return (home / "out.csv").read_text().splitlines()
 
     assert written(None)[:3] == ["ImageId_ClassId,EncodedPixels", "a_1.png_1,1 2 4 2", "a_1.png_2,"]
-    assert written("Id,rle\nb_2,1 1\na_1_1,1 1\nb_1,1 1\n") == ["Id,rle", "b_2,7 1", "a_1_1,1 2 4 2", "b_1,"]
-    assert written("ImageId,EncodedPixels,ClassId\nb.png,1 9,0\n")[1:] == ["b.png,1,", "b.png,2,7 1"]
+    assert written("Id,rle\nb_2,1 1\na_1_1,1 1\nb_1,1 1\n") == [
+        "Id,rle",
+        "b_2,7 1",
+        "a_1_1,1 2 4 2",
+        "b_1,",
+    ]
+    assert written("ImageId,EncodedPixels,ClassId\nb.png,1 9,0\n")[1:] == [
+        "b.png,1,",
+        "b.png,2,7 1",
+    ]
 
 
 def from_files(home, pictures, **flags):
     for name, picture in pictures.items():
         (home / "masks" / name).parent.mkdir(parents=True, exist_ok=True)
-        (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(home / "masks" / name)
+        (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(
+            home / "masks" / name
+        )
     data = read_training_images(
         ShardSettings(images=home / "images", masks=home / "masks", without_mask="clean", **flags)
     )
@@ -121,8 +146,14 @@ def with_palette():
         ({"b.png": INDICES, "c.png": 0 * INDICES}, ["1", "2"]),
         ({"b_mask.png": INDICES.astype(np.uint16)}, ["1", "2"]),
         ({"b.png": with_palette()}, ["1", "2"]),
-        ({"b.png": np.uint8([[0, 0, 0], [0, 0, 255], [255, 0, 0]])[INDICES]}, ["#0000ff", "#ff0000"]),
-        ({"dent/b.png": np.uint8(INDICES == 1) * 255, "rust/b.png": np.uint8(INDICES == 2)}, ["dent", "rust"]),
+        (
+            {"b.png": np.uint8([[0, 0, 0], [0, 0, 255], [255, 0, 0]])[INDICES]},
+            ["#0000ff", "#ff0000"],
+        ),
+        (
+            {"dent/b.png": np.uint8(INDICES == 1) * 255, "rust/b.png": np.uint8(INDICES == 2)},
+            ["dent", "rust"],
+        ),
     ],
 )
 def test_masks_of_several_classes(home, pictures, classes):

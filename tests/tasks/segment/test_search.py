@@ -24,29 +24,47 @@ def plain_mask(probabilities, threshold, component, total):
 
 
 def plain_dice(mask, truth):
-    return 2 * (mask & truth).sum() / (mask.sum() + truth.sum()) if mask.any() or truth.any() else 1.0
+    return (
+        2 * (mask & truth).sum() / (mask.sum() + truth.sum()) if mask.any() or truth.any() else 1.0
+    )
 
 
-@given(st.integers(0, 10**6), st.sampled_from([0.1, 0.5, 0.9]), st.integers(0, 30), st.integers(0, 200))
+@given(
+    st.integers(0, 10**6), st.sampled_from([0.1, 0.5, 0.9]), st.integers(0, 30), st.integers(0, 200)
+)
 def test_a_rule_in_numpy_and_in_the_graph(seed, threshold, component, total):
     probabilities, rule = blobs(np.random.default_rng(seed)), Rule(0, threshold, component, total)
     expected = plain_mask(probabilities, threshold, component, total)
     assert (rule.mask(probabilities) == expected).all()
     assert (serving.apply_rule(rule, tf.constant(probabilities)).numpy() == expected).all()
-    assert serving.spell_runs(tf.constant(expected)).numpy().decode() == rle.spell(rle.encode(expected))
+    assert serving.spell_runs(tf.constant(expected)).numpy().decode() == rle.spell(
+        rle.encode(expected)
+    )
 
 
 def test_the_search_scores_every_point_as_brute_force_does():
     random = np.random.default_rng(0)
     maps, gates = [blobs(random) for _ in range(6)], random.random((6, 1))
-    truths = [(one + random.normal(0, 0.2, one.shape) > 0.6) & (row % 2 == 0) for row, one in enumerate(maps)]
+    truths = [
+        (one + random.normal(0, 0.2, one.shape) > 0.6) & (row % 2 == 0)
+        for row, one in enumerate(maps)
+    ]
     areas = np.array([[truth.sum()] for truth in truths])
-    finder = search.Search(lambda row: [(0, maps[row], truths[row])], gates, areas, np.array([0, 0.5]))
+    finder = search.Search(
+        lambda row: [(0, maps[row], truths[row])], gates, areas, np.array([0, 0.5])
+    )
     finder.rules([np.ones(6, bool)])
     places = [0, 8, 16], [0, 4, 9], [0, 11, 14]
     for (g, t, a, b), gain in np.ndenumerate(finder.gains(0, np.ones(6, bool), *places)):
-        point = search.THRESHOLDS[places[0][t]], search.AREAS[places[1][a]], search.AREAS[places[2][b]]
-        masks = [plain_mask(one, *point) & (gate >= g / 2) for one, (gate,) in zip(maps, gates, strict=True)]
+        point = (
+            search.THRESHOLDS[places[0][t]],
+            search.AREAS[places[1][a]],
+            search.AREAS[places[2][b]],
+        )
+        masks = [
+            plain_mask(one, *point) & (gate >= g / 2)
+            for one, (gate,) in zip(maps, gates, strict=True)
+        ]
         assert np.isclose(gain + 3, sum(map(plain_dice, masks, truths)))
 
 
@@ -63,7 +81,10 @@ def test_the_search_removes_specks_and_keeps_defects():
 
 def test_both_orders_of_gate_and_vote():
     rows = np.uint8([[255, 255, 0, 0], [0, 100, 100, 0], [255, 0, 255, 255]])
-    answers = [Maps(np.float32([gate]), {0: row[None]}) for gate, row in zip((0.9, 0.9, 0.1), rows, strict=True)]
+    answers = [
+        Maps(np.float32([gate]), {0: row[None]})
+        for gate, row in zip((0.9, 0.9, 0.1), rows, strict=True)
+    ]
     rules = [[Rule()], [Rule(threshold=0.3)], [Rule()]]
     assert rle.spell(decide(answers, rules, (1, 4), gates_first=True)[0]) == "1 3"
     assert rle.spell(decide(answers, rules, (1, 4), gates_first=False)[0]) == "2 1"

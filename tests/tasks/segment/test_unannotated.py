@@ -3,7 +3,7 @@
 import pytest
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.findings import as_text
+from tfcomp.inputs.findings import as_text
 from tfcomp.tasks.segment import rle
 
 HEADER = ["ImageId", "ClassId", "EncodedPixels"]

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from tfcomp import api
-from tfcomp.core import findings
 from tfcomp.core.errors import InputError
+from tfcomp.inputs import findings
 from tfcomp.tasks.tables.exporting import history_columns
 from tfcomp.tasks.tables.features import Feature
 from tfcomp.tasks.tables.schema import Link, read_schema
@@ -22,18 +22,26 @@ ODD_NAMES = ["*", "^a$", 'b["c"].{d}', "likes[length]"]
 def fraud(tmp_path_factory):
     """Fraud goes with a large amount and a risky user. The run is inside the folder of tables."""
     home, random = tmp_path_factory.mktemp("fraud"), np.random.default_rng(0)
-    users = pd.DataFrame({"user_id": [f"{n:04d}" for n in range(200)], "risky": random.random(200) < 0.5})
+    users = pd.DataFrame(
+        {"user_id": [f"{n:04d}" for n in range(200)], "risky": random.random(200) < 0.5}
+    )
     users = users.assign(
         **{name: random.integers(0, 3, 200) for name in ODD_NAMES},
         likes=["a,b", "b", "b,a", "a"] * 50,
     )
     who = random.integers(0, 200, 500)
-    rows = pd.DataFrame({"user_id": users.user_id.values[who], "date": pd.date_range("2023", periods=500)})
-    rows = rows.assign(amount=random.normal(size=500).round(2), **{"^.*$": random.choice(["p", "q"], 500)})
+    rows = pd.DataFrame(
+        {"user_id": users.user_id.values[who], "date": pd.date_range("2023", periods=500)}
+    )
+    rows = rows.assign(
+        amount=random.normal(size=500).round(2), **{"^.*$": random.choice(["p", "q"], 500)}
+    )
     odds = rows.amount + 2 * users.risky.values[who] + random.normal(size=500)
     (home / "tables").mkdir()
     users.to_csv(home / "tables/users.csv", index=False)
-    rows.assign(y=np.where(odds > 1, "fraud", "legit"))[:400].to_csv(home / "train.csv", index=False)
+    rows.assign(y=np.where(odds > 1, "fraud", "legit"))[:400].to_csv(
+        home / "train.csv", index=False
+    )
     rows[400:].to_csv(home / "test.csv", index=False)
     flags = {
         "tables": home / "tables",
@@ -46,7 +54,9 @@ def fraud(tmp_path_factory):
 
 
 def test_check_accounts_for_every_file_and_writes_nothing(shop, table_runs, tmp_path):
-    folder = shop.write(tmp_path / "tables", shop.tables | {"weather": pd.DataFrame({"rain": [1.5], "wind": [2]})})
+    folder = shop.write(
+        tmp_path / "tables", shop.tables | {"weather": pd.DataFrame({"rain": [1.5], "wind": [2]})}
+    )
     (folder / "notes.pdf").write_text("")
     before = set(tmp_path.rglob("*"))
     text = api.check(**shop.flags | {"tables": folder}, ignore="orders.state")
@@ -57,9 +67,14 @@ def test_check_accounts_for_every_file_and_writes_nothing(shop, table_runs, tmp_
         "orders: dated by placed",
     ):
         assert fact in text
-    assert "items: dated by the rows that it points to" in text and f"1 ({shop.churn[:700].sum()})" in text
+    assert (
+        "items: dated by the rows that it points to" in text
+        and f"1 ({shop.churn[:700].sum()})" in text
+    )
     assert set(tmp_path.rglob("*")) == before
-    assert findings.as_text(findings.load(table_runs[0].path), details=True) == api.check(**shop.flags)
+    assert findings.as_text(findings.load(table_runs[0].path), details=True) == api.check(
+        **shop.flags
+    )
 
 
 def test_a_run_among_the_tables_is_no_table_and_can_be_resumed(fraud):
@@ -70,7 +85,10 @@ def test_a_run_among_the_tables_is_no_table_and_can_be_resumed(fraud):
 def test_a_score_says_whose_it_is(fraud, tmp_path):
     run, flags, _, rows = fraud
     written = pd.read_csv(run.path / "submission.csv")
-    assert list(written) == [*rows, "y_legit"] and np.corrcoef(written.y_legit, rows.amount)[0, 1] < -0.3
+    assert (
+        list(written) == [*rows, "y_legit"]
+        and np.corrcoef(written.y_legit, rows.amount)[0, 1] < -0.3
+    )
     where = {"run": run.path, "tables": flags["tables"], "rows": flags["test_rows"]}
     result = api.predict(**where, positive_class="fraud", output=tmp_path / "a.csv")
     np.testing.assert_allclose(pd.read_csv(tmp_path / "a.csv").y_fraud, 1 - written.y_legit)
@@ -87,9 +105,13 @@ def test_files_that_went_through_a_spreadsheet_predict_the_same(fraud, tmp_path)
     run, _, users, rows = fraud
     (tmp_path / "tables").mkdir()
     users.assign(risky=users.risky * 1).to_csv(tmp_path / "tables/users.csv", index=False)
-    saved = rows.assign(user_id=rows.user_id.astype(int), date=(rows.date - pd.Timestamp("1899-12-30")).dt.days)
+    saved = rows.assign(
+        user_id=rows.user_id.astype(int), date=(rows.date - pd.Timestamp("1899-12-30")).dt.days
+    )
     saved.to_csv(tmp_path / "rows.csv", index=False, sep=";", decimal=",")
-    scores = api.predict(run=run.path, tables=tmp_path / "tables", rows=tmp_path / "rows.csv").scores
+    scores = api.predict(
+        run=run.path, tables=tmp_path / "tables", rows=tmp_path / "rows.csv"
+    ).scores
     np.testing.assert_allclose(scores[:, 0], pd.read_csv(run.path / "submission.csv").y_legit)
 
 
@@ -98,7 +120,10 @@ def test_keys_that_no_longer_match_are_named(fraud, tmp_path, caplog):
     where = {"run": run.path, "tables": flags["tables"], "rows": tmp_path / "rows.csv"}
     rows.assign(user_id="u" + rows.user_id).to_csv(tmp_path / "rows.csv", index=False)
     api.predict(**where)
-    assert "0% of the keys match between main.user_id and users.user_id, and in training 100%" in caplog.text
+    assert (
+        "0% of the keys match between main.user_id and users.user_id, and in training 100%"
+        in caplog.text
+    )
     rows.assign(user_id="00" + rows.user_id).to_csv(tmp_path / "rows.csv", index=False)
     with pytest.raises(InputError, match="differ in leading zeros"):
         api.predict(**where)
@@ -110,8 +135,12 @@ def test_a_saved_schema_gives_the_same_run_and_the_first_form_still_works(fraud,
     assert again.metrics["oof"] == run.metrics["oof"]
     stored = json.loads((run.path / "schema.json").read_text())
     assert {name.strip() for name in stored["tables"]["users"]["columns"]} >= set(ODD_NAMES)
-    tables = {name: {"columns": t["columns"], "time": t["time"]} for name, t in stored["tables"].items()}
-    (tmp_path / "old.json").write_text(json.dumps({"target": "y", "tables": tables, "relations": stored["relations"]}))
+    tables = {
+        name: {"columns": t["columns"], "time": t["time"]} for name, t in stored["tables"].items()
+    }
+    (tmp_path / "old.json").write_text(
+        json.dumps({"target": "y", "tables": tables, "relations": stored["relations"]})
+    )
     assert "1 relations" in api.check(**flags, schema=tmp_path / "old.json")
 
 
@@ -135,7 +164,9 @@ def test_an_export_holds_only_the_history_that_its_features_read(table_runs, tmp
         KNOWN,
     ]
     api.export(run=run.path, output=tmp_path / "model")
-    held = [name for path in tmp_path.glob("model/history.parquet") for name in pd.read_parquet(path)]
+    held = [
+        name for path in tmp_path.glob("model/history.parquet") for name in pd.read_parquet(path)
+    ]
     assert held == json.loads((tmp_path / "model/model.json").read_text())["history_columns"]
     assert (LABEL in held) == ("earlier mean target" in (run.path / "importance.csv").read_text())
 
@@ -147,6 +178,8 @@ def test_flags_that_would_be_ignored_are_refused(fraud, tmp_path):
             api.check(**flags, **{name: value})
     for name, value in {"answers": "labels", "id_column": "a", "precision": "float32"}.items():
         with pytest.raises(InputError, match=f"--{name} does not apply"):
-            api.predict(run=run.path, tables=flags["tables"], rows=flags["test_rows"], **{name: value})
+            api.predict(
+                run=run.path, tables=flags["tables"], rows=flags["test_rows"], **{name: value}
+            )
     with pytest.raises(InputError, match="--precision does not apply"):
         api.export(run=run.path, output=tmp_path / "model", precision="float32")

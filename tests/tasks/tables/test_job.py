@@ -39,15 +39,22 @@ def test_under_sampling_is_corrected():
         Target("y", "binary", ["0", "1"]),
         0,
     )
-    boosters, predicted = learner.bag(rows, [Recipe(leaves=4, rounds=60, rate=0.1)], 3, np.inf, rows)
+    boosters, predicted = learner.bag(
+        rows, [Recipe(leaves=4, rounds=60, rate=0.1)], 3, np.inf, rows
+    )
     assert predicted.mean() == pytest.approx(chance.mean(), rel=0.15)
-    sizes = [booster.dump_model()["tree_info"][1]["tree_structure"]["internal_count"] for booster in boosters]
+    sizes = [
+        booster.dump_model()["tree_info"][1]["tree_structure"]["internal_count"]
+        for booster in boosters
+    ]
     assert max(sizes) < 5000 and len(set(sizes)) > 1
 
 
 def test_weights_find_an_exact_mixture():
     members = np.random.default_rng(0).random((3, 50, 1))
-    np.testing.assert_allclose(fit_weights(members, 0.7 * members[0] + 0.3 * members[2]), [0.7, 0, 0.3], atol=1e-6)
+    np.testing.assert_allclose(
+        fit_weights(members, 0.7 * members[0] + 0.3 * members[2]), [0.7, 0, 0.3], atol=1e-6
+    )
 
 
 def test_the_run_finds_the_signal_and_reports_its_own_score(shop, table_runs):
@@ -75,29 +82,53 @@ def test_held_out_labels_do_not_shape_their_predictions(shop, table_runs, tmp_pa
 
 @pytest.mark.parametrize("problem", ["multiclass", "regression"])
 def test_other_targets(shop, tmp_path, problem):
-    y = shop.spent if problem == "regression" else np.array(["low", "mid", "high"])[np.digitize(shop.spent, [20, 45])]
+    y = (
+        shop.spent
+        if problem == "regression"
+        else np.array(["low", "mid", "high"])[np.digitize(shop.spent, [20, 45])]
+    )
     shop.rows.assign(churn=y)[:700].to_csv(tmp_path / "train.csv", index=False)
     run = api.train(
-        **shop.flags | {"labels": tmp_path / "train.csv"}, label_delay=0, max_features=10, run=tmp_path / "run"
+        **shop.flags | {"labels": tmp_path / "train.csv"},
+        label_delay=0,
+        max_features=10,
+        run=tmp_path / "run",
     )
     assert run.metrics["oof"] < 0.5 * run.metrics["baseline"]
     written = pd.read_csv(run.path / "submission.csv")
-    answers = written.churn if problem == "regression" else written[["high", "low", "mid"]].idxmax(axis=1)
-    assert (np.corrcoef(answers, y[700:])[0, 1] if problem == "regression" else np.mean(answers == y[700:])) > 0.8
+    answers = (
+        written.churn if problem == "regression" else written[["high", "low", "mid"]].idxmax(axis=1)
+    )
+    assert (
+        np.corrcoef(answers, y[700:])[0, 1]
+        if problem == "regression"
+        else np.mean(answers == y[700:])
+    ) > 0.8
 
 
 def test_the_kdd_layout_with_no_time_gives_a_model_and_loads_no_tensorflow(shop, tmp_path):
-    rows, orders = shop.rows.rename(columns={"when": "t"}), shop.tables["orders"].rename(columns={"placed": "t"})
+    rows, orders = (
+        shop.rows.rename(columns={"when": "t"}),
+        shop.tables["orders"].rename(columns={"placed": "t"}),
+    )
     rows["t"], orders["t"] = (table.t.dt.as_unit("ms").astype("int64") for table in (rows, orders))
-    parts = {"train/main_train.data": rows[:700], "test/main_test.data": rows[700:], "train/table_1.data": orders}
-    for name, table in (parts | {"train/main_train.solution": pd.DataFrame({"label": shop.churn[:700] * 1})}).items():
+    parts = {
+        "train/main_train.data": rows[:700],
+        "test/main_test.data": rows[700:],
+        "train/table_1.data": orders,
+    }
+    for name, table in (
+        parts | {"train/main_train.solution": pd.DataFrame({"label": shop.churn[:700] * 1})}
+    ).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         table.to_csv(tmp_path / name, sep="\t", index=False)
     tables = {
         "main": {"user_id": "cat", "t": "time", "discount": "num"},
         "table_1": {"user_id": "cat", "t": "time", "amount": "num"},
     }
-    relations = [{"table_A": "main", "table_B": "table_1", "key": ["user_id"], "type": "many_to_many"}]
+    relations = [
+        {"table_A": "main", "table_B": "table_1", "key": ["user_id"], "type": "many_to_many"}
+    ]
     (tmp_path / "train/info.json").write_text(
         json.dumps({"time_budget": 1, "time_col": "t", "tables": tables, "relations": relations})
     )
@@ -117,27 +148,37 @@ def test_tables_that_cannot_fit_are_refused(shop, tmp_path):
 
 
 def test_an_ensemble_predicts_its_submission_and_exports_plain_models(shop, table_runs, tmp_path):
-    run = api.ensemble(members=[member.path for member in table_runs], method="average", run=tmp_path / "both")
+    run = api.ensemble(
+        members=[member.path for member in table_runs], method="average", run=tmp_path / "both"
+    )
     shop.rows[700:][["when", "user_id"]].drop_duplicates(keep=False)[::-1].assign(p=0).to_csv(
         tmp_path / "sample.csv", index=False
     )
     where = {"tables": shop.flags["tables"], "rows": shop.home / "test.csv"}
-    result = api.predict(run=run.path, **where, sample_submission=tmp_path / "sample.csv", output=tmp_path / "out.csv")
+    result = api.predict(
+        run=run.path,
+        **where,
+        sample_submission=tmp_path / "sample.csv",
+        output=tmp_path / "out.csv",
+    )
     each = [pd.read_csv(member.path / "submission.csv").churn for member in table_runs]
     np.testing.assert_allclose(result.scores[:, 0], np.mean(each, axis=0))
     np.testing.assert_allclose(pd.read_csv(run.path / "submission.csv").churn, result.scores[:, 0])
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").p, result.scores[::-1, 0])
     api.export(run=run.path, output=tmp_path / "model")
     _, x = Model(table_runs[0]).features(where["tables"], reading.read(where["rows"]))
-    models = [lightgbm.Booster(model_file=path) for path in (tmp_path / "model/members/0").glob("lightgbm_*.txt")]
+    models = [
+        lightgbm.Booster(model_file=path)
+        for path in (tmp_path / "model/members/0").glob("lightgbm_*.txt")
+    ]
     np.testing.assert_allclose(np.mean([model.predict(x) for model in models], axis=0), each[0])
 
 
 def test_scoring_the_training_rows_does_not_count_them_twice(shop, table_runs, tmp_path):
     shop.rows[600:].to_csv(tmp_path / "rows.csv", index=False)
-    scores = api.predict(run=table_runs[0].path, tables=shop.flags["tables"], rows=tmp_path / "rows.csv").scores[
-        100:, 0
-    ]
+    scores = api.predict(
+        run=table_runs[0].path, tables=shop.flags["tables"], rows=tmp_path / "rows.csv"
+    ).scores[100:, 0]
     np.testing.assert_allclose(scores, pd.read_csv(table_runs[0].path / "submission.csv").churn)
 
 
@@ -145,7 +186,13 @@ def test_scoring_the_training_rows_does_not_count_them_twice(shop, table_runs, t
 def test_rows_with_nothing_to_learn_from_get_the_base_rate(tmp_path, share):
     (tmp_path / "tables").mkdir()
     y = np.arange(600) % round(1 / share) == 0
-    pd.DataFrame({"time": np.arange(600) // 50, "same": 1, "y": y}).to_csv(tmp_path / "train.csv", index=False)
-    flags = {"labels": tmp_path / "train.csv", "test_rows": tmp_path / "train.csv", "time_column": "time"}
+    pd.DataFrame({"time": np.arange(600) // 50, "same": 1, "y": y}).to_csv(
+        tmp_path / "train.csv", index=False
+    )
+    flags = {
+        "labels": tmp_path / "train.csv",
+        "test_rows": tmp_path / "train.csv",
+        "time_column": "time",
+    }
     run = api.train(tables=tmp_path / "tables", **flags, max_models=2, run=tmp_path / "run")
     np.testing.assert_allclose(pd.read_csv(run.path / "submission.csv").y, share, rtol=0.3)

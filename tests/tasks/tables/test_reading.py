@@ -26,7 +26,9 @@ def typed(tmp_path, text, dates="auto"):
     kinds = {name: columns.infer(raw, name) for name in raw.names}
     return {
         name.lower(): (
-            times.read(raw, name, TimeFormat(), Calendar(dates)) if kind == "time" else columns.convert(raw, name, kind)
+            times.read(raw, name, TimeFormat(), Calendar(dates))
+            if kind == "time"
+            else columns.convert(raw, name, kind)
         ).to_list()
         for name, kind in kinds.items()
     }
@@ -66,7 +68,14 @@ def test_times_as_numbers(tmp_path, cells):
 
 def test_numbers_as_spreadsheets_show_them_and_a_typo_among_them(tmp_path):
     cells = ["1\u00a0234,5", "(7)", "\u22127", "7-", "12 %", "1.234,5 \u20ac"]
-    assert typed(tmp_path, "a;b\n" + "".join(f"x;{cell}\n" for cell in cells))["b"] == [1234.5, -7, -7, -7, 12, 1234.5]
+    assert typed(tmp_path, "a;b\n" + "".join(f"x;{cell}\n" for cell in cells))["b"] == [
+        1234.5,
+        -7,
+        -7,
+        -7,
+        12,
+        1234.5,
+    ]
     with pytest.raises(InputError, match="line 202: '1O' under 'b' is no number"):
         typed(tmp_path, "a,b\n" + "x,1.5\n" * 200 + "x,1O\n")
     with pytest.raises(InputError, match="line 32: '1O'"):
@@ -79,7 +88,9 @@ def test_headings_of_groups_of_columns_are_passed_over(tmp_path):
     assert typed(tmp_path, text) == {"code": ["007"], "kind": ["a"], "net": [1.5], "tax": [2]}
 
 
-@pytest.mark.parametrize(("other", "expected"), [("0,5", [1234, 999]), ("12.25", [1.234, 999]), ("7", None)])
+@pytest.mark.parametrize(
+    ("other", "expected"), [("0,5", [1234, 999]), ("12.25", [1.234, 999]), ("7", None)]
+)
 def test_a_dot_beside_semicolons_goes_by_the_other_numbers(tmp_path, other, expected):
     text = f"a;b\n{other};1.234\n3;999\n"
     if expected:
@@ -92,8 +103,20 @@ def test_a_dot_beside_semicolons_goes_by_the_other_numbers(tmp_path, other, expe
 @pytest.mark.parametrize(
     "cell",
     [
-        *("1. Februar 2024", "1 de febrero de 2024", "jeudi 1er f\u00e9vrier 2024", "2024\u5e742\u67081\u65e5"),
-        *("Thu Feb 1 00:00:00 2024", "01-Feb-24", "2024-W05-4", "20240201T000000Z", "Feb 2024", "02/2024"),
+        *(
+            "1. Februar 2024",
+            "1 de febrero de 2024",
+            "jeudi 1er f\u00e9vrier 2024",
+            "2024\u5e742\u67081\u65e5",
+        ),
+        *(
+            "Thu Feb 1 00:00:00 2024",
+            "01-Feb-24",
+            "2024-W05-4",
+            "20240201T000000Z",
+            "Feb 2024",
+            "02/2024",
+        ),
         *("1 Feb 2024 12:00 AM", "2024-01-31 19:00-05:00"),
     ],
 )
@@ -107,10 +130,15 @@ def test_dates_that_cannot_be_read_are_not_taken_for_categories(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cell", ["9999-12-31", "1900-01-01 00:00:00", "1970-01-01", "0000-00-00", "0001-01-01", "0", "pending"]
+    "cell",
+    ["9999-12-31", "1900-01-01 00:00:00", "1970-01-01", "0000-00-00", "0001-01-01", "0", "pending"],
 )
 def test_placeholders_are_no_dates(tmp_path, cell):
-    assert typed(tmp_path, f"a,day\n1,2024-02-01\n2,{cell}\n3,2024-03-25\n")["day"] == [MOMENTS[0], None, MOMENTS[1]]
+    assert typed(tmp_path, f"a,day\n1,2024-02-01\n2,{cell}\n3,2024-03-25\n")["day"] == [
+        MOMENTS[0],
+        None,
+        MOMENTS[1],
+    ]
 
 
 def test_the_first_day_of_1970_is_a_birthday_among_others(tmp_path):
@@ -125,11 +153,18 @@ def test_the_first_day_of_1970_is_a_birthday_among_others(tmp_path):
             "number",
             [90, 86_400],
             [
-                *(pl.Series([90_000, 86_400_000]).cast(pl.Duration("ms")).cast(pl.Duration(u)) for u in ("ms", "ns")),
+                *(
+                    pl.Series([90_000, 86_400_000]).cast(pl.Duration("ms")).cast(pl.Duration(u))
+                    for u in ("ms", "ns")
+                ),
                 ["0 days 00:01:30", "1 days 00:00:00"],
             ],
         ),
-        ("category", ["1", "20"], [[1, 20], [1.0, 20.0], ["1.00", "20"], [Decimal("1.00"), Decimal("20.00")]]),
+        (
+            "category",
+            ["1", "20"],
+            [[1, 20], [1.0, 20.0], ["1.00", "20"], [Decimal("1.00"), Decimal("20.00")]],
+        ),
         ("category", ["\u00e9"], [["\u00e9"], ["e\u0301"]]),
     ],
 )
@@ -143,10 +178,13 @@ def test_a_value_means_the_same_in_any_storage(tmp_path, kind, expected, storage
 
 def test_a_month_is_seen_only_once_it_is_over(shop, tmp_path):
     months = shop.tables["orders"].assign(period=lambda t: t.pop("placed").dt.strftime("%Y-%m"))
-    inputs = read_inputs(TableSettings(**shop.flags | {"tables": shop.write(tmp_path, {"totals": months})}))
+    inputs = read_inputs(
+        TableSettings(**shop.flags | {"tables": shop.write(tmp_path, {"totals": months})})
+    )
     table = inputs.schema.tables["totals"]
     seen = pd.to_datetime(
-        inputs.sides["totals"][table.time].to_numpy() + int(table.known_after * 1e6) + 1000, unit="us"
+        inputs.sides["totals"][table.time].to_numpy() + int(table.known_after * 1e6) + 1000,
+        unit="us",
     )
     assert (seen >= pd.to_datetime(months.period) + pd.offsets.MonthBegin()).all()
 
@@ -161,7 +199,9 @@ def test_doubtful_dates_are_asked_about(tmp_path):
             typed(tmp_path, f"a,day\n1,2024-02-01\n2,{cell}\n")
 
 
-@pytest.mark.parametrize("text", ["user,churn\nb,0\n007,0\n", "Churn;User\n0;b\n0;007\n", "user,x\nb,0\n007,0\n"])
+@pytest.mark.parametrize(
+    "text", ["user,churn\nb,0\n007,0\n", "Churn;User\n0;b\n0;007\n", "user,x\nb,0\n007,0\n"]
+)
 def test_a_samples_columns_may_come_in_any_order(tmp_path, text):
     (tmp_path / "sample.csv").write_text(text)
     rows = Table(tmp_path, pl.DataFrame({"user": ["007", "7", "b"], "x": [1, 2, 3]}))
@@ -170,7 +210,9 @@ def test_a_samples_columns_may_come_in_any_order(tmp_path, text):
 
 
 def test_written_text_stays_text(tmp_path):
-    reading.write(tmp_path / "out.csv", pl.DataFrame({"=name": ["=1+1", "-x7", "@SUM(A1)"], "n": [-1, 2, 3]}))
+    reading.write(
+        tmp_path / "out.csv", pl.DataFrame({"=name": ["=1+1", "-x7", "@SUM(A1)"], "n": [-1, 2, 3]})
+    )
     assert (tmp_path / "out.csv").read_text() == "'=name,n\n'=1+1,-1\n-x7,2\n'@SUM(A1),3\n"
 
 
@@ -195,7 +237,9 @@ def test_the_shop_is_understood(shop):
 def test_shared_keys_whole_days_and_stray_labels(shop, tmp_path):
     orders = shop.tables["orders"].assign(placed=lambda t: t.placed.dt.date)
     answers = shop.rows.assign(churn=shop.churn)
-    folder = shop.write(tmp_path / "tables", {"orders": orders, "test_labels": answers, "test": shop.rows})
+    folder = shop.write(
+        tmp_path / "tables", {"orders": orders, "test_labels": answers, "test": shop.rows}
+    )
     schema = read_inputs(TableSettings(**shop.flags | {"tables": folder})).schema
     assert list(schema.tables) == ["main", "orders"]
     assert [r.type for r in schema.relations] == ["many_to_many"]
@@ -220,7 +264,9 @@ def test_an_edited_schema_is_followed_and_checked(shop, tmp_path):
 def test_answers_and_late_dates_in_a_table_of_users_neither_leak_nor_hide_it(shop, tmp_path):
     users = shop.tables["users"].assign(Churn=np.arange(40) % 2, left=["2024-03-01", None] * 20)
     logins = shop.rows.assign(when=shop.rows.when - pd.Timedelta(hours=1))
-    visits = pd.DataFrame({"user_id": shop.rows.user_id, "seenAt": shop.rows.when.dt.as_unit("s").astype(int)})
+    visits = pd.DataFrame(
+        {"user_id": shop.rows.user_id, "seenAt": shop.rows.when.dt.as_unit("s").astype(int)}
+    )
     folder = shop.write(tmp_path / "tables", {"users": users, "logins": logins, "visits": visits})
     tables = read_inputs(TableSettings(**shop.flags | {"tables": folder})).schema.tables
     assert {name: table.time for name, table in tables.items()} == {

@@ -43,7 +43,9 @@ def seen(tmp_path):
             "time_column": "date",
         }
         _, data, _ = prepare(TableSettings(**given | flags))
-        features, x = Builder(data.database, data.labels).matrix(Candidates(data.database, NEVER, False).first())
+        features, x = Builder(data.database, data.labels).matrix(
+            Candidates(data.database, NEVER, False).first()
+        )
         return dict(zip(map(str, features), x.T, strict=True))
 
     return build
@@ -104,12 +106,16 @@ def test_a_day_in_any_spelling_dates_its_table(seen, name):
 
 @pytest.mark.parametrize("name", PERIODS)
 def test_a_period_is_seen_once_it_is_over(seen, name):
-    assert (seen({"orders": orders(PERIODS[name], before=370, after=0)})["count of orders"] == 1).all()
+    assert (
+        seen({"orders": orders(PERIODS[name], before=370, after=0)})["count of orders"] == 1
+    ).all()
 
 
 def test_a_date_in_the_names_of_files(seen):
     table = orders(lambda t: {"month": t.strftime("%Y-%m")}, before=40)
-    parts = {f"orders/{month}": part.drop(columns="month") for month, part in table.groupby("month")}
+    parts = {
+        f"orders/{month}": part.drop(columns="month") for month, part in table.groupby("month")
+    }
     assert (seen(parts)["count of orders"] == 1).all()
 
 
@@ -127,7 +133,10 @@ def test_day_zero_may_mean_not_yet(seen):
 
 def test_the_rows_own_time_may_be_in_parts(seen):
     main = MAIN.drop(columns="date").assign(year=DAYS.dt.year, month=DAYS.dt.month, day=DAYS.dt.day)
-    assert (seen({"orders": orders(SPELLINGS["date key"])}, main, time_column=None)["count of orders"] == 1).all()
+    assert (
+        seen({"orders": orders(SPELLINGS["date key"])}, main, time_column=None)["count of orders"]
+        == 1
+    ).all()
 
 
 @pytest.mark.parametrize(("column", "start"), [("payment_day", "2023"), ("x7", "1899-12-30")])
@@ -142,7 +151,9 @@ def test_numbers_that_may_be_days_are_asked_about(seen, column, start):
 
 
 def test_measurements_are_not_times(seen):
-    users = pd.DataFrame({"user_id": USERS, "birth_year": 1950 + USERS % 50, "days_active": USERS % 90})
+    users = pd.DataFrame(
+        {"user_id": USERS, "birth_year": 1950 + USERS % 50, "days_active": USERS % 90}
+    )
     users = users.assign(lead_time=USERS % 7, salary=20_000 + 150 * USERS, day_of_week=USERS % 7)
     users = users.assign(billing_day=1 + USERS % 28, width_mm=USERS % 97, created_by=USERS % 9)
     users["model_year"] = 2022 + USERS % 4
@@ -166,7 +177,9 @@ def test_two_times_that_may_each_date_a_row_are_asked_about(seen):
 def tickets(closed):
     """Two a user. The later one is open at the row's time, and its rating will tell the target."""
     opened = pd.concat([DAYS - days(30), DAYS - days(2)], ignore_index=True)
-    table = pd.DataFrame({"user_id": [*USERS, *USERS], "opened": opened, "size": [*NOISE, *NOISE[::-1]]})
+    table = pd.DataFrame(
+        {"user_id": [*USERS, *USERS], "opened": opened, "size": [*NOISE, *NOISE[::-1]]}
+    )
     return table.assign(closed=closed(opened + days(6)), rating=[*np.full(ROWS, 3), *(1 + 4 * Y)])
 
 
@@ -175,7 +188,9 @@ def test_what_is_blank_until_a_later_time_is_hidden_until_then(seen, not_yet):
     pending = np.arange(2 * ROWS) > 2 * ROWS - 40
     table = tickets(lambda t: t.dt.strftime("%F").mask(pending, not_yet))
     features = seen({"tickets": table.assign(rating=table.rating.mask(pending))})
-    assert (features["count of tickets"] == 2).all() and (features["mean tickets.rating"] == 3).all()
+    assert (features["count of tickets"] == 2).all() and (
+        features["mean tickets.rating"] == 3
+    ).all()
     assert np.isnan(features["latest tickets.rating"]).all()
     assert np.isnan(features["seconds since latest tickets.closed"]).all()
     np.testing.assert_allclose(features["latest tickets.size"], NOISE[::-1], rtol=1e-6)
@@ -183,7 +198,9 @@ def test_what_is_blank_until_a_later_time_is_hidden_until_then(seen, not_yet):
 
 def test_without_blanks_a_column_that_matters_is_asked_about(seen):
     tables = {"tickets": tickets(lambda t: t)}
-    with pytest.raises(InputError, match=r"tickets.csv: may 'rating' be used .* 'closed'") as question:
+    with pytest.raises(
+        InputError, match=r"tickets.csv: may 'rating' be used .* 'closed'"
+    ) as question:
         seen(tables)
     at_once, later = answers(question)
     assert (seen(tables, **at_once)["latest tickets.rating"] == 1 + 4 * Y).all()
@@ -192,10 +209,14 @@ def test_without_blanks_a_column_that_matters_is_asked_about(seen):
 
 def test_a_delay_is_known_when_it_is_over(seen):
     planned = pd.concat([DAYS - days(3), DAYS - pd.Timedelta(minutes=50)], ignore_index=True)
-    trips = pd.DataFrame({"user_id": [*USERS, *USERS], "time": planned, "delay": [*np.zeros(ROWS), *(20 + 60 * Y)]})
+    trips = pd.DataFrame(
+        {"user_id": [*USERS, *USERS], "time": planned, "delay": [*np.zeros(ROWS), *(20 + 60 * Y)]}
+    )
     with pytest.raises(InputError, match=r"trips.csv: from when may 'delay' be used") as question:
         seen({"trips": trips})
-    assert (seen({"trips": trips}, **answers(question)[0])["greatest trips.delay"] == 20 * (1 - Y)).all()
+    assert (
+        seen({"trips": trips}, **answers(question)[0])["greatest trips.delay"] == 20 * (1 - Y)
+    ).all()
     with_unit = seen({"trips": trips.rename(columns={"delay": "delay_minutes"})})
     assert (with_unit["greatest trips.delay_minutes"] == 20 * (1 - Y)).all()
 
@@ -211,7 +232,9 @@ def test_times_with_and_without_a_zone(seen, zone):
 
 
 def test_a_campaign_is_seen_on_its_first_day(seen):
-    campaigns = pd.DataFrame({"campaign_id": USERS[:200], "start": DAYS[::2].values, "budget": NOISE[:200]})
+    campaigns = pd.DataFrame(
+        {"campaign_id": USERS[:200], "start": DAYS[::2].values, "budget": NOISE[:200]}
+    )
     campaigns["end"] = campaigns.start + days(9)
     features = seen({"campaigns": campaigns}, MAIN.assign(campaign_id=USERS // 2))
     np.testing.assert_allclose(features["campaigns.budget"], NOISE[USERS // 2], rtol=1e-6)
@@ -250,12 +273,19 @@ def test_so_is_one_of_the_rows_own_unless_the_test_rows_lack_it(seen, tmp_path):
 def test_a_users_last_visit_is_left_out(seen):
     users = pd.DataFrame({"user_id": USERS, "last_visit": DAYS + days(20 * Y - 10), "size": NOISE})
     features = seen({"users": users})
-    assert not any("last_visit" in name for name in features) and not np.isnan(features["users.size"]).any()
+    assert (
+        not any("last_visit" in name for name in features)
+        and not np.isnan(features["users.size"]).any()
+    )
 
 
 def buys_within(horizon, every):
     buys = np.random.default_rng(0).random((40, 900)) < 0.7 / horizon
-    rows = [(u, d, int(buys[u, d : d + horizon].any())) for d in range(0, 30 * every, every) for u in range(40)]
+    rows = [
+        (u, d, int(buys[u, d : d + horizon].any()))
+        for d in range(0, 30 * every, every)
+        for u in range(40)
+    ]
     table = pd.DataFrame(rows, columns=["user_id", "date", "y"])
     return table.assign(date=pd.Timestamp("2023-01-01") + days(table.date))
 
@@ -278,5 +308,7 @@ def test_labels_in_a_side_table_wait_as_long_as_the_rows_own(seen):
 def test_labels_of_separate_windows_are_not_and_a_name_may_give_the_delay(seen, tmp_path):
     assert seen({}, buys_within(7, 7))
     buys_within(10, 1).rename(columns={"y": "buys_10d"}).to_csv(tmp_path / "named.csv", index=False)
-    settings = TableSettings(tables=tmp_path / "tables", labels=tmp_path / "named.csv", target="buys_10d")
+    settings = TableSettings(
+        tables=tmp_path / "tables", labels=tmp_path / "named.csv", target="buys_10d"
+    )
     assert prepare(settings)[0].label_delay == 10 * 86_400

@@ -119,4 +119,6 @@ def _correct_variance(model: "keras.Model") -> None:
         norm.finalize_state()
 
 
-ALL = tuple(Application(name, family=family) for family in FAMILIES for name in family.names.split())
+ALL = tuple(
+    Application(name, family=family) for family in FAMILIES for name in family.names.split()
+)

@@ -98,7 +98,9 @@ class Backbone(ABC):
     def check_weights(self) -> None:
         """Refuse weights of the wrong kind, without reading or downloading them."""
         if self.local and not self.local.is_file():
-            raise InputError(f"--weights={self.local}: expected imagenet, random or a weights file.")
+            raise InputError(
+                f"--weights={self.local}: expected imagenet, random or a weights file."
+            )
 
     def fetch(self) -> Path | None:
         """Where its weights are, after any download that needs no TensorFlow.

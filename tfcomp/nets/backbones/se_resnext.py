@@ -66,7 +66,13 @@ def _conv_bn(
     if size > 1:  # PyTorch pads both sides alike, which "same" does not do at a stride of 2
         x = layers.ZeroPadding2D(size // 2)(x)
     x = layers.Conv2D(
-        filters, size, stride, groups=groups, use_bias=False, kernel_initializer="he_normal", name=conv_name
+        filters,
+        size,
+        stride,
+        groups=groups,
+        use_bias=False,
+        kernel_initializer="he_normal",
+        name=conv_name,
     )(x)
     return layers.BatchNormalization(epsilon=1e-5, name=norm_name)(x)
 

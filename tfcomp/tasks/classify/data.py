@@ -9,10 +9,10 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.core.findings import Finding, class_counts, left_out
 from tfcomp.images import decode, levels
 from tfcomp.images.tiff import Bands
 from tfcomp.inputs.class_folders import read_class_folders
+from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import IdIndex, ids_for, without_suffix
 from tfcomp.inputs.labels import Schema, encode, read_labels
 from tfcomp.inputs.reader import read_rows
@@ -44,7 +44,9 @@ class LabelledImages:
     def fingerprints(self) -> dict[str, str]:
         return {
             "images": files.digest([image.digest for image in self.images]),
-            "labels": files.digest(self.ids, self.schema.classes, self.schema.multilabel, self.truth),
+            "labels": files.digest(
+                self.ids, self.schema.classes, self.schema.multilabel, self.truth
+            ),
         }
 
 
@@ -70,12 +72,18 @@ def read_training_images(settings: ShardSettings) -> LabelledImages:
 def _from_table(settings: ShardSettings, names: list[str]) -> LabelledImages:
     folder = settings.required("images")
     if settings.class_level:
-        raise InputError("--class_level takes the classes from folders, so it does not go with --labels.")
+        raise InputError(
+            "--class_level takes the classes from folders, so it does not go with --labels."
+        )
     table = read_rows(settings.required("labels"))
     index = IdIndex(names)
     column = index.id_column(table, settings.id_column and table.require(settings.id_column))
     found = index.match(table, column, f"the images in {folder}")
-    reserved = (settings.group_column, settings.fold_column) if isinstance(settings, ClassifySettings) else ()
+    reserved = (
+        (settings.group_column, settings.fold_column)
+        if isinstance(settings, ClassifySettings)
+        else ()
+    )
     schema, truth = read_labels(table, column, settings, reserved)
     order = np.argsort(found)
     cells = table.text(column)
@@ -85,15 +93,26 @@ def _from_table(settings: ShardSettings, names: list[str]) -> LabelledImages:
     label_columns = [schema.label_heading] if schema.label_heading else schema.classes
     used = {column, *label_columns, *map(table.find, filter(None, reserved))}
     kind = "tags" if schema.multilabel else "class"
-    labels = f"{schema.label_heading!r} has the {kind}" if schema.label_heading else "each class has a 0/1 column"
+    labels = (
+        f"{schema.label_heading!r} has the {kind}"
+        if schema.label_heading
+        else "each class has a 0/1 column"
+    )
     labelled = [names[position] for position in found[order]]
     findings = [
         Finding("Files", str(table)),
-        Finding("Columns", f"{column!r} names the images, as {ids[0]!r} does {labelled[0]}; {labels}"),
-        *left_out([name for name in table.frame.columns if name not in used], f"column(s) of {table.path.name}"),
+        Finding(
+            "Columns", f"{column!r} names the images, as {ids[0]!r} does {labelled[0]}; {labels}"
+        ),
+        *left_out(
+            [name for name in table.frame.columns if name not in used],
+            f"column(s) of {table.path.name}",
+        ),
         *left_out(sorted(set(names) - set(labelled)), f"image(s) have no row in {table.path.name}"),
     ]
-    return LabelledImages(ids, labelled, truth[order], schema, folder, settings.tiff_bands, findings)
+    return LabelledImages(
+        ids, labelled, truth[order], schema, folder, settings.tiff_bands, findings
+    )
 
 
 def _from_folders(settings: ShardSettings, names: list[str]) -> LabelledImages:
@@ -103,14 +122,21 @@ def _from_folders(settings: ShardSettings, names: list[str]) -> LabelledImages:
     tests = settings.test_images if isinstance(settings, ClassifySettings) else None
     if tests and folder in tests.parents:
         names = [name for name in names if tests not in (folder / name).parents]
-    class_of = dict(zip(names, read_class_folders(folder, names, settings.class_level), strict=True))
+    class_of = dict(
+        zip(names, read_class_folders(folder, names, settings.class_level), strict=True)
+    )
     labelled = {name: kind for name, kind in class_of.items() if kind is not None}
     classes, truth = encode([[kind] for kind in labelled.values()])
     schema = Schema(classes, settings.problem == "multilabel", separator=free_separator(classes))
     name, kind = next(iter(labelled.items()))
     findings = [
         Finding("Columns", f"folders name the classes, as {kind!r} for {name}"),
-        *left_out([name for name in names if name not in labelled], "image(s) in test folders (see --test_images)"),
+        *left_out(
+            [name for name in names if name not in labelled],
+            "image(s) in test folders (see --test_images)",
+        ),
     ]
     names = list(labelled)
-    return LabelledImages(ids_for(names, suffixed=False), names, truth, schema, folder, settings.tiff_bands, findings)
+    return LabelledImages(
+        ids_for(names, suffixed=False), names, truth, schema, folder, settings.tiff_bands, findings
+    )

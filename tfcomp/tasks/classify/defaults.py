@@ -7,12 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.metrics import Metric
 from tfcomp.images.settings import spell_size
 from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.nets.hardware import Hardware
+from tfcomp.scoring.classification import Metric
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings
 
@@ -28,7 +28,9 @@ def default_size(sizes: np.ndarray, gpus: int, square: bool) -> tuple[int, int]:
     aspect = float(np.median(sizes[:, 1] / sizes[:, 0]))
     if square or 1 / 2 < aspect < 2:
         return side, side
-    height, width = (max(32, 32 * round(side * min(aspect**power, 8) / 32)) for power in (-0.5, 0.5))
+    height, width = (
+        max(32, 32 * round(side * min(aspect**power, 8) / 32)) for power in (-0.5, 0.5)
+    )
     return height, width
 
 
@@ -67,22 +69,32 @@ def backbone_rate_factor(backbone: Backbone) -> float:
 def pick_recipe(settings: ClassifySettings, backbone: Backbone, hardware: Hardware) -> str:
     if settings.recipe != "auto":
         if settings.crop_size and settings.recipe != "full":
-            raise InputError("--crop_size needs --recipe=full: the other recipes compute each view once.")
+            raise InputError(
+                "--crop_size needs --recipe=full: the other recipes compute each view once."
+            )
         return settings.recipe
     return "full" if hardware.gpus or not backbone.pretrained or settings.crop_size else "fast"
 
 
-def resolve(settings: ClassifySettings, data: LabelledImages, hardware: Hardware) -> ClassifySettings:
+def resolve(
+    settings: ClassifySettings, data: LabelledImages, hardware: Hardware
+) -> ClassifySettings:
     """The settings with nothing left open."""
     settings = resolve_records(settings, data, hardware)
     backbone = backbone_of(settings)
     recipe = pick_recipe(settings, backbone, hardware)
     if any(crop > side for crop, side in zip(settings.network_size, settings.size, strict=True)):
-        raise InputError(f"--crop_size={settings.crop_size} does not fit in --image_size={settings.image_size}.")
+        raise InputError(
+            f"--crop_size={settings.crop_size} does not fit in --image_size={settings.image_size}."
+        )
     if settings.trained_stages and recipe != "fast":
-        raise InputError("--trained_stages needs --recipe=fast: probe trains none, and full trains all.")
+        raise InputError(
+            "--trained_stages needs --recipe=fast: probe trains none, and full trains all."
+        )
     if settings.head == "imagenet" and not backbone.has_top:
-        raise InputError(f"--head=imagenet keeps a backbone's own top, and {backbone.name} has none.")
+        raise InputError(
+            f"--head=imagenet keeps a backbone's own top, and {backbone.name} has none."
+        )
     if settings.head == "imagenet" and settings.pool_size > 1:
         raise InputError("--head=imagenet keeps a backbone's own top, so leave out --pool_size.")
 
@@ -90,7 +102,12 @@ def resolve(settings: ClassifySettings, data: LabelledImages, hardware: Hardware
     metric = Metric.named(settings.metric.lower(), data.schema.multilabel).name
     usual = _training(settings, recipe, rows, backbone, hardware)
     return settings.filled(
-        hardware, usual, recipe=recipe, backbone=backbone.name, weights=backbone.weights, metric=metric
+        hardware,
+        usual,
+        recipe=recipe,
+        backbone=backbone.name,
+        weights=backbone.weights,
+        metric=metric,
     )
 
 
@@ -104,7 +121,13 @@ def _training(
         """Whole epochs that show each image about `repeats` times. An epoch shows every view."""
         return max(1, round(min(max(repeats, 8), 64) / views))
 
-    usual: dict[str, float] = {"trained_stages": 0, "passes": 1, "batch_size": 32, "learning_rate": 0, "dropout": 0}
+    usual: dict[str, float] = {
+        "trained_stages": 0,
+        "passes": 1,
+        "batch_size": 32,
+        "learning_rate": 0,
+        "dropout": 0,
+    }
     if recipe == "full":
         usual["passes"] = epochs(16 * max(1, 800 / rows) ** 0.5)
         usual["batch_size"] = 32 * max(1, hardware.gpus)

@@ -12,18 +12,23 @@ from tfcomp.blend.averages import WeightedAverage
 from tfcomp.blend.base import Combiner, Estimator
 from tfcomp.blend.code_vectors import CodeClassifier
 from tfcomp.core import files
-from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
-from tfcomp.core.metrics import Metric
-from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
+from tfcomp.runs.run import Run
+from tfcomp.scoring.classification import Metric
 from tfcomp.tasks.classify import submission
-from tfcomp.tasks.classify.members import lack_of_codes, read_codes, read_predictions, read_test_codes
+from tfcomp.tasks.classify.members import (
+    lack_of_codes,
+    read_codes,
+    read_predictions,
+    read_test_codes,
+)
 from tfcomp.tasks.classify.model import Model, describe
 from tfcomp.tasks.classify.prediction import write_test_results
 from tfcomp.tasks.classify.scoring import CrossFit, Judge
 from tfcomp.workflow import ensembling
 from tfcomp.workflow.choosing import BEST, Scored
+from tfcomp.workflow.planning import Budget
 
 # From the simplest to the most elaborate.
 METHODS: dict[str, Callable[[EnsembleSettings], Estimator]] = {
@@ -60,19 +65,28 @@ class ClassBlender(ensembling.Blender):
         self.groups = data.rows.groups
         self.schema = submission.with_answers(data.schema, settings)
         usual = next((model.description["metric"] for model in data.models if model), "auto")
-        metric = Metric.named(usual if settings.metric == "auto" else settings.metric.lower(), self.schema.multilabel)
+        metric = Metric.named(
+            usual if settings.metric == "auto" else settings.metric.lower(), self.schema.multilabel
+        )
         self.sign = metric.sign
         self.settings = replace(settings, metric=metric.name)
         self.methods = self._usable(methods)
         self.judge = Judge(data.rows, self.schema, self.settings)
         test_ids = [] if self.members.test_ids is None else self.members.test_ids.tolist()
         self.layout = submission.plan(
-            self.schema, metric.name, test_ids, test_ids, settings.sample_submission, settings.id_column
+            self.schema,
+            metric.name,
+            test_ids,
+            test_ids,
+            settings.sample_submission,
+            settings.id_column,
         )
         self.fingerprints = {
             "members": files.digest(*data.probabilities),
             "labels": files.digest(*vars(data.everything).values()),
-            "test predictions": files.digest(data.test_probabilities, self.layout.header, self.layout.ids),
+            "test predictions": files.digest(
+                data.test_probabilities, self.layout.header, self.layout.ids
+            ),
         }
         self._on_codes: dict[str, tuple[np.ndarray, list[CodeClassifier]]] = {}
 
@@ -80,12 +94,19 @@ class ClassBlender(ensembling.Blender):
         """The methods that these members allow. Flags that none of them would use are refused."""
         settings = self.settings
         if not self.schema.multilabel:
-            settings.refuse(("decision", "restarts"), "is for tags, and these rows have one class each")
+            settings.refuse(
+                ("decision", "restarts"), "is for tags, and these rows have one class each"
+            )
         if not settings.labels:
             settings.refuse(("label_column", "tag_separator", "problem"), "needs --labels")
         if settings.penalty is not None and settings.method == "auto":
-            raise InputError("--penalty has a different scale in each method. Name one with --method.")
-        if settings.penalty is not None and "penalty" not in METHODS[settings.method](settings).get_params():
+            raise InputError(
+                "--penalty has a different scale in each method. Name one with --method."
+            )
+        if (
+            settings.penalty is not None
+            and "penalty" not in METHODS[settings.method](settings).get_params()
+        ):
             raise InputError(f"--method={settings.method} has no --penalty.")
         reason = lack_of_codes(self.data)
         if reason and settings.method in _ON_CODES:
@@ -119,7 +140,9 @@ class ClassBlender(ensembling.Blender):
 
     def scores_within(self, method: str, rows: np.ndarray) -> np.ndarray | None:
         estimator = self._estimator(method)
-        if not isinstance(estimator, Combiner):  # it is trained as the members were, on a fold's training rows
+        if not isinstance(
+            estimator, Combiner
+        ):  # it is trained as the members were, on a fold's training rows
             return None
         judge = Judge(self.data.rows[rows], self.schema, self.settings)
         return judge.cross_fit(estimator, self.data.probabilities[:, rows]).scores
@@ -135,7 +158,9 @@ class ClassBlender(ensembling.Blender):
             codes, scale = side_by_side(read_codes(self.data, fold), train)
             fitted = clone(estimator).fit(codes[train], labels[train], everything.truth.shape[1])
             probabilities[0, self.folds == fold] = fitted.predict_proba(codes[~train])
-            fitted.coef_ *= scale[fitted.features_][..., None]  # from here on it takes the codes as they come
+            fitted.coef_ *= scale[fitted.features_][
+                ..., None
+            ]  # from here on it takes the codes as they come
             fitted.mean_ /= scale
             by_fold.append(fitted)
         return probabilities, by_fold
@@ -144,8 +169,12 @@ class ClassBlender(ensembling.Blender):
         data = self.data
         estimator = self._estimator(method)
         inputs, by_fold = self._on_codes.get(method) or (data.probabilities[used], [])
-        combiner, decision = self.judge.fit(estimator if isinstance(estimator, Combiner) else blend.Average(), inputs)
-        metrics = self.judge.record(run, CrossFit(scored.predictions, None, scored.scores), data.everything, decision)
+        combiner, decision = self.judge.fit(
+            estimator if isinstance(estimator, Combiner) else blend.Average(), inputs
+        )
+        metrics = self.judge.record(
+            run, CrossFit(scored.predictions, None, scored.scores), data.everything, decision
+        )
         folds = metrics["fold_numbers"]
         for fold, fitted in zip(folds, by_fold, strict=False):
             fitted.save(run.fold_path(fold) / "combiner.npz")
@@ -159,7 +188,9 @@ class ClassBlender(ensembling.Blender):
                 combiner.n_models_ = len(used)
             combiner.save(run.path / "combiner.npz")
         entries = ensembling.adopt(run, self.members, used)
-        describe(run, self.schema, self.settings.metric, folds, members=entries, on_codes=bool(by_fold))
+        describe(
+            run, self.schema, self.settings.metric, folds, members=entries, on_codes=bool(by_fold)
+        )
 
         if self.members.test_ids is not None:
             model = Model(run)

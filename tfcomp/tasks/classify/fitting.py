@@ -11,19 +11,19 @@ import tensorflow as tf
 
 from tfcomp.blend import RidgeSoftmax
 from tfcomp.core import files
-from tfcomp.core.budget import FoldClock
 from tfcomp.core.errors import InputError
-from tfcomp.core.run import Run
 from tfcomp.images import pipeline
 from tfcomp.images.records import Records
 from tfcomp.nets import cache, inference, storage
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Logits, Standardise
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
+from tfcomp.runs.run import Run
 from tfcomp.tasks.classify import defaults, network
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.model import compact
 from tfcomp.tasks.classify.settings import ClassifySettings
+from tfcomp.workflow.planning import FoldClock
 
 _SAMPLE_VALUES = 2**23  # for the statistics that standardise the frozen features
 
@@ -31,7 +31,9 @@ _SAMPLE_VALUES = 2**23  # for the statistics that standardise the frozen feature
 class FoldFitter:
     """Builds the network once, and fits it to one fold after another."""
 
-    def __init__(self, settings: ClassifySettings, data: LabelledImages, hardware: Hardware) -> None:
+    def __init__(
+        self, settings: ClassifySettings, data: LabelledImages, hardware: Hardware
+    ) -> None:
         self.settings = settings
         self.config = settings.training_config()
         self.data = data
@@ -47,7 +49,12 @@ class FoldFitter:
             factor = defaults.backbone_rate_factor(defaults.backbone_of(settings))
             optimizer = replace(self.config.optimizer, backbone_rate_factor=factor)
             self.trainer = Trainer(
-                self.tail, self._row_losses, optimizer, hardware, self.strategy, self.network.fine_tuned
+                self.tail,
+                self._row_losses,
+                optimizer,
+                hardware,
+                self.strategy,
+                self.network.fine_tuned,
             )
 
     @contextmanager
@@ -72,7 +79,9 @@ class FoldFitter:
                     dtype = storage.feature_dtype(self.settings.precision)
                     folder = scratch / f"{records.folder.name}-{dtype}"
                     limit = self.settings.cache_limit * 1e9
-                    self.records = cache.cache_outputs(trunk, records, folder, dtype, limit) or records
+                    self.records = (
+                        cache.cache_outputs(trunk, records, folder, dtype, limit) or records
+                    )
             yield
         except (tf.errors.DataLossError, tf.errors.FailedPreconditionError) as error:
             files.remove(scratch)
@@ -87,7 +96,9 @@ class FoldFitter:
 
     def _row_losses(self, batch: Batch) -> tf.Tensor:
         logits = network.run_tail(self.tail, self._inputs(batch), training=True)["logits"]
-        return network.row_losses(logits, tf.gather(self._truth, batch["row"]), self.data.schema.multilabel)
+        return network.row_losses(
+            logits, tf.gather(self._truth, batch["row"]), self.data.schema.multilabel
+        )
 
     def _outputs(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         outputs = network.run_tail(self.tail, self._inputs(batch))
@@ -156,7 +167,9 @@ class FoldFitter:
         truth = self.data.truth[train]
         labels = truth if self.data.schema.multilabel else truth.argmax(1)
         penalties = [penalty / len(codes) for penalty in network.PROBE_PENALTIES]
-        fits = RidgeSoftmax(tolerance=1e-3).sweep(codes, labels, "penalty", penalties, truth.shape[1])
+        fits = RidgeSoftmax(tolerance=1e-3).sweep(
+            codes, labels, "penalty", penalties, truth.shape[1]
+        )
         for layer, fit in zip(self._output_layers(), fits, strict=True):
             layer.set_weights([fit.coef_[0], fit.intercept_[0] - fit.mean_ @ fit.coef_[0]])
 

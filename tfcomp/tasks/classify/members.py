@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from tfcomp.core import files, splits
+from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.folds import link
-from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.inputs import binary
 from tfcomp.inputs.ids import IdIndex, without_suffix
 from tfcomp.inputs.labels import Schema, read_labels
 from tfcomp.inputs.reader import read_rows, uncompressed
 from tfcomp.inputs.table import Table
+from tfcomp.runs.run import Run
+from tfcomp.scoring import splits
+from tfcomp.scoring.folds import link
 from tfcomp.tasks.classify.model import Model, Rows
 from tfcomp.workflow.members import Member, Members, align, is_run, same_partition
 
@@ -45,7 +46,11 @@ class _RunSource:
 
     def probabilities(self, schema: Schema, test: bool) -> np.ndarray:
         run = self.model.run
-        _, values = run.read_frame("test.parquet", keys=1) if test else run.read_frame("oof.parquet", keys=2)
+        _, values = (
+            run.read_frame("test.parquet", keys=1)
+            if test
+            else run.read_frame("oof.parquet", keys=2)
+        )
         return values[:, [self.model.schema.classes.index(name) for name in schema.classes]]
 
 
@@ -56,7 +61,9 @@ class _TableSource:
         self.table = read_rows(path)
         self.positive_class = settings.positive_class
         self.id_column = known.id_column(_without_probabilities(self.table), settings.id_column)
-        headings = [settings.fold_column, *_FOLD_HEADINGS] if settings.fold_column else _FOLD_HEADINGS
+        headings = (
+            [settings.fold_column, *_FOLD_HEADINGS] if settings.fold_column else _FOLD_HEADINGS
+        )
         fold = next(filter(None, map(self.table.find, headings)), None)
         is_class = fold and any(re.search(r"[.,]", cell) for cell in self.table.text(fold, 20))
         folds = np.array(self.table.text(fold)) if fold and not is_class else None
@@ -64,11 +71,17 @@ class _TableSource:
         self.test = read_rows(test_path) if test_path else None
         test_ids = None
         if self.test:
-            test_ids = np.array(self.test.text(self.test.find(self.id_column) or _id_by_looks(self.test)))
-        self.member = Member(path, None, np.array(self.table.text(self.id_column)), folds, None, test_ids)
+            test_ids = np.array(
+                self.test.text(self.test.find(self.id_column) or _id_by_looks(self.test))
+            )
+        self.member = Member(
+            path, None, np.array(self.table.text(self.id_column)), folds, None, test_ids
+        )
 
     def probabilities(self, schema: Schema, test: bool) -> np.ndarray:
-        return _read_probabilities(self.test if test and self.test else self.table, schema, self.positive_class)
+        return _read_probabilities(
+            self.test if test and self.test else self.table, schema, self.positive_class
+        )
 
 
 def read_predictions(settings: EnsembleSettings) -> Predictions:
@@ -83,11 +96,15 @@ def read_predictions(settings: EnsembleSettings) -> Predictions:
         labels = labels or read_rows(settings.required("labels"))
         known = IdIndex(labels.text(labels.find(settings.id_column) or _id_by_looks(labels)))
     sources = [runs.get(path) or _TableSource(path, settings, known) for path in settings.members]
-    members = align([source.member for source in sources], needs_tests=bool(settings.sample_submission))
+    members = align(
+        [source.member for source in sources], needs_tests=bool(settings.sample_submission)
+    )
 
     if models:
         schema = models[0].schema
-        scored = everything.ids.argsort()[np.searchsorted(np.sort(everything.ids), members.ids.astype(str))]
+        scored = everything.ids.argsort()[
+            np.searchsorted(np.sort(everything.ids), members.ids.astype(str))
+        ]
     else:
         assert labels
         schema, truth = _labels_for(members.ids.tolist(), labels, settings)
@@ -96,7 +113,10 @@ def read_predictions(settings: EnsembleSettings) -> Predictions:
     everything = _with_split(everything, members, settings)
 
     def stacked(orders: list[np.ndarray], test: bool) -> np.ndarray:
-        parts = [source.probabilities(schema, test)[order] for source, order in zip(sources, orders, strict=False)]
+        parts = [
+            source.probabilities(schema, test)[order]
+            for source, order in zip(sources, orders, strict=False)
+        ]
         return np.array(parts, np.float32)
 
     return Predictions(
@@ -114,30 +134,48 @@ def _with_split(everything: Rows, members: Members, settings: EnsembleSettings) 
     """The members' folds, which the flags must agree with; or, if the members state none, the flags'."""
     ids = everything.ids.tolist()
     if members.folds is None:
-        split = splits.split_rows(ids, everything.truth, settings, settings.labels, settings.id_column)
+        split = splits.split_rows(
+            ids, everything.truth, settings, settings.labels, settings.id_column
+        )
         if (split.folds == splits.NEVER_HELD_OUT).any():
-            raise InputError("The members have predicted rows that the given folds never hold out. Remove those rows.")
+            raise InputError(
+                "The members have predicted rows that the given folds never hold out. Remove those rows."
+            )
         return replace(everything, folds=split.folds, groups=split.groups)
 
     folds = everything.folds if members.runs else members.folds
     if "folds" in settings.given() and settings.folds != folds.max() + 1:
-        raise InputError(f"--folds={settings.folds}: the members were trained with {folds.max() + 1}.")
-    given = splits.read_given(ids, _without_members_column(settings), settings.labels, settings.id_column)
+        raise InputError(
+            f"--folds={settings.folds}: the members were trained with {folds.max() + 1}."
+        )
+    given = splits.read_given(
+        ids, _without_members_column(settings), settings.labels, settings.id_column
+    )
     if given.split and not same_partition(given.split.folds, folds):
-        raise InputError("The members were trained on other folds than --fold_column or --folds_from gives.")
+        raise InputError(
+            "The members were trained on other folds than --fold_column or --folds_from gives."
+        )
     if parted := everything.ids[splits.in_several_folds(given.groups, folds)].tolist():
         raise InputError(
             "The members' folds part these rows from others of their group, so their predictions have seen them. "
             f"Train the members with these groups:{listing(parted)}"
         )
-    return replace(everything, folds=folds, groups=link(len(ids), everything.groups.tolist(), given.groups.tolist()))
+    return replace(
+        everything,
+        folds=folds,
+        groups=link(len(ids), everything.groups.tolist(), given.groups.tolist()),
+    )
 
 
 def _without_members_column(settings: EnsembleSettings) -> EnsembleSettings:
     """`--fold_column` may name a column that only the members' tables have."""
     paths = list(filter(None, (settings.groups, settings.labels)))
     tables = [path for path in settings.members if not is_run(path)]
-    if settings.fold_column and _any_has(tables, settings.fold_column) and not _any_has(paths, settings.fold_column):
+    if (
+        settings.fold_column
+        and _any_has(tables, settings.fold_column)
+        and not _any_has(paths, settings.fold_column)
+    ):
         return replace(settings, fold_column="")
     return settings
 
@@ -146,14 +184,20 @@ def _any_has(paths: list[Path], column: str) -> bool:
     return any(read_rows(path).find(column) for path in paths)
 
 
-def _labels_for(ids: list[str], table: Table, settings: EnsembleSettings) -> tuple[Schema, np.ndarray]:
+def _labels_for(
+    ids: list[str], table: Table, settings: EnsembleSettings
+) -> tuple[Schema, np.ndarray]:
     index = IdIndex(ids)
     column = index.id_column(table, settings.id_column)
-    schema, truth = read_labels(table, column, settings, (settings.group_column, settings.fold_column))
+    schema, truth = read_labels(
+        table, column, settings, (settings.group_column, settings.fold_column)
+    )
     return schema, truth[index.rows_in(table, column)]
 
 
-def _check_labels(everything: Rows, models: list[Model], labels: Table | None, settings: EnsembleSettings) -> None:
+def _check_labels(
+    everything: Rows, models: list[Model], labels: Table | None, settings: EnsembleSettings
+) -> None:
     """Refuse runs, or a label file, that disagree with the first run about the truth."""
     ids = everything.ids.tolist()
     leader = models[0].run.path
@@ -166,14 +210,24 @@ def _check_labels(everything: Rows, models: list[Model], labels: Table | None, s
         claims[model.run.path] = (model.schema, rows.truth[order])
     for source, (theirs, truth) in claims.items():
         if odd := sorted(set(theirs.classes) ^ set(schema.classes)):
-            raise InputError(f"{source} and {leader} have different classes. Only one has:{listing(odd)}")
-        differs = (truth[:, [theirs.classes.index(name) for name in schema.classes]] != everything.truth).any(1)
+            raise InputError(
+                f"{source} and {leader} have different classes. Only one has:{listing(odd)}"
+            )
+        differs = (
+            truth[:, [theirs.classes.index(name) for name in schema.classes]] != everything.truth
+        ).any(1)
         if differs.any() or theirs.multilabel != schema.multilabel:
-            raise InputError(f"{source} and {leader} have different labels.{listing(everything.ids[differs].tolist())}")
+            raise InputError(
+                f"{source} and {leader} have different labels.{listing(everything.ids[differs].tolist())}"
+            )
 
 
 def _without_probabilities(table: Table) -> Table:
-    names = [name for name in table.frame.columns if not all(map(_FRACTION.fullmatch, table.text(name, 200)))]
+    names = [
+        name
+        for name in table.frame.columns
+        if not all(map(_FRACTION.fullmatch, table.text(name, 200)))
+    ]
     return table.only(names or table.frame.columns)
 
 
@@ -184,8 +238,14 @@ def _id_by_looks(table: Table) -> str:
     def merit(name: str) -> tuple[bool, ...]:
         cells = table.text(name, 200)
         counts_rows = cells == [str(row) for row in range(len(cells))]
-        is_index = counts_rows and (name not in table.names or name.casefold() in ("index", "idx", "level_0"))
-        return len(set(cells)) > 0.9 * len(cells), without_suffix(cells[0]) != cells[0], not is_index
+        is_index = counts_rows and (
+            name not in table.names or name.casefold() in ("index", "idx", "level_0")
+        )
+        return (
+            len(set(cells)) > 0.9 * len(cells),
+            without_suffix(cells[0]) != cells[0],
+            not is_index,
+        )
 
     return max(candidates.frame.columns, key=merit)
 
@@ -194,8 +254,12 @@ def _read_probabilities(table: Table, schema: Schema, positive_class: str) -> np
     columns = [table.find(name) for name in schema.classes]
     if not all(columns) and len(columns) == 2 and not schema.multilabel:
         return _read_one_score(table, schema, positive_class)
-    if missing := [name for name, column in zip(schema.classes, columns, strict=True) if column is None]:
-        raise InputError(f"{table.path} needs a column of probabilities for each class. It lacks:{listing(missing)}")
+    if missing := [
+        name for name, column in zip(schema.classes, columns, strict=True) if column is None
+    ]:
+        raise InputError(
+            f"{table.path} needs a column of probabilities for each class. It lacks:{listing(missing)}"
+        )
     values = np.column_stack([_probability_column(table, name) for name in schema.classes])
     return values if schema.multilabel else values / np.maximum(values.sum(1, keepdims=True), 1e-30)
 
@@ -205,7 +269,9 @@ def _read_one_score(table: Table, schema: Schema, positive_class: str) -> np.nda
     fractional = [name for name in table.names if not set(table.text(name)) <= {"0", "1"}]
     scores = [name for name in fractional if all(map(_FRACTION.fullmatch, table.text(name)))]
     if len(scores) != 1:
-        raise InputError(f"{table.path} needs one column of probabilities, or one for each of {schema.classes}.")
+        raise InputError(
+            f"{table.path} needs one column of probabilities, or one for each of {schema.classes}."
+        )
     positive = binary.positive_class(schema.classes, positive_class, scores[0])
     if positive is None:
         raise binary.ask_positive_class(f"The column {scores[0]!r} of {table.path}", schema.classes)
@@ -223,7 +289,11 @@ def _probability_column(table: Table, name: str) -> np.ndarray:
 def _test_file(path: Path) -> Path | None:
     """`a_test.csv` beside `a.csv` or `a_oof.csv`; `test_a.csv` beside `oof_a.csv`."""
     stem = uncompressed(path).stem
-    stems = (re.sub(r"(?<![a-z])oof(?![a-z])", "test", stem, flags=re.IGNORECASE), f"{stem}_test", f"{stem}.test")
+    stems = (
+        re.sub(r"(?<![a-z])oof(?![a-z])", "test", stem, flags=re.IGNORECASE),
+        f"{stem}_test",
+        f"{stem}.test",
+    )
     candidates = (path.with_name(other + path.name.removeprefix(stem)) for other in stems)
     return next((test for test in candidates if test != path and test.exists()), None)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.core.run import Run
 from tfcomp.inputs.labels import Schema
+from tfcomp.runs.run import Run
 
 if TYPE_CHECKING:  # scikit-learn takes longer to load than bad input should to be answered
     from tfcomp.blend.base import Decision, Estimator
@@ -50,7 +50,10 @@ class Rows:
 
 def describe(run: Run, schema: Schema, metric: str, folds: list[int], **source: Any) -> None:
     """Write `model.json`. `source` is `size` and `views` for a trained run, or `members` for an ensemble."""
-    files.write_json(run.path / "model.json", {"schema": asdict(schema), "metric": metric, "folds": folds, **source})
+    files.write_json(
+        run.path / "model.json",
+        {"schema": asdict(schema), "metric": metric, "folds": folds, **source},
+    )
 
 
 class Model:
@@ -59,7 +62,9 @@ class Model:
         self.description = files.read_json(run.path / "model.json")
         stored = self.description["schema"]
         # Runs from before `answers` was stored answer in the layout of their labels.
-        self.schema = Schema(**{"answers": "labels" if stored["label_heading"] else "auto"} | stored)
+        self.schema = Schema(
+            **{"answers": "labels" if stored["label_heading"] else "auto"} | stored
+        )
         self.folds: list[int] = self.description["folds"]
 
     @cached_property
@@ -77,7 +82,11 @@ class Model:
         """One on probabilities; or, on code vectors, one a fold."""
         from tfcomp.blend.base import Estimator
 
-        folders = map(self.run.fold_path, self.folds) if self.description.get("on_codes") else [self.run.path]
+        folders = (
+            map(self.run.fold_path, self.folds)
+            if self.description.get("on_codes")
+            else [self.run.path]
+        )
         return [Estimator.load(folder / "combiner.npz") for folder in folders]
 
     @cached_property
@@ -101,7 +110,11 @@ class Model:
         """`(images, classes)`, given the outputs of each trained model. `xp` is NumPy or `keras.ops`."""
         if self.description.get("on_codes"):
             parts = [
-                xp.take(outputs(member).codes, np.array(list(map(member.folds.index, self.folds))), axis=0)
+                xp.take(
+                    outputs(member).codes,
+                    np.array(list(map(member.folds.index, self.folds))),
+                    axis=0,
+                )
                 for member in self.members
             ]
             return self.from_codes(xp.concatenate(parts, axis=2), xp)
@@ -115,10 +128,15 @@ class Model:
 
     def from_codes(self, codes: Any, xp: Any = np) -> Any:
         """Each fold's combiner reads only that fold's code vectors."""
-        return sum(combiner.apply(codes[k], xp) for k, combiner in enumerate(self.combiners)) / len(self.combiners)
+        return sum(combiner.apply(codes[k], xp) for k, combiner in enumerate(self.combiners)) / len(
+            self.combiners
+        )
 
     def choose(self, probabilities: Any, xp: Any = np) -> Any:
         """Booleans `(images, classes)`."""
         if self.decision:
             return self.decision.apply(probabilities, xp)
-        return xp.equal(xp.argmax(probabilities, axis=1)[:, None], np.arange(len(self.schema.classes), dtype=np.int32))
+        return xp.equal(
+            xp.argmax(probabilities, axis=1)[:, None],
+            np.arange(len(self.schema.classes), dtype=np.int32),
+        )

@@ -35,7 +35,9 @@ class Network:
     fine_tuned: list[keras.Variable]  # those of the backbone's trained stages, in the fast recipe
 
 
-def run_tail(tail: keras.Model, batch: dict[str, Array], training: bool = False) -> dict[str, Array]:
+def run_tail(
+    tail: keras.Model, batch: dict[str, Array], training: bool = False
+) -> dict[str, Array]:
     return tail({name: batch[name] for name in tail.input}, training=training)
 
 
@@ -65,7 +67,10 @@ def build(settings: ClassifySettings, classes: int) -> Network:
     else:
         trunk = _trunk(backbone, trained_stages, pixels, settings)
         dtype = storage.feature_dtype(settings.precision)
-        inputs = {name: keras.Input(x.shape[1:], dtype=dtype, name=name) for name, x in trunk.output.items()}
+        inputs = {
+            name: keras.Input(x.shape[1:], dtype=dtype, name=name)
+            for name, x in trunk.output.items()
+        }
         code = Standardise(name="standard_features_code")(inputs["features_code"])
     size = None
     if settings.size_input:
@@ -79,7 +84,9 @@ def build(settings: ClassifySettings, classes: int) -> Network:
         hidden = _fast_branches(backbone, code, inputs, settings) if trunk else [code]
         branches = [layers.Dropout(settings.dropout)(x) if settings.dropout else x for x in hidden]
         if size is not None:
-            size = layers.Dense(128, "relu", name="size_hidden")(layers.Dense(32, "relu", name="size_ranges")(size))
+            size = layers.Dense(128, "relu", name="size_hidden")(
+                layers.Dense(32, "relu", name="size_ranges")(size)
+            )
             branches = [layers.Concatenate()([x, size]) for x in branches]
             hidden.append(size)
 
@@ -94,7 +101,10 @@ def build(settings: ClassifySettings, classes: int) -> Network:
 
 
 def _trunk(
-    backbone: graph.BackboneGraph, trained_stages: int, pixels: KerasTensor, settings: ClassifySettings
+    backbone: graph.BackboneGraph,
+    trained_stages: int,
+    pixels: KerasTensor,
+    settings: ClassifySettings,
 ) -> keras.Model:
     stages = backbone.stages
     if trained_stages >= len(stages):
@@ -120,7 +130,10 @@ def _trunk(
 
 
 def _fast_branches(
-    backbone: graph.BackboneGraph, code: KerasTensor, inputs: dict[str, KerasTensor], settings: ClassifySettings
+    backbone: graph.BackboneGraph,
+    code: KerasTensor,
+    inputs: dict[str, KerasTensor],
+    settings: ClassifySettings,
 ) -> list[KerasTensor]:
     """The last hidden layer of each branch of the fast recipe."""
     code = layers.Dropout((settings.dropout or 0) * 2 / 3)(code)
@@ -134,7 +147,9 @@ def _fast_branches(
     return hidden
 
 
-def _last_stages(backbone: graph.BackboneGraph, stages: int, start: KerasTensor, pool_size: int) -> KerasTensor:
+def _last_stages(
+    backbone: graph.BackboneGraph, stages: int, start: KerasTensor, pool_size: int
+) -> KerasTensor:
     """The pooled output of the backbone's last stages, given their input."""
     stage_inputs = [backbone.pixels, *backbone.stages[:-1]]
     known = {id(stage_inputs[-stages]): start}

@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
-from tfcomp.core.findings import Finding
-from tfcomp.core.run import Run
 from tfcomp.images.settings import spell_size
+from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.hardware import Hardware
+from tfcomp.runs.run import Run
 from tfcomp.tasks.classify import defaults
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.settings import ClassifySettings
+from tfcomp.workflow.planning import Budget
 
 _TRAINING_COST = 6  # of a step on an image, in frozen passes over it
 _SIDE = 96
@@ -35,7 +35,11 @@ class Aim(NamedTuple):
 def wants_trials(given: ClassifySettings) -> bool:
     """Whether the limit is to be spent on several recipes, since the flags name or imply none."""
     named = given.recipe != "auto" or given.crop_size or given.trained_stages or not given.finish
-    return bool(given.time_limit and not named and catalogue.choose(given.backbone, given.weights).pretrained)
+    return bool(
+        given.time_limit
+        and not named
+        and catalogue.choose(given.backbone, given.weights).pretrained
+    )
 
 
 def trials_plan(usual: ClassifySettings) -> Finding:
@@ -90,13 +94,19 @@ def fit_to_limit(
     if (run.path / "run.json").exists():  # what an earlier job planned stands
         planned = run.identity["settings"]
         given = replace(
-            given, **{name: getattr(given, name) or planned.get(name) for name in ("image_size", "orientations")}
+            given,
+            **{
+                name: getattr(given, name) or planned.get(name)
+                for name in ("image_size", "orientations")
+            },
         )
     rows, folds = len(data.ids), len(settings.only_folds) or settings.folds
     size, views = np.array(settings.size), settings.orientations or 1
     full = settings.recipe == "full"
     for scale, fewer in _SHRINKING[: 4 if aim.optional else None]:
-        smaller = spell_size(tuple(np.maximum(size * scale // 16 * 16, np.minimum(size, 32)).astype(int).tolist()))
+        smaller = spell_size(
+            tuple(np.maximum(size * scale // 16 * 16, np.minimum(size, 32)).astype(int).tolist())
+        )
         orientations = given.orientations or max(1, views // fewer)
         trial = replace(
             given,
@@ -106,15 +116,34 @@ def fit_to_limit(
         settings = defaults.resolve(trial, data, hardware)
         view = speed * math.prod(settings.size)
         # What a fold's own layers cost for a view: everything, or a little beside the shared trunk.
-        own = view * (2 if full else 0.4 if settings.trained_stages else 0.08 * (settings.recipe == "fast")) + 5e-5
+        own = (
+            view
+            * (
+                2
+                if full
+                else 0.4
+                if settings.trained_stages
+                else 0.08 * (settings.recipe == "fast")
+            )
+            + 5e-5
+        )
         pace = {
-            "each": 1 + own * rows * (1 + orientations / settings.folds) + 2e-6 * data.truth.size * (not full),
+            "each": 1
+            + own * rows * (1 + orientations / settings.folds)
+            + 2e-6 * data.truth.size * (not full),
             "later": (0.5 + own * tests * orientations) * bool(tests),
-            "closing": 2 + 1.5e-5 * data.truth.size + (3 + (not full) * view * tests * orientations) * bool(tests),
-            "least": 4 * rows * (view * _TRAINING_COST if full else 3 * own) * (settings.recipe != "probe"),
+            "closing": 2
+            + 1.5e-5 * data.truth.size
+            + (3 + (not full) * view * tests * orientations) * bool(tests),
+            "least": 4
+            * rows
+            * (view * _TRAINING_COST if full else 3 * own)
+            * (settings.recipe != "probe"),
         }
         shared = 3 + (not full) * view * rows * orientations + sum(data.sizes.prod(1)) * 1e-8
-        needed = shared + pace["closing"] + folds * (pace["each"] + pace["later"] + 2 * pace["least"])
+        needed = (
+            shared + pace["closing"] + folds * (pace["each"] + pace["later"] + 2 * pace["least"])
+        )
         if needed < aim.share * budget.left:
             break
     else:

@@ -9,7 +9,6 @@ import numpy as np
 
 from tfcomp import nets
 from tfcomp.core.progress import progress
-from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.images import decode, levels
 from tfcomp.images.originals import bands_of
@@ -17,6 +16,7 @@ from tfcomp.images.tiff import Bands
 from tfcomp.inputs.ids import ids_for
 from tfcomp.inputs.labels import Schema
 from tfcomp.nets import exporting, hardware
+from tfcomp.runs.run import Run
 from tfcomp.tasks import deferred
 from tfcomp.tasks.classify import submission
 from tfcomp.tasks.classify.model import Model, Outputs
@@ -34,24 +34,35 @@ class Prediction:
 
 
 def plan_folder(
-    folder: Path, schema: Schema, metric: str, sample: Path | None, bands: Bands, id_column: str = ""
+    folder: Path,
+    schema: Schema,
+    metric: str,
+    sample: Path | None,
+    bands: Bands,
+    id_column: str = "",
 ) -> tuple[submission.Layout, list[decode.ImageFile]]:
     """The submission's layout and its rows' files, every one of which has been decoded once to be sure."""
     names = decode.list_images(folder)
-    layout = submission.plan(schema, metric, names, ids_for(names, schema.suffixed_ids), sample, id_column)
+    layout = submission.plan(
+        schema, metric, names, ids_for(names, schema.suffixed_ids), sample, id_column
+    )
     paths = [folder / names[row] for row in layout.rows]
     levels.check_fit(paths, bands)
     return layout, decode.check_all(paths, bands)
 
 
-def run_networks(model: Model, images: Sequence[decode.ImageFile], precision: str) -> Iterator[dict[Model, Outputs]]:
+def run_networks(
+    model: Model, images: Sequence[decode.ImageFile], precision: str
+) -> Iterator[dict[Model, Outputs]]:
     """Each trained model's outputs, for one slice of the files after another."""
     trained, paths = list(model.trained_models()), [image.path for image in images]
     nets.start()
     from tfcomp.tasks.classify.predictor import Predictor
 
     predictors = {one: Predictor(one, precision) for one in trained}
-    step = max(8, _PIXELS_AT_ONCE // max(64**2, *(p.size[0] * p.size[1] for p in predictors.values())))
+    step = max(
+        8, _PIXELS_AT_ONCE // max(64**2, *(p.size[0] * p.size[1] for p in predictors.values()))
+    )
     with progress("Predicting", len(paths)) as bar:
         for start in range(0, len(paths), step):
             some = paths[start : start + step]
@@ -87,7 +98,9 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
 
 def write_test_results(model: Model, layout: submission.Layout, probabilities: np.ndarray) -> None:
     model.run.write_frame("test.parquet", {"id": layout.ids}, model.schema.classes, probabilities)
-    layout.write(model.run.path / "submission.csv", model.schema, probabilities, model.choose(probabilities))
+    layout.write(
+        model.run.path / "submission.csv", model.schema, probabilities, model.choose(probabilities)
+    )
 
 
 def export(run: Run, settings: ExportSettings) -> None:

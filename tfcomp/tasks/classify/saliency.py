@@ -9,9 +9,9 @@ import tensorflow as tf
 from matplotlib import colormaps
 from PIL import Image
 
-from tfcomp.core.exhibits import Exhibit, Pictures
 from tfcomp.images import decode
 from tfcomp.nets import storage
+from tfcomp.reporting.exhibits import Exhibit, Pictures
 from tfcomp.tasks.classify import network
 from tfcomp.tasks.classify.model import Model, Rows
 
@@ -41,7 +41,11 @@ def grad_cam(values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
 
 
 def pictures(
-    model: Model, classes: list[str], rows: Rows, probabilities: np.ndarray, cases: Sequence[tuple[int, Image.Image]]
+    model: Model,
+    classes: list[str],
+    rows: Rows,
+    probabilities: np.ndarray,
+    cases: Sequence[tuple[int, Image.Image]],
 ) -> list[Exhibit]:
     """Each image goes through the fold model that did not train on it."""
     trunk = storage.load_trunk(model.run, "float32")
@@ -61,7 +65,9 @@ def pictures(
                 features, maps = trunk(pixels, training=False)
                 logits = network.run_tail(tail, batch | features)["logits"]
             else:
-                outputs, maps = _with_maps(tail)({name: batch[name] for name in tail.input}, training=False)
+                outputs, maps = _with_maps(tail)(
+                    {name: batch[name] for name in tail.input}, training=False
+                )
                 logits = outputs["logits"]
             score = tf.reduce_mean(logits[0, :, model.schema.classes.index(classes[kind])])
         plain = image.convert("RGB").resize((_SIDE, _SIDE))
@@ -87,7 +93,9 @@ def pictures(
             shown,
         ),
         Pictures(
-            "Layer activations", "The channels that vary most at each depth, for the first of those images.", layers
+            "Layer activations",
+            "The channels that vary most at each depth, for the first of those images.",
+            layers,
         ),
     ]
 

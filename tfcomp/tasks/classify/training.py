@@ -8,20 +8,22 @@ from pathlib import Path
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core import files, findings, splits
-from tfcomp.core.budget import Budget, FoldClock
-from tfcomp.core.findings import Finding
-from tfcomp.core.metrics import Metric
-from tfcomp.core.run import Run
+from tfcomp.core import files
 from tfcomp.images import decode, thumbnails
 from tfcomp.images.records import Records, Sharder, room_in_run, shard_images
 from tfcomp.images.splitting import Splitter, describe_tests
+from tfcomp.inputs import findings
+from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue, hardware
+from tfcomp.runs.run import Run
+from tfcomp.scoring import splits
+from tfcomp.scoring.classification import Metric
 from tfcomp.tasks.classify import defaults, pacing, prediction
 from tfcomp.tasks.classify.data import LabelledImages, read_training_images
 from tfcomp.tasks.classify.model import Model, Rows, compact, describe
 from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings
 from tfcomp.tasks.classify.submission import Layout
+from tfcomp.workflow.planning import Budget, FoldClock
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,12 @@ def _shard(settings: ShardSettings, data: LabelledImages) -> tuple[Records, Shar
         for name, row in zip(data.ids, data.truth, strict=True)
     ]
     return shard_images(
-        settings.records, data.images, annotations, settings.size, settings.orientations, settings.store_views
+        settings.records,
+        data.images,
+        annotations,
+        settings.size,
+        settings.orientations,
+        settings.store_views,
     )
 
 
@@ -71,7 +78,9 @@ def _prepare(settings: ClassifySettings) -> tuple[ClassifySettings, _Inputs]:
     fingerprints |= {
         "local weights": files.digest_files(choice.local),
         "groups": files.digest(given.groups),
-        "test images": files.digest(layout and (layout.header, layout.ids), [image.digest for image in tests]),
+        "test images": files.digest(
+            layout and (layout.header, layout.ids), [image.digest for image in tests]
+        ),
     }
     splitter = Splitter(
         data.ids,
@@ -176,7 +185,14 @@ def _train_recipe(
         if not settings.finish:
             return run
         files.remove(run.scratch_path)
-        describe(run, data.schema, settings.metric, run.done_folds(), size=settings.size, views=records.views)
+        describe(
+            run,
+            data.schema,
+            settings.metric,
+            run.done_folds(),
+            size=settings.size,
+            views=records.views,
+        )
         metrics = _score(run, settings, data, rows)
         _show_in_tensorboard(run, settings, data, rows, metrics)
         if inputs.layout:
@@ -209,7 +225,10 @@ def _score(run: Run, settings: ClassifySettings, data: LabelledImages, everythin
     for fold, part in zip(folds, chain([first], parts), strict=True):
         views[:, :, rows.folds == fold] = part
     branches = views.mean(0)
-    judge, combiner = Judge(rows, data.schema, settings), LogisticStack() if settings.calibrate else Average()
+    judge, combiner = (
+        Judge(rows, data.schema, settings),
+        LogisticStack() if settings.calibrate else Average(),
+    )
     result = judge.cross_fit(combiner, branches, views)
     fitted, decision = judge.fit(combiner, branches, views)
     fitted.save(run.path / "combiner.npz")
@@ -217,8 +236,10 @@ def _score(run: Run, settings: ClassifySettings, data: LabelledImages, everythin
     return judge.record(run, result, everything, decision)
 
 
-def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledImages, rows: Rows, metrics: dict) -> None:
-    from tfcomp.core.board import Board
+def _show_in_tensorboard(
+    run: Run, settings: ClassifySettings, data: LabelledImages, rows: Rows, metrics: dict
+) -> None:
+    from tfcomp.runs.board import Board
 
     folds = metrics["fold_numbers"]
     classes = np.array(data.schema.classes)
@@ -233,7 +254,9 @@ def _show_in_tensorboard(run: Run, settings: ClassifySettings, data: LabelledIma
     board.projector(codes, notes)
 
 
-def _predict_test(model: Model, layout: Layout, images: list[decode.ImageFile], precision: str) -> None:
+def _predict_test(
+    model: Model, layout: Layout, images: list[decode.ImageFile], precision: str
+) -> None:
     keep_codes = model.has_codes
     probabilities, views, codes = [], [], []
     for part in prediction.run_networks(model, images, precision):
@@ -243,5 +266,7 @@ def _predict_test(model: Model, layout: Layout, images: list[decode.ImageFile], 
             codes.append(compact(part[model].codes))
     files.write_arrays(model.run.path / "test_views.npz", {"views": np.concatenate(views, axis=1)})
     if keep_codes:
-        files.write_arrays(model.run.path / "test_codes.npz", {"codes": np.concatenate(codes, axis=1)})
+        files.write_arrays(
+            model.run.path / "test_codes.npz", {"codes": np.concatenate(codes, axis=1)}
+        )
     prediction.write_test_results(model, layout, np.concatenate(probabilities))

@@ -9,14 +9,19 @@ DISAGREEMENT = 0.4  # radians, past which two answers are not averaged
 
 
 def to_vectors(azimuth: np.ndarray, zenith: np.ndarray) -> np.ndarray:
-    return np.stack([np.cos(azimuth) * np.sin(zenith), np.sin(azimuth) * np.sin(zenith), np.cos(zenith)], axis=-1)
+    return np.stack(
+        [np.cos(azimuth) * np.sin(zenith), np.sin(azimuth) * np.sin(zenith), np.cos(zenith)],
+        axis=-1,
+    )
 
 
 def to_angles(vectors: Any, xp: Any = np) -> tuple[Any, Any]:
     """Azimuth from 0 to 2 pi, and zenith from 0 to pi."""
     x, y, z = vectors[..., 0], vectors[..., 1], vectors[..., 2]
     azimuth = xp.arctan2(y, x)
-    return xp.where(azimuth < 0, azimuth + 2 * np.pi, azimuth), xp.arctan2(xp.sqrt(x * x + y * y), z)
+    return xp.where(azimuth < 0, azimuth + 2 * np.pi, azimuth), xp.arctan2(
+        xp.sqrt(x * x + y * y), z
+    )
 
 
 def length(vectors: Any, xp: Any = np) -> Any:

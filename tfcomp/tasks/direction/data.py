@@ -7,7 +7,7 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.core.folds import link, read_groups
+from tfcomp.scoring.folds import link, read_groups
 from tfcomp.tasks.direction.angles import to_vectors
 from tfcomp.tasks.direction.events import Events, by_length, read_events
 from tfcomp.tasks.direction.meta import Meta
@@ -47,21 +47,35 @@ class TrainingEvents:
         self.group_of_row: np.ndarray | None = None
         if settings.held_out:
             batches = list(meta.counts)
-            count = np.searchsorted(np.cumsum([meta.counts[batch] for batch in batches[::-1]]), settings.held_out) + 1
+            count = (
+                np.searchsorted(
+                    np.cumsum([meta.counts[batch] for batch in batches[::-1]]), settings.held_out
+                )
+                + 1
+            )
             if count >= len(batches):
-                raise InputError(f"Holding out whole files with {settings.held_out} events leaves none to train on.")
-            self.windows, self.held_out_windows = meta.windows(batches[:-count]), meta.windows(batches[-count:])
+                raise InputError(
+                    f"Holding out whole files with {settings.held_out} events leaves none to train on."
+                )
+            self.windows, self.held_out_windows = (
+                meta.windows(batches[:-count]),
+                meta.windows(batches[-count:]),
+            )
         events = meta.window_events([batch for window in self.held_out_windows for batch in window])
         ids, counts = np.unique(events["id"], return_counts=True)
         if counts.max() > 1:
-            raise InputError(f"The meta table has the event {ids[counts > 1][0]} twice. Keep one row for each.")
+            raise InputError(
+                f"The meta table has the event {ids[counts > 1][0]} twice. Keep one row for each."
+            )
         if settings.groups:
             spelt = list(map(str, ids.tolist()))
             names = read_groups(settings.groups, spelt, column=settings.group_column)
             self.group_of_row = np.empty(len(meta), np.int64)
             firsts = ids[link(len(ids), names)]
             self.group_of_row[events["row"]] = firsts[np.searchsorted(ids, events["id"])]
-        cells = np.bincount(self.folds(events) * PARTS + self.parts(events), minlength=PARTS * self.fold_count)
+        cells = np.bincount(
+            self.folds(events) * PARTS + self.parts(events), minlength=PARTS * self.fold_count
+        )
         if cells.min() < _LEAST:
             raise InputError(
                 f"{len(events)} events, or their groups, are too few for {self.fold_count} folds. Lower --folds."
@@ -100,7 +114,11 @@ class TrainingEvents:
     ) -> list[tuple[np.ndarray, int, int]]:
         """A window's training batches for one pass, shuffled. `long` takes the long events and as many others."""
         settings, events = self.settings, self.meta.window_events(window)
-        rows = np.arange(len(events)) if settings.held_out else np.flatnonzero(self.folds(events) != fold)
+        rows = (
+            np.arange(len(events))
+            if settings.held_out
+            else np.flatnonzero(self.folds(events) != fold)
+        )
         rows = random.permutation(rows)
         if long:
             over = events["count"][rows] > settings.max_pulses
@@ -112,10 +130,14 @@ class TrainingEvents:
     def steps_in_a_pass(self, fold: int, long: bool) -> int:
         """From a few windows, where there are many."""
         sample = self.windows[:: -(-len(self.windows) // 8)]
-        steps = sum(len(self.plan(window, fold, long, np.random.default_rng(0))) for window in sample)
+        steps = sum(
+            len(self.plan(window, fold, long, np.random.default_rng(0))) for window in sample
+        )
         return round(steps * len(self.windows) / len(sample))
 
-    def batches(self, fold: int, long: bool, replicas: int, first: int) -> Iterator[dict[str, np.ndarray]]:
+    def batches(
+        self, fold: int, long: bool, replicas: int, first: int
+    ) -> Iterator[dict[str, np.ndarray]]:
         """Endless batches of `pulses`, `truth` and `share`, from step `first` on. Skipped files are not read."""
         settings, step = self.settings, 0
         seed = (settings.model_seed or 0, fold, long)
@@ -128,11 +150,17 @@ class TrainingEvents:
                 for rows, length, full in self.plan(self.windows[number], fold, long, order):
                     step += 1
                     if step > first:
-                        events, wanted = self.read(self.windows[number]), full if fill else len(rows)
+                        events, wanted = (
+                            self.read(self.windows[number]),
+                            full if fill else len(rows),
+                        )
                         size = -(-wanted // replicas) * replicas
                         share = (np.arange(size) < len(rows)) / np.float32(settings.batch_size or 1)
                         yield self._changed(
-                            events, np.resize(rows, size), length, np.random.default_rng([*seed, step])
+                            events,
+                            np.resize(rows, size),
+                            length,
+                            np.random.default_rng([*seed, step]),
                         ) | {"share": share}
 
     def _changed(
@@ -141,7 +169,9 @@ class TrainingEvents:
         """With some pulses hidden and, where events are aligned, half of them mirrored."""
         pulses = events.padded(rows, length, length)
         truth = to_vectors(events.meta["azimuth"][rows], events.meta["zenith"][rows])
-        hidden = random.random(pulses.shape[:2]) < self.settings.pulse_dropout * 2 * random.random((len(rows), 1))
+        hidden = random.random(pulses.shape[:2]) < self.settings.pulse_dropout * 2 * random.random(
+            (len(rows), 1)
+        )
         hidden[:, 0] = False
         pulses[hidden] = 0
         if self.settings.align:

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from tfcomp.core import files
-from tfcomp.core.budget import Budget
-from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
+from tfcomp.runs.run import Run
 from tfcomp.tasks.direction import angles, prediction, stages
 from tfcomp.tasks.direction.model import Model, arbiter_input, join, record
 from tfcomp.workflow import ensembling
 from tfcomp.workflow.choosing import BEST, Scored
 from tfcomp.workflow.members import Member, align
+from tfcomp.workflow.planning import Budget
 
 METHODS = ("average", "vote", BEST, "arbiter")
 Columns = dict[str, np.ndarray]
@@ -52,11 +52,15 @@ class DirectionBlender(ensembling.Blender):
         self.tests: list[Columns] = []
         if self.members.test_ids is not None:
             sample = settings.sample_submission
-            wanted = prediction.rows_in_sample(sample, self.members.test_ids) if sample else slice(None)
+            wanted = (
+                prediction.rows_in_sample(sample, self.members.test_ids) if sample else slice(None)
+            )
             for run, order in zip(runs, self.members.test_orders, strict=True):
                 stored = files.read_arrays(run.path / "test_rows.npz")
                 self.tests.append({name: values[order[wanted]] for name, values in stored.items()})
-        self.fingerprints = {"members": files.digest(*(rows["directions"] for rows in held_out + self.tests))}
+        self.fingerprints = {
+            "members": files.digest(*(rows["directions"] for rows in held_out + self.tests))
+        }
 
     def _scored(self, directions: np.ndarray) -> Scored:
         return Scored(directions, angles.between(directions, self.rows["truth"]))
@@ -70,7 +74,11 @@ class DirectionBlender(ensembling.Blender):
         return self._scored(join(method, self.found)[0])
 
     def scores_within(self, method: str, rows: np.ndarray) -> np.ndarray | None:
-        return angles.between(self._arbitrated(rows), self.rows["truth"][rows]) if method == "arbiter" else None
+        return (
+            angles.between(self._arbitrated(rows), self.rows["truth"][rows])
+            if method == "arbiter"
+            else None
+        )
 
     def _arbitrated(self, rows: np.ndarray) -> np.ndarray:
         candidates, clues = (values[rows] for values in arbiter_input(self.found))
@@ -88,11 +96,17 @@ class DirectionBlender(ensembling.Blender):
             stages.save_trees(run.path / "arbiter.npz", {"arbiter": arbiter})
         entries = ensembling.adopt(run, self.members, used)
         folds = np.unique(self.folds).tolist()
-        files.write_json(run.path / "model.json", {"folds": folds, "members": entries, "method": method})
+        files.write_json(
+            run.path / "model.json", {"folds": folds, "members": entries, "method": method}
+        )
         if self.tests:
-            answers = [(self.tests[member]["directions"], self.tests[member]["clues"]) for member in used]
+            answers = [
+                (self.tests[member]["directions"], self.tests[member]["clues"]) for member in used
+            ]
             directions, clues = join(method, answers, Model(run).arbiter)
-            prediction.save_test(run, {"id": self.tests[0]["id"], "directions": directions, "clues": clues})
+            prediction.save_test(
+                run, {"id": self.tests[0]["id"], "directions": directions, "clues": clues}
+            )
         rows = dict(self.rows)
         rows["errors"] = np.array([rows.pop("line_fit"), scored.scores])
         rows["stages"] = np.array(["line_fit", "ensemble"])

@@ -11,9 +11,22 @@ from tfcomp.tasks.direction.meta import PULSE_COLUMNS, Meta, numbers, parquet
 from tfcomp.tasks.direction.sensors import Sensors
 
 # What the network gets of a pulse. `first` marks a sensor's earliest pulse, and `total` is the event's count.
-COLUMNS = ("x", "y", "z", "scattering", "absorption", "time", "charge", "auxiliary", "first", "total")
+COLUMNS = (
+    "x",
+    "y",
+    "z",
+    "scattering",
+    "absorption",
+    "time",
+    "charge",
+    "auxiliary",
+    "first",
+    "total",
+)
 SCATTER = 40503  # times 0, 1, 2, ... modulo 2**16: an order whose every prefix is spread evenly
-_LADDER = np.array([*range(16, 128, 8), *(step << power for power in range(5, 11) for step in (4, 5, 6, 7))])
+_LADDER = np.array(
+    [*range(16, 128, 8), *(step << power for power in range(5, 11) for step in (4, 5, 6, 7))]
+)
 _PULSES_AT_ONCE = 2**17  # so that the work stays in the processor's cache
 
 
@@ -35,14 +48,23 @@ class Events:
 
     def padded(self, rows: np.ndarray, limit: int, length: int) -> np.ndarray:
         """`(rows, length, COLUMNS)` with at most `limit` pulses an event. Padding is all zeros."""
-        real = np.arange(length) < np.minimum(self.starts[rows + 1] - self.starts[rows], limit)[:, None]
+        real = (
+            np.arange(length)
+            < np.minimum(self.starts[rows + 1] - self.starts[rows], limit)[:, None]
+        )
         places = np.where(real, self.starts[rows, None] + np.arange(length), 0)
         total = np.broadcast_to(self.meta["count"][rows, None, None], (*places.shape, 1))
-        parts = [self.table.take(self.sensors[places], axis=0), self.pulses.take(places, axis=0), total]
+        parts = [
+            self.table.take(self.sensors[places], axis=0),
+            self.pulses.take(places, axis=0),
+            total,
+        ]
         return np.concatenate(parts, axis=2, dtype=np.float32) * real[..., None]
 
 
-def by_length(counts: np.ndarray, rows: np.ndarray, limit: int, size: int) -> Iterator[tuple[np.ndarray, int, int]]:
+def by_length(
+    counts: np.ndarray, rows: np.ndarray, limit: int, size: int
+) -> Iterator[tuple[np.ndarray, int, int]]:
     """Batches of `rows` in their order, each with its padded length and its full size.
 
     Lengths come from a short ladder, which bounds the number of shapes. Past 256 pulses, batches shrink
@@ -64,7 +86,9 @@ def read_events(meta: Meta, window: Sequence[int], sensors: Sensors, limit: int)
             if "event_id" in spelling:
                 owners = numbers(file.read([spelling["event_id"]])[0], "event_id", path)
                 ends = owners[events["first"]], owners[events["first"] + events["count"] - 1]
-                for event in events["id"][(ends[0] != events["id"]) | (ends[1] != events["id"])][:1]:
+                for event in events["id"][(ends[0] != events["id"]) | (ends[1] != events["id"])][
+                    :1
+                ]:
                     raise InputError(
                         f"{path}: the meta table's range for event {event} holds another event's pulses. "
                         "Indices count from 0, and the last one is inclusive."
@@ -75,9 +99,19 @@ def read_events(meta: Meta, window: Sequence[int], sensors: Sensors, limit: int)
             )
         rows = sensors.rows(ids, path)
         cuts = np.flatnonzero(np.diff(np.cumsum(events["count"]) // _PULSES_AT_ONCE)) + 1
-        parts += [_prepare(some, rows, time, charge, auxiliary, table, limit) for some in np.split(events, cuts)]
+        parts += [
+            _prepare(some, rows, time, charge, auxiliary, table, limit)
+            for some in np.split(events, cuts)
+        ]
     counts, kept_sensors, pulses, line_fit = map(np.concatenate, zip(*parts, strict=True))
-    return Events(meta.window_events(window), np.append(0, np.cumsum(counts)), kept_sensors, pulses, line_fit, table)
+    return Events(
+        meta.window_events(window),
+        np.append(0, np.cumsum(counts)),
+        kept_sensors,
+        pulses,
+        line_fit,
+        table,
+    )
 
 
 def _prepare(
@@ -111,8 +145,15 @@ def _prepare(
     first = np.empty(len(owner), bool)
     first[order] = np.append(True, keys[1:] != keys[:-1])
     kept = order_by((2 * auxiliary + ~first) * 2**16 + (place * SCATTER & 0xFFFF))[1][place < limit]
-    pulses = np.column_stack([times[kept], charge[source[kept]].astype(np.float32), auxiliary[kept], first[kept]])
-    return np.minimum(counts, limit), sensors[kept], pulses, _line_fit(table, sensors, times, auxiliary, starts, owner)
+    pulses = np.column_stack(
+        [times[kept], charge[source[kept]].astype(np.float32), auxiliary[kept], first[kept]]
+    )
+    return (
+        np.minimum(counts, limit),
+        sensors[kept],
+        pulses,
+        _line_fit(table, sensors, times, auxiliary, starts, owner),
+    )
 
 
 def _line_fit(
@@ -125,7 +166,13 @@ def _line_fit(
 ) -> np.ndarray:
     """Least squares of position on time, over the ordinary pulses or, with fewer than two, over all."""
     used = ~auxiliary | (np.add.reduceat(~auxiliary, starts, dtype=int) < 2)[owner]
-    mean = np.add.reduceat(times * used, starts, dtype=float) / np.add.reduceat(used, starts, dtype=int)
+    mean = np.add.reduceat(times * used, starts, dtype=float) / np.add.reduceat(
+        used, starts, dtype=int
+    )
     lag = (times - mean[owner]) * used
-    velocity = np.column_stack([np.add.reduceat(table[:, axis].take(sensors) * lag, starts) for axis in range(3)])
-    return angles.unit(-velocity.round(3)).astype(np.float32)  # rounded, so that noise is no direction
+    velocity = np.column_stack(
+        [np.add.reduceat(table[:, axis].take(sensors) * lag, starts) for axis in range(3)]
+    )
+    return angles.unit(-velocity.round(3)).astype(
+        np.float32
+    )  # rounded, so that noise is no direction

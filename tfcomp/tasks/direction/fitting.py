@@ -8,18 +8,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfcomp.core.budget import Budget
-from tfcomp.core.run import Run
 from tfcomp.nets import storage
 from tfcomp.nets.config import OptimizerConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.loop import Batch, FitConfig, Trainer, from_steps
 from tfcomp.nets.schedules import Schedule
+from tfcomp.runs.run import Run
 from tfcomp.tasks.direction import angles, features, network, predictor, stages
 from tfcomp.tasks.direction.data import TrainingEvents
 from tfcomp.tasks.direction.predictor import Encoded
+from tfcomp.workflow.planning import Budget
 
-_BATCHES = {"pulses": predictor.PULSES, "truth": tf.TensorSpec((None, 3)), "share": tf.TensorSpec((None,))}
+_BATCHES = {
+    "pulses": predictor.PULSES,
+    "truth": tf.TensorSpec((None, 3)),
+    "share": tf.TensorSpec((None,)),
+}
 _STACK_BATCH = 256
 _STACK_OPTIMIZER = OptimizerConfig("adam", weight_decay=0.1)
 _STACK_SCHEDULE = Schedule("cosine", peak_rate=2e-3, epochs=1)
@@ -31,7 +35,9 @@ _LONG_RATE_FACTOR = 0.03
 class FoldFitter:
     """Builds the networks once, and fits them to one fold after another."""
 
-    def __init__(self, run: Run, data: TrainingEvents, hardware: Hardware, budget: Budget, test_events: int) -> None:
+    def __init__(
+        self, run: Run, data: TrainingEvents, hardware: Hardware, budget: Budget, test_events: int
+    ) -> None:
         self.run = run
         self.data = data
         self.budget = budget
@@ -47,15 +53,23 @@ class FoldFitter:
         self.stack = network.build_stack(self.transformer.output["embedding"].shape[1])
         one_device = Hardware(gpus=0, precision="float32", xla=False)
         self.stack_trainer = Trainer(
-            self.stack, self._stack_losses, _STACK_OPTIMIZER, one_device, tf.distribute.get_strategy()
+            self.stack,
+            self._stack_losses,
+            _STACK_OPTIMIZER,
+            one_device,
+            tf.distribute.get_strategy(),
         )
-        self._encode = predictor.traced(partial(predictor.encode, self.transformer, **settings.encoding))
+        self._encode = predictor.traced(
+            partial(predictor.encode, self.transformer, **settings.encoding)
+        )
 
     def _row_losses(self, batch: Batch) -> tf.Tensor:
         seen = features.describe(batch["pulses"], self.settings.align)
         outputs = network.run_transformer(self.transformer, seen, training=True)
         truth = network.into(seen.frame, batch["truth"])
-        return network.transformer_losses(outputs, truth, self.settings.smoothing, self.settings.vector_weight)
+        return network.transformer_losses(
+            outputs, truth, self.settings.smoothing, self.settings.vector_weight
+        )
 
     def _stack_losses(self, batch: Batch) -> tf.Tensor:
         outputs = network.run_stack(self.stack, batch["embedding"], batch["start"], training=True)
@@ -80,7 +94,9 @@ class FoldFitter:
     def __call__(self, fold: int) -> dict[str, object] | None:
         settings = self.settings
         data = self.data
-        held_out = [(events.meta[rows], events.line_fit[rows]) for events, rows in data.held_out(fold)]
+        held_out = [
+            (events.meta[rows], events.line_fit[rows]) for events, rows in data.held_out(fold)
+        ]
         meta, line_fit = map(np.concatenate, zip(*held_out, strict=True))
         truth = angles.to_vectors(meta["azimuth"], meta["zenith"])
         parts = data.parts(meta)
@@ -90,12 +106,19 @@ class FoldFitter:
 
         steps = max(1, round(self.config.epochs * data.steps_in_a_pass(fold, long=False)))
         long_pulses = settings.long_pulses or 0
-        long_steps = data.steps_in_a_pass(fold, long=True) if long_pulses > settings.max_pulses else 0
+        long_steps = (
+            data.steps_in_a_pass(fold, long=True) if long_pulses > settings.max_pulses else 0
+        )
         self.trainer.reset()
-        self._fit(fold, "transformer", steps, seconds * (1 - _LONG_SHARE) if long_steps else seconds)
+        self._fit(
+            fold, "transformer", steps, seconds * (1 - _LONG_SHARE) if long_steps else seconds
+        )
         limit = settings.max_pulses
         encoded = self._encode_held_out(fold, limit)
-        errors = {"line_fit": angles.between(line_fit, truth), "transformer": angles.between(encoded.base, truth)}
+        errors = {
+            "line_fit": angles.between(line_fit, truth),
+            "transformer": angles.between(encoded.base, truth),
+        }
         if long_steps:
             weights = self.transformer.get_weights()
             self.trainer.reset()  # for a fresh optimizer
@@ -132,7 +155,9 @@ class FoldFitter:
             "kept": [*chain.kept, "long_events"] if limit > settings.max_pulses else chain.kept,
         }
 
-    def _fit(self, fold: int, stage: str, steps: int, seconds: float, rate_factor: float = 1) -> None:
+    def _fit(
+        self, fold: int, stage: str, steps: int, seconds: float, rate_factor: float = 1
+    ) -> None:
         replicas = self.trainer.strategy.num_replicas_in_sync
 
         def batches(first: int) -> tf.data.Dataset:
@@ -143,22 +168,33 @@ class FoldFitter:
         self.trainer.fit(batches, fit)
 
     def _encode_held_out(self, fold: int, limit: int) -> Encoded:
-        parts = [predictor.over_events(self._encode, events, rows, limit) for events, rows in self.data.held_out(fold)]
+        parts = [
+            predictor.over_events(self._encode, events, rows, limit)
+            for events, rows in self.data.held_out(fold)
+        ]
         return Encoded(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _cross_fit_stack(self, fold: int, encoded: Encoded, truth: np.ndarray, parts: np.ndarray) -> stages.Answers:
+    def _cross_fit_stack(
+        self, fold: int, encoded: Encoded, truth: np.ndarray, parts: np.ndarray
+    ) -> stages.Answers:
         """Each event's answers from a stack that did not see it. The last fit is to all."""
         local = np.einsum("evij,ej->evi", encoded.frame, truth)
         found = []
         for part in (*range(stages.PARTS), None):
             rows = parts != part
-            table = {"embedding": encoded.embedding[rows], "start": encoded.start[rows], "truth": local[rows]}
+            table = {
+                "embedding": encoded.embedding[rows],
+                "start": encoded.start[rows],
+                "truth": local[rows],
+            }
             self._fit_stack(fold, {name: x.reshape(-1, x.shape[2]) for name, x in table.items()})
             if part is not None:
                 unseen = Encoded(*(tf.constant(x[~rows]) for x in encoded))
                 found.append(predictor.answer(self.stack, unseen))
         order = np.argsort(np.argsort(parts, kind="stable"))
-        return stages.Answers(*(np.concatenate(arrays)[order] for arrays in zip(*found, strict=True)))
+        return stages.Answers(
+            *(np.concatenate(arrays)[order] for arrays in zip(*found, strict=True))
+        )
 
     def _fit_stack(self, fold: int, table: dict[str, np.ndarray]) -> None:
         count = len(table["truth"])
@@ -175,4 +211,6 @@ class FoldFitter:
         batches = self.stack_trainer.filled(batches, _STACK_BATCH)
         self.stack_trainer.reset()
         self.stack.get_layer("standard").adapt(table["embedding"][:10_000])
-        self.stack_trainer.fit(batches.skip, FitConfig(f"Fold {fold}, stack", steps, _STACK_SCHEDULE))
+        self.stack_trainer.fit(
+            batches.skip, FitConfig(f"Fold {fold}, stack", steps, _STACK_SCHEDULE)
+        )

@@ -17,7 +17,16 @@ import pyarrow.parquet as pq
 from tfcomp.core.errors import NO_ROOM, InputError, listing
 
 # `row` is the place in the meta table; `first` and `count` locate the pulses in their file.
-EVENT = np.dtype([("row", "i8"), ("id", "i8"), ("first", "i8"), ("count", "i4"), ("azimuth", "f4"), ("zenith", "f4")])
+EVENT = np.dtype(
+    [
+        ("row", "i8"),
+        ("id", "i8"),
+        ("first", "i8"),
+        ("count", "i4"),
+        ("azimuth", "f4"),
+        ("zenith", "f4"),
+    ]
+)
 PULSE_COLUMNS = ("sensor_id", "time", "charge", "auxiliary")
 MAX_EVENT_PULSES = 2_000_000
 MAX_FILE_PULSES = 200_000_000  # a file is read whole
@@ -32,7 +41,9 @@ def parquet(path: Path, wanted: Sequence[str]) -> Iterator[tuple[pq.ParquetFile,
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             spelling = {name.lower(): name for name in file.schema_arrow.names}
             if missing := [name for name in wanted if name not in spelling]:
-                raise InputError(f"{path} lacks the column {missing[0]!r}. It has:{listing(file.schema_arrow.names)}")
+                raise InputError(
+                    f"{path} lacks the column {missing[0]!r}. It has:{listing(file.schema_arrow.names)}"
+                )
             yield file, spelling
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None) in NO_ROOM:  # of the temporary file
@@ -59,7 +70,9 @@ class Meta:
     counts: dict[int, int]  # events by batch number, in rising order
     digest: str
     scratch: IO[bytes]  # without a name, so that a killed job leaves nothing behind
-    spans: dict[int, list[tuple[int, int]]]  # by batch: where its pieces start in `scratch`, and their bytes
+    spans: dict[
+        int, list[tuple[int, int]]
+    ]  # by batch: where its pieces start in `scratch`, and their bytes
     lock: Lock = field(default_factory=Lock)
 
     def __len__(self) -> int:
@@ -97,22 +110,45 @@ def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
         raise InputError(
             f"{folder} has no {path.name}. --events takes a folder in the layout of Kaggle's IceCube data."
         )
-    wanted = ["batch_id", "event_id", "first_pulse_index", "last_pulse_index", *(("azimuth", "zenith") * with_truth)]
+    wanted = [
+        "batch_id",
+        "event_id",
+        "first_pulse_index",
+        "last_pulse_index",
+        *(("azimuth", "zenith") * with_truth),
+    ]
     counts: Counter[int] = Counter()
     ends: dict[int, int] = {}
     spans: dict[int, list[tuple[int, int]]] = {}
     state = hashlib.sha256()
     with parquet(path, wanted) as (file, spelling):
         for chunk in file.iter_batches(_ROWS_AT_ONCE, columns=[spelling[name] for name in wanted]):
-            batches, ids, first, last, *truth = (numbers(chunk[spelling[name]], name, path) for name in wanted)
+            batches, ids, first, last, *truth = (
+                numbers(chunk[spelling[name]], name, path) for name in wanted
+            )
             events = np.zeros(len(ids), EVENT)
-            events["row"], events["id"], events["first"] = counts.total() + np.arange(len(ids)), ids, first
-            events["count"] = np.clip(last.astype(np.int64) - events["first"] + 1, 0, MAX_EVENT_PULSES + 1)
-            faults = {"has no pulses; the last index is inclusive": (events["count"] < 1) | (events["first"] < 0)}
-            faults[f"has more pulses than the limit of {MAX_EVENT_PULSES:,}"] = events["count"] > MAX_EVENT_PULSES
+            events["row"], events["id"], events["first"] = (
+                counts.total() + np.arange(len(ids)),
+                ids,
+                first,
+            )
+            events["count"] = np.clip(
+                last.astype(np.int64) - events["first"] + 1, 0, MAX_EVENT_PULSES + 1
+            )
+            faults = {
+                "has no pulses; the last index is inclusive": (events["count"] < 1)
+                | (events["first"] < 0)
+            }
+            faults[f"has more pulses than the limit of {MAX_EVENT_PULSES:,}"] = (
+                events["count"] > MAX_EVENT_PULSES
+            )
             if truth:
                 events["azimuth"], events["zenith"] = truth
-                outside = (np.abs(truth[0]) > 2 * np.pi + 1e-3) | (truth[1] < 0) | (truth[1] > np.pi + 1e-3)
+                outside = (
+                    (np.abs(truth[0]) > 2 * np.pi + 1e-3)
+                    | (truth[1] < 0)
+                    | (truth[1] > np.pi + 1e-3)
+                )
                 faults["has angles that are not radians, with the zenith from 0 to pi"] = outside
             for fault, which in faults.items():
                 if which.any():
@@ -123,7 +159,9 @@ def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
                 batch = int(batches[rows[0]])
                 counts[batch] += len(rows)
                 ends[batch] = max(ends.get(batch, 0), int(last[rows].max()))
-                spans.setdefault(batch, []).append((scratch.tell(), scratch.write(events[rows].tobytes())))
+                spans.setdefault(batch, []).append(
+                    (scratch.tell(), scratch.write(events[rows].tobytes()))
+                )
     if not counts:
         raise InputError(f"{path} has no events.")
     paths = {batch: folder / part / f"batch_{batch}.parquet" for batch in sorted(counts)}
@@ -134,7 +172,9 @@ def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
     for batch, one in paths.items():
         with parquet(one, PULSE_COLUMNS) as (file, _):
             if file.metadata.num_rows > MAX_FILE_PULSES:
-                raise InputError(f"{one} has more pulses than the limit of {MAX_FILE_PULSES:,}. Split it.")
+                raise InputError(
+                    f"{one} has more pulses than the limit of {MAX_FILE_PULSES:,}. Split it."
+                )
             if ends[batch] >= file.metadata.num_rows:
                 raise InputError(
                     f"{path} points to pulse {ends[batch]} of {one}, which has {file.metadata.num_rows}. "

@@ -22,12 +22,19 @@ class EncoderBlock(keras.Layer):
 
     def build(self, tokens_shape: tuple[int, ...]) -> None:
         width = tokens_shape[-1]
-        sizes = {"query": (width, width), "key": (width, width), "value": (width, width), "mixed": (width, width)}
+        sizes = {
+            "query": (width, width),
+            "key": (width, width),
+            "value": (width, width),
+            "mixed": (width, width),
+        }
         sizes |= {"hidden": (width, 2 * width), "out": (2 * width, width)}
         # What is added starts at zero, so a deep model starts as a shallow one.
         self.kernels = {
             name: self.add_weight(
-                name=name, shape=size, initializer="zeros" if name in ("mixed", "out") else "lecun_normal"
+                name=name,
+                shape=size,
+                initializer="zeros" if name in ("mixed", "out") else "lecun_normal",
             )
             for name, size in sizes.items()
         }
@@ -52,7 +59,9 @@ class EncoderBlock(keras.Layer):
         hidden = ops.relu(ops.add(ops.matmul(_normalised(x), self.kernels["hidden"]), self.bias))
         return ops.reshape(x + ops.matmul(hidden, self.kernels["out"]), (events, pulses, width))
 
-    def compute_output_spec(self, tokens: keras.KerasTensor, real: keras.KerasTensor) -> keras.KerasTensor:
+    def compute_output_spec(
+        self, tokens: keras.KerasTensor, real: keras.KerasTensor
+    ) -> keras.KerasTensor:
         return keras.KerasTensor(tokens.shape, self.compute_dtype)
 
 
@@ -80,10 +89,14 @@ def build_transformer(settings: DirectionSettings) -> keras.Model:
         name: Logits(size, name=name)(embedding)
         for name, size in (("azimuth", angles.BINS), ("zenith", angles.BINS), ("vector", 3))
     }
-    return storage.set_precision(keras.Model(inputs, outputs | {"embedding": embedding}), settings.precision)
+    return storage.set_precision(
+        keras.Model(inputs, outputs | {"embedding": embedding}), settings.precision
+    )
 
 
-def run_transformer(model: keras.Model, described: features.Described, training: bool = False) -> dict[str, Array]:
+def run_transformer(
+    model: keras.Model, described: features.Described, training: bool = False
+) -> dict[str, Array]:
     outputs = model({"tokens": described.tokens, "real": described.mask}, training=training)
     # The direct head starts out at the line fit.
     return outputs | {"vector": outputs["vector"] + 0.5 * into(described.frame, described.fit)}
@@ -111,10 +124,14 @@ def smoothed_targets(truth: Array, smoothing: float) -> tuple[Array, Array]:
     return gaussian(azimuth_bins), gaussian(zenith_bins)
 
 
-def transformer_losses(outputs: dict[str, Array], truth: Array, smoothing: float, vector_weight: float) -> Array:
+def transformer_losses(
+    outputs: dict[str, Array], truth: Array, smoothing: float, vector_weight: float
+) -> Array:
     """Each event's loss. `truth` is in the network's frame."""
     targets = zip(("azimuth", "zenith"), smoothed_targets(truth, smoothing), strict=True)
-    losses = -sum(ops.sum(target * ops.log_softmax(outputs[name]), axis=1) for name, target in targets)
+    losses = -sum(
+        ops.sum(target * ops.log_softmax(outputs[name]), axis=1) for name, target in targets
+    )
     return losses + vector_weight * angles.between(angles.unit(outputs["vector"], ops), truth, ops)
 
 
@@ -144,7 +161,12 @@ def from_bins(outputs: dict[str, Array], smoothing: float) -> tuple[Array, Array
     horizontal = angles.unit(azimuth_mean, ops) * ops.sin(median)
     horizontal = horizontal * ops.minimum(1.2 * certainty, 1)[:, None]
     vertical = ops.cos(median) * np.array([0, 0, 1], np.float32)
-    confidence = [certainty, angles.length(zenith_mean, ops), ops.max(azimuth, axis=1), ops.max(zenith, axis=1)]
+    confidence = [
+        certainty,
+        angles.length(zenith_mean, ops),
+        ops.max(azimuth, axis=1),
+        ops.max(zenith, axis=1),
+    ]
     return angles.unit(horizontal + vertical, ops), ops.stack(confidence, 1)
 
 
@@ -155,7 +177,9 @@ def build_stack(width: int) -> keras.Model:
     return keras.Model(embedding, Logits(4)(hidden))
 
 
-def run_stack(stack: keras.Model, embedding: Array, start: Array, training: bool = False) -> tuple[Array, Array]:
+def run_stack(
+    stack: keras.Model, embedding: Array, start: Array, training: bool = False
+) -> tuple[Array, Array]:
     """Directions, corrected from `start`, and the logarithms of their concentrations."""
     outputs = stack(embedding, training=training)
     return angles.unit(start + 0.05 * outputs[:, :3], ops), 1 + outputs[:, 3]

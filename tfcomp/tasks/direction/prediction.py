@@ -16,10 +16,10 @@ from tfcomp import nets
 from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.progress import progress
-from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.inputs.reader import read_rows
 from tfcomp.nets import exporting, hardware
+from tfcomp.runs.run import Run
 from tfcomp.tasks import deferred
 from tfcomp.tasks.direction import angles
 from tfcomp.tasks.direction.events import read_events
@@ -51,7 +51,9 @@ def rows_in_sample(sample: Path, ids: np.ndarray) -> np.ndarray:
     order = np.argsort(ids)
     rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
     if len(unknown := wanted[ids[rows] != wanted]):
-        raise InputError(f"{sample} has events that are not among the test events:{listing(unknown.tolist())}")
+        raise InputError(
+            f"{sample} has events that are not among the test events:{listing(unknown.tolist())}"
+        )
     return rows
 
 
@@ -63,10 +65,14 @@ def sample_order(sample: Path | None, meta: Meta) -> np.ndarray | None:
     return events["row"][rows_in_sample(sample, events["id"])]
 
 
-def _find(model: Model, meta: Meta, geometry: Sensors | None, precision: str) -> Iterator[tuple[np.ndarray, Found]]:
+def _find(
+    model: Model, meta: Meta, geometry: Sensors | None, precision: str
+) -> Iterator[tuple[np.ndarray, Found]]:
     """The events with what was found for them, some at a time."""
     trained = list(model.trained_models())
-    sensors = {one: replace(geometry, ice=one.sensors.ice) if geometry else one.sensors for one in trained}
+    sensors = {
+        one: replace(geometry, ice=one.sensors.ice) if geometry else one.sensors for one in trained
+    }
     limit = max(limit for one in trained for limit in one.description["limits"])
     networks: dict[Model, list[Any]] = {}
     with progress("Predicting", len(meta), "event") as bar:
@@ -76,14 +82,19 @@ def _find(model: Model, meta: Meta, geometry: Sensors | None, precision: str) ->
             from tfcomp.tasks.direction import predictor
 
             networks = networks or {
-                one: [predictor.traced(f) for f in predictor.load(one, precision)[0]] for one in trained
+                one: [predictor.traced(f) for f in predictor.load(one, precision)[0]]
+                for one in trained
             }
             for start in range(0, len(events), _AT_ONCE):
                 rows = np.arange(start, min(start + _AT_ONCE, len(events)))
                 answers = {
                     one: [
-                        predictor.over_events(network, replace(events, table=sensors[one].table), rows, limit)
-                        for network, limit in zip(networks[one], one.description["limits"], strict=True)
+                        predictor.over_events(
+                            network, replace(events, table=sensors[one].table), rows, limit
+                        )
+                        for network, limit in zip(
+                            networks[one], one.description["limits"], strict=True
+                        )
                     ]
                     for one in trained
                 }
@@ -108,7 +119,10 @@ def write_answers(path: Path, answers: np.ndarray) -> None:
         with writer:
             for start in range(0, len(answers), 2**20):
                 writer.write_table(
-                    pa.table([answers[name][start : start + 2**20] for name in schema.names], schema=schema)
+                    pa.table(
+                        [answers[name][start : start + 2**20] for name in schema.names],
+                        schema=schema,
+                    )
                 )
 
 
@@ -128,12 +142,16 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
     order = sample_order(settings.sample_submission, meta)
     geometry = read_geometry(folder, np.zeros((0, 3))) if (folder / GEOMETRY).exists() else None
     answers = _on_disk(len(meta), ANSWER)
-    for events, (directions, _) in _find(model, meta, geometry, hardware.detect(settings.precision).precision):
+    for events, (directions, _) in _find(
+        model, meta, geometry, hardware.detect(settings.precision).precision
+    ):
         answers[events["row"]] = as_answers(events["id"], directions)
     answers = answers if order is None else answers[order]
     for path in outputs:
         write_answers(path, answers)
-    log.info("Predicted %d events. %s", len(answers), " ".join(f"Wrote {path}." for path in outputs))
+    log.info(
+        "Predicted %d events. %s", len(answers), " ".join(f"Wrote {path}." for path in outputs)
+    )
     return Prediction(answers["event_id"], answers["azimuth"], answers["zenith"])
 
 
@@ -144,7 +162,10 @@ def write_test_results(model: Model, meta: Meta, order: np.ndarray | None, preci
             if name not in stored:
                 stored[name] = _on_disk(len(meta), (values.dtype, values.shape[1:]))
             stored[name][events["row"]] = values
-    save_test(model.run, stored if order is None else {name: values[order] for name, values in stored.items()})
+    save_test(
+        model.run,
+        stored if order is None else {name: values[order] for name, values in stored.items()},
+    )
 
 
 def save_test(run: Run, rows: dict[str, np.ndarray]) -> None:

@@ -35,7 +35,9 @@ class Encoded(NamedTuple):
 Outputs = TypeVar("Outputs", Encoded, Answers)
 
 
-def encode(transformer: keras.Model, pulses: Array, align: bool, smoothing: float, direct: bool) -> Encoded:
+def encode(
+    transformer: keras.Model, pulses: Array, align: bool, smoothing: float, direct: bool
+) -> Encoded:
     """`direct` says whether the vector head was trained."""
     event = features.describe(pulses, align)
     views = []
@@ -51,19 +53,33 @@ def encode(transformer: keras.Model, pulses: Array, align: bool, smoothing: floa
     disagreement = angles.between(bases[0], bases[-1], ops)[:, None]
     clues = [event.clues, ops.mean(ops.stack(confidences), axis=0), disagreement]
     embedding, start, frame = (ops.stack(parts, axis=1) for parts in zip(*views, strict=True))
-    return Encoded(embedding, start, frame, angles.unit(sum(bases), ops), event.fit, ops.concatenate(clues, axis=1))
+    return Encoded(
+        embedding,
+        start,
+        frame,
+        angles.unit(sum(bases), ops),
+        event.fit,
+        ops.concatenate(clues, axis=1),
+    )
 
 
 def answer(stack: keras.Model, encoded: Encoded) -> Answers:
     views = range(encoded.start.shape[1])
-    found = [network.run_stack(stack, encoded.embedding[:, view], encoded.start[:, view]) for view in views]
-    stacked = angles.unit(sum(network.out_of(encoded.frame[:, view], found[view][0]) for view in views), ops)
+    found = [
+        network.run_stack(stack, encoded.embedding[:, view], encoded.start[:, view])
+        for view in views
+    ]
+    stacked = angles.unit(
+        sum(network.out_of(encoded.frame[:, view], found[view][0]) for view in views), ops
+    )
     log_concentration = ops.mean(ops.stack([one for _, one in found]), axis=0)
     clues = ops.concatenate([log_concentration[:, None], encoded.clues], axis=1)
     return Answers(encoded.base, stacked, encoded.fit, clues)
 
 
-def over_events(function: Callable[[tf.Tensor], Outputs], events: Events, rows: np.ndarray, limit: int) -> Outputs:
+def over_events(
+    function: Callable[[tf.Tensor], Outputs], events: Events, rows: np.ndarray, limit: int
+) -> Outputs:
     """A traced function's outputs for the `rows`, computed in batches of similar length."""
     batches = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, _BATCH))
 
@@ -86,7 +102,9 @@ def traced(function: Callable[[tf.Tensor], Outputs]) -> Callable[[tf.Tensor], Ou
     return tf.function(function, autograph=False).get_concrete_function(PULSES)
 
 
-def load(model: Model, precision: str) -> tuple[list[Callable[[tf.Tensor], Answers]], list[keras.Variable]]:
+def load(
+    model: Model, precision: str
+) -> tuple[list[Callable[[tf.Tensor], Answers]], list[keras.Variable]]:
     """For each fold of a trained run, a function of padded pulses; and all their variables."""
     functions: list[Callable[[tf.Tensor], Answers]] = []
     variables = []
@@ -99,5 +117,7 @@ def load(model: Model, precision: str) -> tuple[list[Callable[[tf.Tensor], Answe
     return functions, variables
 
 
-def _run_fold(transformer: keras.Model, stack: keras.Model, encoding: Encoding, pulses: tf.Tensor) -> Answers:
+def _run_fold(
+    transformer: keras.Model, stack: keras.Model, encoding: Encoding, pulses: tf.Tensor
+) -> Answers:
     return answer(stack, encode(transformer, pulses, **encoding))

@@ -17,7 +17,9 @@ ORIGIN_DEPTH = 1948.07  # metres below the surface at which IceCube has z = 0
 class Sensors:
     ids: np.ndarray  # sorted
     positions: np.ndarray  # (sensors, 3), in metres
-    ice: np.ndarray  # (depths, 3): depth, scattering length and absorption length; no rows without a table
+    ice: (
+        np.ndarray
+    )  # (depths, 3): depth, scattering length and absorption length; no rows without a table
 
     @property
     def table(self) -> np.ndarray:
@@ -52,9 +54,13 @@ def _finite(table: Table, columns: list[str]) -> np.ndarray:
 def read_geometry(folder: Path, ice: np.ndarray) -> Sensors:
     table = read_rows(folder / GEOMETRY)
     values = _finite(table, [table.require(name) for name in ("sensor_id", "x", "y", "z")])
-    ids, first, counts = np.unique(values[:, 0].astype(np.int64), return_index=True, return_counts=True)
+    ids, first, counts = np.unique(
+        values[:, 0].astype(np.int64), return_index=True, return_counts=True
+    )
     if (counts > 1).any():
-        raise InputError(f"{table.path} has these sensors twice:{listing(ids[counts > 1].tolist())}")
+        raise InputError(
+            f"{table.path} has these sensors twice:{listing(ids[counts > 1].tolist())}"
+        )
     return Sensors(ids, values[first, 1:], ice)
 
 

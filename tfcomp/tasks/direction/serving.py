@@ -14,19 +14,30 @@ from tfcomp.tasks.direction.stages import Answers
 
 
 def _prepare(
-    sensors: Sensors, limit: int, ids: tf.Tensor, time: tf.Tensor, charge: tf.Tensor, auxiliary: tf.Tensor
+    sensors: Sensors,
+    limit: int,
+    ids: tf.Tensor,
+    time: tf.Tensor,
+    charge: tf.Tensor,
+    auxiliary: tf.Tensor,
 ) -> tf.Tensor:
     """One event's `(pulses, COLUMNS)`, ranked as `events.read_events` ranks them."""
     order = tf.argsort(time, stable=True)
     ids, time, charge, auxiliary = (tf.gather(x, order) for x in (ids, time, charge, auxiliary))
     rows = tf.minimum(tf.searchsorted(sensors.ids, ids), len(sensors.ids) - 1)
     unknown = ids[tf.gather(sensors.ids, rows) != ids]
-    with tf.control_dependencies([tf.Assert(tf.size(unknown) == 0, ["These sensors are unknown:", unknown])]):
+    with tf.control_dependencies(
+        [tf.Assert(tf.size(unknown) == 0, ["These sensors are unknown:", unknown])]
+    ):
         place = tf.range(tf.size(ids, tf.int64))
     first = tf.gather(tf.math.unsorted_segment_min(place, rows, len(sensors.ids)), rows) == place
-    rank = (2 * tf.cast(auxiliary, tf.int64) + tf.cast(~first, tf.int64)) * 2**16 + place * SCATTER % 2**16
+    rank = (
+        2 * tf.cast(auxiliary, tf.int64) + tf.cast(~first, tf.int64)
+    ) * 2**16 + place * SCATTER % 2**16
     columns = (time - time[0], charge, auxiliary, first, tf.fill(tf.shape(ids), tf.size(ids)))
-    pulses = tf.concat([tf.gather(sensors.table, rows), tf.stack([tf.cast(x, tf.float32) for x in columns], 1)], 1)
+    pulses = tf.concat(
+        [tf.gather(sensors.table, rows), tf.stack([tf.cast(x, tf.float32) for x in columns], 1)], 1
+    )
     return tf.gather(pulses, tf.argsort(rank, stable=True)[:limit])
 
 
@@ -34,7 +45,11 @@ def save(model: Model, precision: str, folder: Path) -> None:
     loaded = {one: predictor.load(one, precision) for one in model.trained_models()}
 
     def serve(
-        counts: tf.Tensor, sensor_id: tf.Tensor, time: tf.Tensor, charge: tf.Tensor, auxiliary: tf.Tensor
+        counts: tf.Tensor,
+        sensor_id: tf.Tensor,
+        time: tf.Tensor,
+        charge: tf.Tensor,
+        auxiliary: tf.Tensor,
     ) -> dict[str, tf.Tensor]:
         columns = (sensor_id, time, charge, auxiliary)
         fits = tf.reduce_all(counts > 0) & tf.reduce_all(
@@ -48,8 +63,13 @@ def save(model: Model, precision: str, folder: Path) -> None:
         def event(span: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             def answers(one: Model) -> list[Answers]:
                 limits = one.description["limits"]
-                pulses = _prepare(one.sensors, max(limits), *(x[span[0] : span[1]] for x in columns))
-                return [network(pulses[None, :limit]) for network, limit in zip(loaded[one][0], limits, strict=True)]
+                pulses = _prepare(
+                    one.sensors, max(limits), *(x[span[0] : span[1]] for x in columns)
+                )
+                return [
+                    network(pulses[None, :limit])
+                    for network, limit in zip(loaded[one][0], limits, strict=True)
+                ]
 
             return model.find(answers, ops)[0][0]
 
@@ -58,7 +78,13 @@ def save(model: Model, precision: str, folder: Path) -> None:
         azimuth, zenith = angles.to_angles(directions, ops)
         return {"azimuth": azimuth, "zenith": zenith, "direction": directions}
 
-    kinds = {"counts": tf.int64, "sensor_id": tf.int64, "time": tf.float64, "charge": tf.float32, "auxiliary": tf.bool}
+    kinds = {
+        "counts": tf.int64,
+        "sensor_id": tf.int64,
+        "time": tf.float64,
+        "charge": tf.float32,
+        "auxiliary": tf.bool,
+    }
     specs = [tf.TensorSpec((None,), kind, name) for name, kind in kinds.items()]
     exporting.save_signatures(
         folder, (one for _, variables in loaded.values() for one in variables), serve=(serve, specs)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.options import option, place
+from tfcomp.core.settings import PredictSettings
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.settings import NetworkSettings
 
@@ -25,23 +26,41 @@ class Encoding(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class DirectionSettings(NetworkSettings):
+    common = ("events",)
     title = "directions"
-    events: Path | None = place("A folder with train_meta.parquet, train/batch_N.parquet and sensor_geometry.csv.")
-    ice: Path | None = place("A table of depth, scattering and absorption length; by default the folder's own.")
-    width: int | None = option(None, f"Width of the transformer, a multiple of {HEAD_WIDTH}.", least=HEAD_WIDTH)
-    depth: int | None = option(None, "Layers of the transformer.", least=1)
-    max_pulses: int = option(256, "Pulses of an event that the transformer sees.", least=8, below=MAX_PULSES + 1)
-    long_pulses: int | None = option(
-        None, "The same for the last fine-tune, on long events; 0 leaves it out.", least=0, below=MAX_PULSES + 1
+    events: Path | None = place(
+        "A folder with train_meta.parquet, train/batch_N.parquet and sensor_geometry.csv."
     )
-    smoothing: float = option(2.0, "Deviation of the kernel that smooths the targets, in bins.", least=0.1, below=16)
-    vector_weight: float = option(4.0, "Weight of a direct loss on the angle, beside the two heads'.", least=0)
+    ice: Path | None = place(
+        "A table of depth, scattering and absorption length; by default the folder's own."
+    )
+    width: int | None = option(
+        None, f"Width of the transformer, a multiple of {HEAD_WIDTH}.", least=HEAD_WIDTH
+    )
+    depth: int | None = option(None, "Layers of the transformer.", least=1)
+    max_pulses: int = option(
+        256, "Pulses of an event that the transformer sees.", least=8, below=MAX_PULSES + 1
+    )
+    long_pulses: int | None = option(
+        None,
+        "The same for the last fine-tune, on long events; 0 leaves it out.",
+        least=0,
+        below=MAX_PULSES + 1,
+    )
+    smoothing: float = option(
+        2.0, "Deviation of the kernel that smooths the targets, in bins.", least=0.1, below=16
+    )
+    vector_weight: float = option(
+        4.0, "Weight of a direct loss on the angle, beside the two heads'.", least=0
+    )
     align: bool = option(
         True,
         "Turn each event about the vertical so that it faces its line fit, add features of that "
         "fit, and average the mirror views.",
     )
-    pulse_dropout: float = option(0.1, "The share of pulses hidden in training.", least=0, below=0.9)
+    pulse_dropout: float = option(
+        0.1, "The share of pulses hidden in training.", least=0, below=0.9
+    )
     held_out: int | None = option(
         None,
         "Hold out whole files with at least this many events, in place of folds. With over a "
@@ -88,7 +107,9 @@ def resolve(settings: DirectionSettings, events: int, hardware: Hardware) -> Dir
     }
     settings = settings.filled(hardware, usual)
     if settings.held_out and (settings.groups or (settings.finish and any(settings.only_folds))):
-        raise InputError("With --held_out, which a million events imply, there is one fold and no --groups.")
+        raise InputError(
+            "With --held_out, which a million events imply, there is one fold and no --groups."
+        )
     if settings.held_out and not settings.only_folds:
         return replace(settings, only_folds=(0,))
     return settings
@@ -103,3 +124,9 @@ def _model_size(events: int, work: float, hardware: Hardware) -> tuple[int, int]
     if work >= 400:
         return 64, 4
     return 64, 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectionPredictSettings(PredictSettings):
+    title = "directions"
+    events: Path | None = place("The folder with test_meta.parquet and test/batch_N.parquet.")

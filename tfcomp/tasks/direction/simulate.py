@@ -22,7 +22,9 @@ def detector(rings: int = 5) -> np.ndarray:
     """Positions `(sensors, 3)`: strings 125 m apart on a hexagonal grid, with a sensor every 17 m."""
     span = range(-rings, rings + 1)
     strings = [(125 * (a + b / 2), 108.25 * b) for a in span for b in span if abs(a + b) <= rings]
-    return np.array([(x, y, 500 - 17.0 * level) for x, y in strings for level in range(_STRING)], np.float32)
+    return np.array(
+        [(x, y, 500 - 17.0 * level) for x, y in strings for level in range(_STRING)], np.float32
+    )
 
 
 def clearness(z: np.ndarray | int) -> np.ndarray:
@@ -31,11 +33,20 @@ def clearness(z: np.ndarray | int) -> np.ndarray:
 
 
 def _light(
-    random: np.random.Generator, positions: np.ndarray, clear: np.ndarray, source: np.ndarray, count: int
+    random: np.random.Generator,
+    positions: np.ndarray,
+    clear: np.ndarray,
+    source: np.ndarray,
+    count: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sensors and times of a particle's pulses: a track three times in four, otherwise a cascade."""
-    offsets = positions - (positions[random.integers(len(positions))] + random.normal(0, 45, 3)).astype(np.float32)
-    along, distance = offsets @ -source.astype(np.float32), np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) + 1
+    offsets = positions - (
+        positions[random.integers(len(positions))] + random.normal(0, 45, 3)
+    ).astype(np.float32)
+    along, distance = (
+        offsets @ -source.astype(np.float32),
+        np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) + 1,
+    )
     if random.random() < 0.75:
         across = np.sqrt(np.maximum(distance**2 - along**2, 1))
         path, emitted = across / np.sin(_CHERENKOV), along - across / np.tan(_CHERENKOV)
@@ -66,7 +77,8 @@ def _event(
     first = np.full(len(positions) + 4, np.inf)
     first[sensors[::-1] + 2] = times[::-1]
     near = [
-        (np.abs(first[sensors + 2 + step] - times) < 1000) & ((sensors + step) // _STRING == sensors // _STRING)
+        (np.abs(first[sensors + 2 + step] - times) < 1000)
+        & ((sensors + step) // _STRING == sensors // _STRING)
         for step in (-2, -1, 1, 2)
     ]
     return (
@@ -82,9 +94,14 @@ def simulate(folder: Path, train: int, test: int, seed: int = 0, per_file: int =
     random, positions = np.random.default_rng(seed), detector()
     clear = clearness(positions[:, 2])
     write_table(
-        folder / GEOMETRY, ("sensor_id", "x", "y", "z"), ([n, *row] for n, row in enumerate(positions.tolist()))
+        folder / GEOMETRY,
+        ("sensor_id", "x", "y", "z"),
+        ([n, *row] for n, row in enumerate(positions.tolist())),
     )
-    ice = ([round(ORIGIN_DEPTH - z, 2), 25 * clearness(z), 110 * clearness(z)] for z in range(550, -551, -10))
+    ice = (
+        [round(ORIGIN_DEPTH - z, 2), 25 * clearness(z), 110 * clearness(z)]
+        for z in range(550, -551, -10)
+    )
     write_table(folder / "ice_transparency.csv", ("depth", "scattering_len", "absorption_len"), ice)
     batch = 0
     for part, ids in (("train", np.arange(train)), ("test", train + np.arange(test))):
@@ -92,18 +109,36 @@ def simulate(folder: Path, train: int, test: int, seed: int = 0, per_file: int =
         metas = []
         for some in np.split(ids, range(per_file, len(ids), per_file)) if len(ids) else ():
             batch += 1
-            azimuth, zenith = random.uniform(0, 2 * np.pi, len(some)), np.arccos(random.uniform(-1, 1, len(some)))
-            events = [_event(random, positions, clear, source) for source in angles.to_vectors(azimuth, zenith)]
+            azimuth, zenith = (
+                random.uniform(0, 2 * np.pi, len(some)),
+                np.arccos(random.uniform(-1, 1, len(some))),
+            )
+            events = [
+                _event(random, positions, clear, source)
+                for source in angles.to_vectors(azimuth, zenith)
+            ]
             counts = np.array([len(event[0]) for event in events])
             columns = [*map(np.concatenate, zip(*events, strict=True)), np.repeat(some, counts)]
-            pulses = pa.table(columns, names=["sensor_id", "time", "charge", "auxiliary", "event_id"])
+            pulses = pa.table(
+                columns, names=["sensor_id", "time", "charge", "auxiliary", "event_id"]
+            )
             pq.write_table(pulses, folder / part / f"batch_{batch}.parquet")
             ends = np.cumsum(counts)
-            meta = {"batch_id": np.full(len(some), batch), "event_id": some, "first_pulse_index": ends - counts}
-            metas.append(pa.table(meta | {"last_pulse_index": ends - 1, "azimuth": azimuth, "zenith": zenith}))
+            meta = {
+                "batch_id": np.full(len(some), batch),
+                "event_id": some,
+                "first_pulse_index": ends - counts,
+            }
+            metas.append(
+                pa.table(
+                    meta | {"last_pulse_index": ends - 1, "azimuth": azimuth, "zenith": zenith}
+                )
+            )
         if metas:
             table = pa.concat_tables(metas)
             if part == "test":
-                pq.write_table(table.select(["event_id", "azimuth", "zenith"]), folder / "test_truth.parquet")
+                pq.write_table(
+                    table.select(["event_id", "azimuth", "zenith"]), folder / "test_truth.parquet"
+                )
                 table = table.drop_columns(["azimuth", "zenith"])
             pq.write_table(table, folder / f"{part}_meta.parquet")

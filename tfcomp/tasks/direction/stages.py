@@ -14,7 +14,7 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.arrays import Array
-from tfcomp.core.metrics import standard_error
+from tfcomp.scoring.resampling import standard_error
 from tfcomp.tasks.direction import angles
 from tfcomp.tasks.direction.trees import Trees
 
@@ -36,7 +36,9 @@ def _candidate_rows(candidates: Array, clues: Array, xp: ModuleType) -> list[Arr
     """
     apart = angles.between(candidates[:, :, None], candidates[:, None], xp)
     return [
-        xp.concatenate([clues, 0 * clues[:, :1] + number, candidates[:, number, 2:], apart[:, number]], axis=1)
+        xp.concatenate(
+            [clues, 0 * clues[:, :1] + number, candidates[:, number, 2:], apart[:, number]], axis=1
+        )
         for number in range(candidates.shape[1])
     ]
 
@@ -48,11 +50,15 @@ def fit_arbiter(candidates: np.ndarray, clues: np.ndarray, truth: np.ndarray) ->
     """
     errors = angles.between(candidates, truth[:, None])
     gains = (errors.mean(1, keepdims=True) - errors).T.ravel()
-    return Trees.fit(np.concatenate(_candidate_rows(candidates, clues, np)), gains > 0, np.abs(gains))
+    return Trees.fit(
+        np.concatenate(_candidate_rows(candidates, clues, np)), gains > 0, np.abs(gains)
+    )
 
 
 def arbitrate(arbiter: Trees, candidates: Array, clues: Array, xp: ModuleType = np) -> Array:
-    merits = xp.stack([arbiter.apply(rows, xp) for rows in _candidate_rows(candidates, clues, xp)], axis=1)
+    merits = xp.stack(
+        [arbiter.apply(rows, xp) for rows in _candidate_rows(candidates, clues, xp)], axis=1
+    )
     return xp.take_along_axis(candidates, xp.argmax(merits, axis=1)[:, None, None], axis=1)[:, 0]
 
 
@@ -66,8 +72,13 @@ def _arbiter_input(answers: Answers, xp: ModuleType) -> tuple[Array, Array]:
 
 
 def _flipper_rows(answers: Answers, directions: Array, xp: ModuleType) -> Array:
-    apart = [angles.between(directions, other, xp) for other in (answers.base, answers.stack, answers.fit)]
-    return xp.concatenate([answers.clues, directions[:, 2:], answers.fit[:, 2:], xp.stack(apart, axis=1)], axis=1)
+    apart = [
+        angles.between(directions, other, xp)
+        for other in (answers.base, answers.stack, answers.fit)
+    ]
+    return xp.concatenate(
+        [answers.clues, directions[:, 2:], answers.fit[:, 2:], xp.stack(apart, axis=1)], axis=1
+    )
 
 
 def _fit_flipper(answers: Answers, directions: np.ndarray, truth: np.ndarray) -> Trees:
@@ -81,12 +92,20 @@ def _flip(flipper: Trees, answers: Answers, directions: Array, xp: ModuleType = 
 
 
 def save_trees(path: Path, trees: Mapping[str, Trees], **more: list[str]) -> None:
-    arrays = {f"{name}.{key}": array for name, one in trees.items() for key, array in vars(one).items()}
+    arrays = {
+        f"{name}.{key}": array for name, one in trees.items() for key, array in vars(one).items()
+    }
     files.write_arrays(path, arrays | more)
 
 
 def load_trees(stored: Mapping[str, np.ndarray], name: str) -> Trees:
-    return Trees(**{key.partition(".")[2]: array for key, array in stored.items() if key.startswith(f"{name}.")})
+    return Trees(
+        **{
+            key.partition(".")[2]: array
+            for key, array in stored.items()
+            if key.startswith(f"{name}.")
+        }
+    )
 
 
 @dataclass(frozen=True)
@@ -103,7 +122,9 @@ class Chain:
             directions = arbitrate(self.arbiter, *_arbiter_input(answers, xp), xp)
         else:
             directions = _candidates(answers, xp)[last]
-        return _flip(self.flipper, answers, directions, xp) if "flipper" in self.kept else directions
+        return (
+            _flip(self.flipper, answers, directions, xp) if "flipper" in self.kept else directions
+        )
 
     def save(self, path: Path) -> None:
         save_trees(path, {"arbiter": self.arbiter, "flipper": self.flipper}, kept=self.kept)
@@ -111,7 +132,9 @@ class Chain:
     @classmethod
     def load(cls, path: Path) -> "Chain":
         stored = files.read_arrays(path)
-        return cls(stored["kept"].tolist(), load_trees(stored, "arbiter"), load_trees(stored, "flipper"))
+        return cls(
+            stored["kept"].tolist(), load_trees(stored, "arbiter"), load_trees(stored, "flipper")
+        )
 
 
 def helps(before: np.ndarray, after: np.ndarray) -> bool:
@@ -119,7 +142,9 @@ def helps(before: np.ndarray, after: np.ndarray) -> bool:
     return len(before) > 1 and bool((before - after).mean() > standard_error(before - after))
 
 
-def cross_fitted(parts: np.ndarray, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+def cross_fitted(
+    parts: np.ndarray, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
     """Directions for all events, from `predict(events to fit on, events to answer for)`."""
     directions = np.empty((len(parts), 3), np.float32)
     for part in np.unique(parts):
@@ -139,7 +164,9 @@ def fit_chain(
         return Answers(*(array[rows] for array in answers))
 
     def arbitrated(fit: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return arbitrate(fit_arbiter(*_arbiter_input(some(fit), np), truth[fit]), *_arbiter_input(some(rows), np))
+        return arbitrate(
+            fit_arbiter(*_arbiter_input(some(fit), np), truth[fit]), *_arbiter_input(some(rows), np)
+        )
 
     found = _candidates(answers, np) | {"arbiter": cross_fitted(parts, arbitrated)}
     errors = {name: angles.between(directions, truth) for name, directions in found.items()}

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core import files, findings
-from tfcomp.core.board import Board
-from tfcomp.core.budget import Budget
-from tfcomp.core.findings import Finding
-from tfcomp.core.run import Run
+from tfcomp.core import files
+from tfcomp.inputs import findings
+from tfcomp.inputs.findings import Finding
 from tfcomp.nets import hardware
+from tfcomp.runs.board import Board
+from tfcomp.runs.run import Run
 from tfcomp.tasks.direction import prediction
 from tfcomp.tasks.direction.data import TrainingEvents, check_fold_flags
 from tfcomp.tasks.direction.events import read_events
@@ -19,6 +19,7 @@ from tfcomp.tasks.direction.meta import Meta, read_meta
 from tfcomp.tasks.direction.model import Model, record
 from tfcomp.tasks.direction.sensors import GEOMETRY, read_geometry, read_ice
 from tfcomp.tasks.direction.settings import DirectionSettings, resolve
+from tfcomp.workflow.planning import Budget
 
 
 @dataclass(frozen=True)
@@ -130,9 +131,15 @@ def _score(run: Run, settings: DirectionSettings) -> dict[str, Any]:
     names = ("id", "count", "group", "part", "truth", "directions", "clues")
     rows = {name: np.concatenate([result[name] for result in results])[order] for name in names}
     rows["fold"] = np.repeat(folds, [len(result["id"]) for result in results])[order]
-    stages = [name for name in results[0]["stages"].tolist() if all(name in result["stages"] for result in results)]
+    stages = [
+        name
+        for name in results[0]["stages"].tolist()
+        if all(name in result["stages"] for result in results)
+    ]
     rows["stages"] = np.array(stages)
-    rows["errors"] = np.concatenate([r["errors"][np.isin(r["stages"], stages)] for r in results], axis=1)[:, order]
+    rows["errors"] = np.concatenate(
+        [r["errors"][np.isin(r["stages"], stages)] for r in results], axis=1
+    )[:, order]
     return record(run, rows) | {
         "kept": {name: sum(name in result["kept"] for result in results) for name in stages[2:]}
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcomp.core.findings import Finding
+from tfcomp.inputs.findings import Finding
 from tfcomp.tasks.segment import rle
 
 ONE_CLASS = "defect"

@@ -13,10 +13,10 @@ from PIL import Image
 
 from tfcomp.core import files, tfrecord
 from tfcomp.core.errors import InputError
-from tfcomp.core.findings import Finding, class_counts, left_out
 from tfcomp.images import decode, levels
 from tfcomp.images.records import Sharder
 from tfcomp.images.views import turn
+from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import ids_for
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.annotations import UNSURE, Masks, defects
@@ -68,7 +68,9 @@ def sizes_of(images: list[decode.ImageFile]) -> np.ndarray:
 
 
 def areas_of(masks: list[Masks], classes: int) -> np.ndarray:
-    return np.array([[rle.area(one.get(kind, rle.EMPTY)) for kind in range(classes)] for one in masks])
+    return np.array(
+        [[rle.area(one.get(kind, rle.EMPTY)) for kind in range(classes)] for one in masks]
+    )
 
 
 def read_training_images(settings: ShardSettings) -> MaskedImages:
@@ -149,7 +151,9 @@ def _counts(masks: list[Masks], classes: list[str]) -> list[Finding]:
 
 def _check_classes(classes: Collection[str], source: object) -> None:
     if len(classes) > MAX_CLASSES:
-        raise InputError(f"{source} has {len(classes)} classes of masks, and the limit is {MAX_CLASSES}.")
+        raise InputError(
+            f"{source} has {len(classes)} classes of masks, and the limit is {MAX_CLASSES}."
+        )
 
 
 def _upright(masks: Masks, image: decode.ImageFile, fit: str) -> Masks:
@@ -161,7 +165,10 @@ def _upright(masks: Masks, image: decode.ImageFile, fit: str) -> Masks:
             "show them, or --masks_fit=stored if on the unturned pixels."
         )
     size = (image.width, image.height) if image.view & 4 else (image.height, image.width)
-    return {kind: rle.encode(turn(rle.decode(runs, *size)[None], image.view)[0]) for kind, runs in masks.items()}
+    return {
+        kind: rle.encode(turn(rle.decode(runs, *size)[None], image.view)[0])
+        for kind, runs in masks.items()
+    }
 
 
 def make_sharder(settings: ShardSettings, data: MaskedImages) -> Sharder:
@@ -178,7 +185,9 @@ def make_sharder(settings: ShardSettings, data: MaskedImages) -> Sharder:
         kinds = sorted(data.masks[row])
         masks = (rle.decode(data.masks[row][kind], *data.sizes[row]) for kind in kinds)
         planes = (mask.T.view(np.uint8) * 255 for mask in masks)
-        soft = [cv2.resize(plane, (height, width), interpolation=cv2.INTER_AREA).T for plane in planes]
+        soft = [
+            cv2.resize(plane, (height, width), interpolation=cv2.INTER_AREA).T for plane in planes
+        ]
         return {
             "id": data.ids[row].encode(),
             "row": [row],
@@ -188,9 +197,13 @@ def make_sharder(settings: ShardSettings, data: MaskedImages) -> Sharder:
             "masks": zlib.compress(np.array(soft, np.uint8).tobytes(), 1),
         }
 
-    def examples(rows: list[int], decoded: Iterator[Image.Image]) -> Iterator[list[tfrecord.Features]]:
+    def examples(
+        rows: list[int], decoded: Iterator[Image.Image]
+    ) -> Iterator[list[tfrecord.Features]]:
         yield list(map(example, rows, decoded))
 
     made_from = {"scale": settings.scale, "labels": data.fingerprints["masks"]}
     record_bytes = int(sizes.prod(1).mean()) * channels
-    return Sharder(settings.records, f"scale{settings.scale:g}", data.images, made_from, record_bytes, examples)
+    return Sharder(
+        settings.records, f"scale{settings.scale:g}", data.images, made_from, record_bytes, examples
+    )

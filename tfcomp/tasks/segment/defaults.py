@@ -25,7 +25,9 @@ def resolve_records(settings: S, data: MaskedImages, hardware: Hardware) -> S:
     if settings.scale:
         return settings
     small = math.sqrt(np.quantile(data.areas[data.areas > 0], 0.1))
-    scale = 1.0 if hardware.gpus else float(np.clip(math.ceil(8 * _SMALLEST_SIDE / small) / 8, 0.5, 1))
+    scale = (
+        1.0 if hardware.gpus else float(np.clip(math.ceil(8 * _SMALLEST_SIDE / small) / 8, 0.5, 1))
+    )
     affordable = math.sqrt((2**22 if hardware.gpus else 2**20) / np.median(data.sizes.prod(1)))
     return replace(settings, scale=round(min(scale, affordable), 3))
 
@@ -36,11 +38,15 @@ def encoder_share(settings: SegmentSettings) -> float:
     return 0.1 if settings.recipe == "fast" else choice.fine_tuning_rate / 1e-3
 
 
-def _affordable_views(settings: SegmentSettings, data: MaskedImages, fast: bool, hardware: Hardware) -> int:
+def _affordable_views(
+    settings: SegmentSettings, data: MaskedImages, fast: bool, hardware: Hardware
+) -> int:
     """Drawing the held-out images should not take over a fifth of a time limit. The speeds here are rough."""
     pixels = working_size(data.sizes, settings.scale or 1).prod(1).sum() / settings.folds
     a_view = pixels / ((5e6 if fast else 1e6) * (20 * hardware.gpus or 1))
-    return next((views for views in (4, 2) if views * a_view <= (settings.time_limit or np.inf) / 5), 1)
+    return next(
+        (views for views in (4, 2) if views * a_view <= (settings.time_limit or np.inf) / 5), 1
+    )
 
 
 def resolve(settings: SegmentSettings, data: MaskedImages, hardware: Hardware) -> SegmentSettings:
@@ -48,7 +54,11 @@ def resolve(settings: SegmentSettings, data: MaskedImages, hardware: Hardware) -
     settings = resolve_records(settings, data, hardware)
     choice = catalogue.choose(settings.backbone, settings.weights)
     recipe = (
-        settings.recipe if settings.recipe != "auto" else "full" if hardware.gpus or not choice.pretrained else "fast"
+        settings.recipe
+        if settings.recipe != "auto"
+        else "full"
+        if hardware.gpus or not choice.pretrained
+        else "fast"
     )
     if settings.trained_stages and recipe != "fast":
         raise InputError("--trained_stages needs --recipe=fast: full trains all.")
@@ -66,13 +76,18 @@ def resolve(settings: SegmentSettings, data: MaskedImages, hardware: Hardware) -
         "orientations": orientations,
         "test_views": min(orientations, _affordable_views(settings, data, fast, hardware)),
         "passes": passes,
-        "gate_passes": round((settings.passes or passes) * float(data.areas.any(1).mean()), 3) or 0.001,
+        "gate_passes": round((settings.passes or passes) * float(data.areas.any(1).mean()), 3)
+        or 0.001,
         "batch_size": 16 * max(1, hardware.gpus),
         "learning_rate": (1.5e-3 if fast else 1e-3) * (10 if settings.optimizer == "sgd" else 1),
         "rival_classes": settings.gate == "cells" and np.mean(kinds[kinds > 0] > 1).item() < 0.1,
         "trained_stages": min(2, (settings.encoder_stages or 4) - 1) * fast,
-        "encoder_stages": 4 if fast else None,  # the fifth holds most of the weights, and sees little of a crop
+        "encoder_stages": 4
+        if fast
+        else None,  # the fifth holds most of the weights, and sees little of a crop
         "decoder_width": 128 if fast else 256,
         "output_stride": 1 if hardware.gpus else 2,
     }
-    return settings.filled(hardware, usual, recipe=recipe, backbone=choice.name, weights=choice.weights)
+    return settings.filled(
+        hardware, usual, recipe=recipe, backbone=choice.name, weights=choice.weights
+    )

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 from tfcomp.core import files
-from tfcomp.core.exhibits import Exhibit, Grid, Listing, Pictures
-from tfcomp.core.run import Run
 from tfcomp.images import originals
+from tfcomp.reporting.exhibits import Exhibit, Grid, Listing, Pictures
+from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import pictures, rle, scoring
 from tfcomp.tasks.segment.annotations import defects
 from tfcomp.tasks.segment.model import Model, Rows
@@ -21,7 +21,12 @@ def explain(run: Run) -> list[Exhibit]:
     names = ("dice", "dice_on_defects", "false_alarm_rate")
     lines = [[name, *map(scores.get, names)] for name, scores in metrics["by_class"].items()]
     found: list[Exhibit] = [
-        Listing("By class", "Empty against empty counts 1.", ["Class", "Dice", "On defects", "False alarms"], lines)
+        Listing(
+            "By class",
+            "Empty against empty counts 1.",
+            ["Class", "Dice", "On defects", "False alarms"],
+            lines,
+        )
     ]
     if "rules" in metrics:
         rules = [[name, *rule.values()] for name, rule in metrics["rules"].items()]
@@ -52,16 +57,25 @@ def explain(run: Run) -> list[Exhibit]:
 
 def _cases(model: Model) -> Iterator[Exhibit]:
     rows, stored = Rows.load(model.run), files.read_arrays(model.run.path / "dice.npz")
-    scored, (_, cells) = scoring.scored_rows(rows, model.folds), model.run.read_frame("oof.parquet", keys=2)
+    scored, (_, cells) = (
+        scoring.scored_rows(rows, model.folds),
+        model.run.read_frame("oof.parquet", keys=2),
+    )
     dice, defect, find = stored["dice"], stored["defect"], originals.finder(model.voters[0].run)
 
     def shown(order: np.ndarray) -> Iterator[tuple[str, Image.Image]]:
-        firsts = np.sort(np.unique(rows.groups[scored[order]], return_index=True)[1])  # one of each group
+        firsts = np.sort(
+            np.unique(rows.groups[scored[order]], return_index=True)[1]
+        )  # one of each group
         for place in order[firsts[:_SHOWN]]:
             row = scored[place]
             image, size = find(rows.ids[row]), rows.sizes[row]
             if image and image.size == tuple(size[::-1]):
-                masks = {kind: rle.parse(text, size.prod()) for kind, text in enumerate(cells[place]) if text}
+                masks = {
+                    kind: rle.parse(text, size.prod())
+                    for kind, text in enumerate(cells[place])
+                    if text
+                }
                 notes = (
                     f"{model.classes[k]} {dice[place, k]:.2f}{' (false alarm)' * (not defect[place, k])}"
                     for k in sorted({*masks, *defects(rows.masks[row])})
@@ -73,7 +87,10 @@ def _cases(model: Model) -> Iterator[Exhibit]:
 
     lost = (1 - dice).sum(1)
     best, worst = np.argsort(lost, kind="stable"), np.argsort(-lost, kind="stable")
-    for title, order in (("Best cases", best[defect[best].any(1)]), ("Worst cases", worst[lost[worst] > 0])):
+    for title, order in (
+        ("Best cases", best[defect[best].any(1)]),
+        ("Worst cases", worst[lost[worst] > 0]),
+    ):
         captioned = list(shown(order))
         note = "Found masks in colour, true ones outlined in white, with their Dice."
         yield Pictures(title, note if captioned or not len(order) else originals.GONE, captioned)

@@ -10,18 +10,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfcomp.core.budget import Budget, FoldClock
 from tfcomp.core.progress import counted
-from tfcomp.core.run import Run
 from tfcomp.nets import storage
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Projection
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
+from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import defaults, maps, network
 from tfcomp.tasks.segment.crops import Crops
 from tfcomp.tasks.segment.predictor import Predictor
 from tfcomp.tasks.segment.preparation import working_size
 from tfcomp.tasks.segment.settings import LOOKS, SegmentSettings
+from tfcomp.workflow.planning import Budget, FoldClock
 
 _LEAST_SECONDS = 20  # of training, for a fold to be worth starting
 
@@ -30,7 +30,12 @@ class FoldFitter:
     """Builds the networks once, and fits them to one fold after another."""
 
     def __init__(
-        self, run: Run, settings: SegmentSettings, crops: Crops, folds: np.ndarray, hardware: Hardware
+        self,
+        run: Run,
+        settings: SegmentSettings,
+        crops: Crops,
+        folds: np.ndarray,
+        hardware: Hardware,
     ) -> None:
         self.run, self.settings, self.crops, self.folds = run, settings, crops, folds
         strategy, classes = hardware.strategy(), len(crops.data.classes)
@@ -55,7 +60,10 @@ class FoldFitter:
             return Trainer(part.model, row_losses, optimizer, hardware, strategy, part.encoder)
 
         self.trainers = {
-            "unet": trainer(unet, partial(network.unet_losses, weights=weights, dice_weight=settings.dice_weight))
+            "unet": trainer(
+                unet,
+                partial(network.unet_losses, weights=weights, dice_weight=settings.dice_weight),
+            )
         }
         if gate:
             self.trainers["gate"] = trainer(gate, partial(network.gate_losses, weights=weights))
@@ -72,7 +80,8 @@ class FoldFitter:
         self.clock = FoldClock(budget, folds)
         if self.settings.time_limit:
             pixels, test_pixels = (
-                working_size(s, self.settings.scale or 1).prod(1) for s in (self.crops.data.sizes, test_sizes)
+                working_size(s, self.settings.scale or 1).prod(1)
+                for s in (self.crops.data.sizes, test_sizes)
             )
             sample = [self.crops.read(int(np.argsort(pixels)[len(pixels) // 2]))[0]]
             list(self._predict(sample))
@@ -82,11 +91,18 @@ class FoldFitter:
             speed = 2 * (time.perf_counter() - started) / (4 * sample[0][..., 0].size)
             each, later = 2 + speed * pixels.sum() / self.settings.folds, speed * test_pixels.sum()
             self.clock = FoldClock(
-                budget, folds, each, later + 2 * bool(later), least=max(_LEAST_SECONDS, each + later)
+                budget,
+                folds,
+                each,
+                later + 2 * bool(later),
+                least=max(_LEAST_SECONDS, each + later),
             )
 
     def __call__(self, fold: int) -> dict[str, Any] | None:
-        seconds, started = self.clock.training_seconds(fold, len(self.run.done_folds())), time.perf_counter()
+        seconds, started = (
+            self.clock.training_seconds(fold, len(self.run.done_folds())),
+            time.perf_counter(),
+        )
         if seconds is None:
             return None
         settings, gate, unet = self.settings, self.network.gate, self.network.unet
@@ -99,7 +115,14 @@ class FoldFitter:
         defective = self.crops.data.areas.sum(1) > 0
         if gate:
             clean_share = 0.5 if settings.defect_crops else 1 - defective[train].mean()
-            self._fit("gate", fold, settings.gate_passes * train.sum(), clean_share, network.GATE_STRIDE, seconds / 3)
+            self._fit(
+                "gate",
+                fold,
+                settings.gate_passes * train.sum(),
+                clean_share,
+                network.GATE_STRIDE,
+                seconds / 3,
+            )
             if settings.start_from_gate:
                 for ours, theirs in zip(unet.encoder, gate.encoder, strict=True):
                     ours.assign(theirs)
@@ -108,12 +131,20 @@ class FoldFitter:
         self._fit("unet", fold, crops, settings.clean_share, settings.output_stride, seconds)
 
         # By size, since the kernels are set up anew for each shape.
-        rows = sorted(np.flatnonzero(~train).tolist(), key=lambda row: self.crops.data.sizes[row].tolist())
-        found = counted(f"Fold {fold}, held out", self._predict(self.crops.read(row)[0] for row in rows), len(rows))
+        rows = sorted(
+            np.flatnonzero(~train).tolist(), key=lambda row: self.crops.data.sizes[row].tolist()
+        )
+        found = counted(
+            f"Fold {fold}, held out",
+            self._predict(self.crops.read(row)[0] for row in rows),
+            len(rows),
+        )
         maps.write(self.run.fold_path(fold) / "maps.npz", zip(rows, found, strict=True))
         return {}
 
-    def _fit(self, name: str, fold: int, crops: float, clean_share: float, stride: int, seconds: float) -> None:
+    def _fit(
+        self, name: str, fold: int, crops: float, clean_share: float, stride: int, seconds: float
+    ) -> None:
         trainer = self.trainers[name]
         seed = (self.config.seed, fold, stride)
         batches = self.crops.batches(self.folds != fold, clean_share, stride, seed)

@@ -18,17 +18,24 @@ class Maps:
     """What the networks say about one image."""
 
     gate: np.ndarray  # (classes,): probabilities
-    planes: dict[int, np.ndarray]  # by class: uint8 probabilities at the U-Net's size; blank ones are left out
+    planes: dict[
+        int, np.ndarray
+    ]  # by class: uint8 probabilities at the U-Net's size; blank ones are left out
 
 
 def native(plane: np.ndarray, height: int, width: int) -> np.ndarray:
     """Probabilities `(height, width)` from a stored plane."""
-    return cv2.resize(plane.astype(np.float32) / 255, (width, height), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(
+        plane.astype(np.float32) / 255, (width, height), interpolation=cv2.INTER_LINEAR
+    )
 
 
 def write(path: Path, rows: Iterable[tuple[int, Maps]]) -> None:
     """Write an `.npz` one image at a time: `ROW/CLASS` for each plane, `rows` and their `gates`."""
-    with files.atomic(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with (
+        files.atomic(path) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
 
         def add(name: str, array: np.ndarray) -> None:
             with archive.open(f"{name}.npy", "w") as file:
@@ -62,4 +69,7 @@ class MapStore:
     def __getitem__(self, row: int) -> Maps:
         path, archive = self._archives[row]
         with files.intact(path):
-            return Maps(self.gates[row], {kind: archive[f"{row}/{kind}"] for kind in self._kinds.get(row, ())})
+            return Maps(
+                self.gates[row],
+                {kind: archive[f"{row}/{kind}"] for kind in self._kinds.get(row, ())},
+            )

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.findings import Finding, left_out
 from tfcomp.images import decode
+from tfcomp.inputs.findings import Finding, left_out
 from tfcomp.inputs.ids import IdIndex, without_suffix
 from tfcomp.tasks.segment import mask_coding, mask_legend
 from tfcomp.tasks.segment.annotations import ONE_CLASS, UNSURE, Annotations, gather, sort_classes

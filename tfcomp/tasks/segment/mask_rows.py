@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.findings import Finding, left_out
 from tfcomp.images import decode
+from tfcomp.inputs.findings import Finding, left_out
 from tfcomp.tasks.segment import mask_cells, rle
 from tfcomp.tasks.segment.annotations import Annotations, gather, sort_classes
 from tfcomp.tasks.segment.mask_cells import Cell

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfcomp.core import files
-from tfcomp.core.run import Run
+from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.maps import Maps, MapStore, native
@@ -46,11 +46,17 @@ class Rows:
 
 def describe(run: Run, classes: list[str], form: Form, folds: list[int], **source: Any) -> None:
     """Write `model.json`. `source` is a trained run's `rules` and flags, or `members` and `gates_first`."""
-    files.write_json(run.path / "model.json", {"classes": classes, "form": asdict(form), "folds": folds, **source})
+    files.write_json(
+        run.path / "model.json",
+        {"classes": classes, "form": asdict(form), "folds": folds, **source},
+    )
 
 
 def decide(
-    answers: Sequence[Maps], rules: Sequence[Sequence[Rule]], size: Sequence[int], gates_first: bool = True
+    answers: Sequence[Maps],
+    rules: Sequence[Sequence[Rule]],
+    size: Sequence[int],
+    gates_first: bool = True,
 ) -> Masks:
     """An image's masks from the maps of one model, or by the vote of several, each with its own rules.
 
@@ -59,7 +65,10 @@ def decide(
     """
     masks, majority, size = {}, len(answers) // 2 + 1, list(map(int, size))
     for kind in sorted({kind for maps in answers for kind in maps.planes}):
-        passed = [maps.gate[kind] >= np.float32(rule[kind].gate) for maps, rule in zip(answers, rules, strict=True)]
+        passed = [
+            maps.gate[kind] >= np.float32(rule[kind].gate)
+            for maps, rule in zip(answers, rules, strict=True)
+        ]
         if sum(passed) >= majority:
             votes = np.zeros(size, np.uint16)
             for maps, rule, open_ in zip(answers, rules, passed, strict=True):
@@ -82,14 +91,17 @@ class Model:
     @cached_property
     def voters(self) -> list["Model"]:
         """The trained models: this one, or its members."""
-        return [Model(Run(self.run.path / member["folder"])) for member in self.description.get("members", [])] or [
-            self
-        ]
+        return [
+            Model(Run(self.run.path / member["folder"]))
+            for member in self.description.get("members", [])
+        ] or [self]
 
     def rules(self, without_fold: int | None = None) -> list[Rule]:
         """A trained model's rules: tuned on all folds, or on all but one."""
         stored = (
-            self.description["rules"] if without_fold is None else self.description["fold_rules"][str(without_fold)]
+            self.description["rules"]
+            if without_fold is None
+            else self.description["fold_rules"][str(without_fold)]
         )
         return [Rule(**rule) for rule in stored]
 

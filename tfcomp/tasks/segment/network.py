@@ -38,7 +38,9 @@ class Network:
 
 
 def run_part(model: keras.Model, batch: dict[str, Any], training: bool = False) -> Any:
-    return ops.cast(model({name: batch[name] for name in model.input}, training=training), "float32")
+    return ops.cast(
+        model({name: batch[name] for name in model.input}, training=training), "float32"
+    )
 
 
 def image_logits(cells: Any) -> Any:
@@ -77,7 +79,11 @@ def unet_losses(logits: Any, masks: Any, weights: Any, dice_weight: float) -> An
         chosen = ops.sigmoid(logits)
         hits, total, true = (ops.sum(x, axis=(1, 2)) for x in (chosen * masks, chosen, masks))
         missed = ops.sum(masks * ops.softplus(-logits), axis=(1, 2)) / ops.maximum(true, 1)
-        losses += dice_weight * ops.minimum(true, 1) * (1 - 2 * hits / (total + true + 1e-3) + _MISSED * missed)
+        losses += (
+            dice_weight
+            * ops.minimum(true, 1)
+            * (1 - 2 * hits / (total + true + 1e-3) + _MISSED * missed)
+        )
     return ops.sum(losses * weights, axis=1)
 
 
@@ -107,7 +113,9 @@ def build(settings: SegmentSettings, classes: int) -> Network:
     full = settings.recipe == "full"
     frozen = 0 if full else len(stages) - (settings.trained_stages or 0)
     if frozen < 1 and not full:
-        raise InputError(f"The encoder has {len(stages)} stages. Lower --trained_stages, or pass --recipe=full.")
+        raise InputError(
+            f"The encoder has {len(stages)} stages. Lower --trained_stages, or pass --recipe=full."
+        )
     steps = backbone.steps if full else graph.fold_batch_norm(backbone.steps, keep=stages)
     ends = [next(n + 1 for n, step in enumerate(steps) if step.output is stage) for stage in stages]
     cut = ends[frozen - 1] if frozen else 0
@@ -116,12 +124,17 @@ def build(settings: SegmentSettings, classes: int) -> Network:
     def pixels() -> KerasTensor:
         return keras.Input((None, None, None), dtype="uint8", name="image")
 
-    trunk, shared = None, [s for s in stages[:frozen] if stride_of[id(s)] >= finest or s is stages[frozen - 1]]
+    trunk, shared = (
+        None,
+        [s for s in stages[:frozen] if stride_of[id(s)] >= finest or s is stages[frozen - 1]],
+    )
     if frozen:
         known = {id(backbone.pixels): pixels()}
         graph.replay(steps[:cut], known)
         outputs = {f"features_{stride_of[id(stage)]}": known[id(stage)] for stage in shared}
-        trunk = storage.set_precision(keras.Model(known[id(backbone.pixels)], outputs), settings.precision)
+        trunk = storage.set_precision(
+            keras.Model(known[id(backbone.pixels)], outputs), settings.precision
+        )
 
     def part(least_stride: int, head: Any) -> Part:
         dtype = storage.feature_dtype(settings.precision)
@@ -139,13 +152,17 @@ def build(settings: SegmentSettings, classes: int) -> Network:
             if (stride := stride_of[id(stage)]) >= least_stride or stage is stages[-1]
         }
         model = storage.set_precision(keras.Model(inputs, head(maps)), settings.precision)
-        return Part(model, [weight for step in own for weight in getattr(step.operation, "weights", ())])
+        return Part(
+            model, [weight for step in own for weight in getattr(step.operation, "weights", ())]
+        )
 
     def dense(maps: dict[int, KerasTensor], stride: int, width: int) -> KerasTensor:
         x, reached = _decoder(maps, width, full)
         if reached < stride:
             x, reached = layers.MaxPooling2D(stride // reached)(x), stride
-        gain = 4 if full else 1  # after BatchNorm, only this layer's small steps could make logits large
+        gain = (
+            4 if full else 1
+        )  # after BatchNorm, only this layer's small steps could make logits large
         start = {"kernel_initializer": keras.initializers.RandomNormal(0, 0.01), "name": "logits"}
         start["bias_initializer"] = keras.initializers.Constant(_RARE / gain)
         logits = layers.Conv2DTranspose(classes, reached // stride, reached // stride, **start)(x)
@@ -159,7 +176,10 @@ def build(settings: SegmentSettings, classes: int) -> Network:
     gate = None
     if settings.gate != "none":
         cells = settings.gate == "cells"
-        gate = part(GATE_STRIDE if cells else 32, (lambda maps: dense(maps, GATE_STRIDE, width)) if cells else pooled)
+        gate = part(
+            GATE_STRIDE if cells else 32,
+            (lambda maps: dense(maps, GATE_STRIDE, width)) if cells else pooled,
+        )
     return Network(trunk, gate, part(finest, lambda maps: dense(maps, finest // 2, width)))
 
 
@@ -183,6 +203,8 @@ def _decoder(maps: dict[int, KerasTensor], width: int, batch_norm: bool) -> tupl
             skip = layers.Concatenate()([skip, layers.Conv2DTranspose(channels, factor, factor)(x)])
         x, reached = skip, stride
         for _ in range(2 if batch_norm else 1):
-            x = layers.Conv2D(channels, 3, padding="same", kernel_initializer="he_normal", use_bias=not batch_norm)(x)
+            x = layers.Conv2D(
+                channels, 3, padding="same", kernel_initializer="he_normal", use_bias=not batch_norm
+            )(x)
             x = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x) if batch_norm else x)
     return x, reached

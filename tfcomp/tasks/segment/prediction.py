@@ -12,16 +12,16 @@ from PIL import Image
 
 from tfcomp import nets
 from tfcomp.core import files
-from tfcomp.core.findings import Finding, left_out, show
 from tfcomp.core.progress import counted
-from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.images import decode, levels
 from tfcomp.images.originals import bands_of
 from tfcomp.images.tiff import Bands
+from tfcomp.inputs.findings import Finding, left_out, show
 from tfcomp.inputs.ids import ids_for
 from tfcomp.inputs.writing import write_table
 from tfcomp.nets import exporting, hardware
+from tfcomp.runs.run import Run
 from tfcomp.tasks import deferred
 from tfcomp.tasks.segment import maps, pictures, rle
 from tfcomp.tasks.segment.annotations import Masks
@@ -57,7 +57,12 @@ class Folder:
 
 
 def plan_folder(
-    folder: Path, classes: list[str], form: Form, sample: Path | None, bands: Bands, id_column: str = ""
+    folder: Path,
+    classes: list[str],
+    form: Form,
+    sample: Path | None,
+    bands: Bands,
+    id_column: str = "",
 ) -> Folder:
     """The submission's layout and its files, every one of which has been decoded once to be sure."""
     names, skipped = decode.scan_folder(folder)
@@ -74,7 +79,9 @@ def plan_folder(
     return Folder(layout, names, decode.check_all(paths, bands), findings)
 
 
-def _look(model: Model, images: Sequence[decode.ImageFile], precision: str, skip: bool) -> Iterator[maps.Maps]:
+def _look(
+    model: Model, images: Sequence[decode.ImageFile], precision: str, skip: bool
+) -> Iterator[maps.Maps]:
     def pixels(file: decode.ImageFile) -> np.ndarray:
         size = working_size(np.array([file.height, file.width]), model.description["scale"])
         image = decode.decode(file.path, bands)
@@ -104,7 +111,9 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
     precision = hardware.detect(settings.precision).precision
     # Where the gates vote first, a member's U-Net may be asked although its own gate said no.
     skip = len(model.voters) == 1 or not model.gates_first
-    answers = zip(*(_look(voter, folder.images, precision, skip) for voter in model.voters), strict=True)
+    answers = zip(
+        *(_look(voter, folder.images, precision, skip) for voter in model.voters), strict=True
+    )
     gates, masks, sizes = [], [], sizes_of(folder.images)
     for answer, size in zip(counted("Predicting", answers, len(sizes)), sizes, strict=True):
         gates.append(np.mean([one.gate for one in answer], axis=0))
@@ -113,7 +122,9 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
     if settings.output:
         folder.layout.write(settings.output, model.classes, masks, sizes)
     if settings.probabilities:
-        lines = ([name, *(f"{p:.7g}" for p in row)] for name, row in zip(result.ids, gates, strict=True))
+        lines = (
+            [name, *(f"{p:.7g}" for p in row)] for name, row in zip(result.ids, gates, strict=True)
+        )
         write_table(settings.probabilities, ["id", *model.classes], lines)
     _write_pictures(result, folder, settings)
     log.info("Predicted %d images. %s", len(masks), " ".join(f"Wrote {path}." for path in outputs))
@@ -127,25 +138,34 @@ def _write_pictures(result: Prediction, folder: Folder, settings: PredictSetting
 
     with ExitStack() as stack:
         masks, overlays = (
-            path and stack.enter_context(files.atomic(path)) for path in (settings.masks, settings.overlays)
+            path and stack.enter_context(files.atomic(path))
+            for path in (settings.masks, settings.overlays)
         )
         for home in filter(None, (masks, overlays)):
             home.mkdir()
         for row, name in enumerate(ids_for(folder.names, suffixed=False)):
             if overlays:
-                save(pictures.overlay(folder.images[row].decode(), result.runs[row]), overlays / f"{name}.png")
+                save(
+                    pictures.overlay(folder.images[row].decode(), result.runs[row]),
+                    overlays / f"{name}.png",
+                )
             for kind, runs in result.runs[row].items() if masks else ():
                 assert masks
-                label = quote(result.classes[kind], safe=" #").replace(".", "%2E")  # a class's name is not a path
+                label = quote(result.classes[kind], safe=" #").replace(
+                    ".", "%2E"
+                )  # a class's name is not a path
                 save(
-                    Image.fromarray(rle.decode(runs, *result.sizes[row]) * np.uint8(255)), masks / label / f"{name}.png"
+                    Image.fromarray(rle.decode(runs, *result.sizes[row]) * np.uint8(255)),
+                    masks / label / f"{name}.png",
                 )
 
 
 def write_test_results(model: Model, folder: Folder, precision: str) -> None:
     """No image skips the U-Net here: an ensemble's gates may outvote this run's."""
     path = model.run.path / "test_maps.npz"
-    answers = counted("Predicting", _look(model, folder.images, precision, skip=False), len(folder.images))
+    answers = counted(
+        "Predicting", _look(model, folder.images, precision, skip=False), len(folder.images)
+    )
     maps.write(path, enumerate(answers))
     sizes, store = sizes_of(folder.images), maps.MapStore([path])
     files.write_arrays(model.run.path / "test_rows.npz", {"ids": folder.layout.ids, "sizes": sizes})

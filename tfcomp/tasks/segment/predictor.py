@@ -35,7 +35,10 @@ class Predictor:
     @classmethod
     def load(cls, model: Model, precision: str) -> "Predictor":
         def parts(name: str) -> list[keras.Model]:
-            return [storage.load(model.run.fold_path(fold) / f"{name}.npz", precision) for fold in model.folds]
+            return [
+                storage.load(model.run.fold_path(fold) / f"{name}.npz", precision)
+                for fold in model.folds
+            ]
 
         gates = [] if model.run.identity["settings"]["gate"] == "none" else parts("gate")
         looks = {name: model.description[name] for name in LOOKS}
@@ -43,7 +46,12 @@ class Predictor:
 
     @property
     def variables(self) -> list[keras.Variable]:
-        return [variable for model in (self.trunk, *self.gates, *self.unets) if model for variable in model.variables]
+        return [
+            variable
+            for model in (self.trunk, *self.gates, *self.unets)
+            if model
+            for variable in model.variables
+        ]
 
     def look(self, pixels: tf.Tensor) -> tuple[tf.Tensor, Callable[[], tf.Tensor]]:
         """For uint8 pixels at the working size: the gate's `(classes,)`, and a function that runs the U-Net.
@@ -59,27 +67,42 @@ class Predictor:
         views = ops.concatenate([turn(pixels[None], view, ops) for view in range(self.test_views)])
         # Padded after the flips, so that each view meets the grid of the strides in another way.
         batch: dict[str, Any] = {
-            "image": tf.pad(views, [[0, 0], [0, lack[0]], [0, lack[1]], [0, 0]], constant_values=GREY)
+            "image": tf.pad(
+                views, [[0, 0], [0, lack[0]], [0, lack[1]], [0, 0]], constant_values=GREY
+            )
         }
         if self.trunk:
             batch |= self.trunk(batch["image"], training=False)
-        answers = [ops.sigmoid(network.image_logits(network.run_part(gate, batch))) for gate in self.gates]
-        gate = tf.broadcast_to(ops.mean(ops.concatenate(answers), axis=0), [classes]) if answers else tf.ones(classes)
+        answers = [
+            ops.sigmoid(network.image_logits(network.run_part(gate, batch))) for gate in self.gates
+        ]
+        gate = (
+            tf.broadcast_to(ops.mean(ops.concatenate(answers), axis=0), [classes])
+            if answers
+            else tf.ones(classes)
+        )
         if self.rival_classes and answers:
             odds = gate / (1.0001 - gate)
             gate = odds / (1 + tf.reduce_sum(odds))
 
         def draw() -> tf.Tensor:
             lines, columns = tf.unstack(size // self.output_stride)
-            maps: Any = sum(ops.sigmoid(network.run_part(unet, batch))[:, :lines, :columns] for unet in self.unets)
-            total = sum(turn(maps[view : view + 1], view, ops)[0] for view in range(self.test_views))
+            maps: Any = sum(
+                ops.sigmoid(network.run_part(unet, batch))[:, :lines, :columns]
+                for unet in self.unets
+            )
+            total = sum(
+                turn(maps[view : view + 1], view, ops)[0] for view in range(self.test_views)
+            )
             levels = tf.round(total * (255 / (self.test_views * len(self.unets))))
             tf.debugging.assert_all_finite(levels, _NAN)
             return tf.cast(tf.where(levels > FLOOR, levels, 0), tf.uint8)
 
         return gate, draw
 
-    def runner(self, thresholds: Sequence[float] | None = None) -> Callable[[Iterable[np.ndarray]], Iterator[Maps]]:
+    def runner(
+        self, thresholds: Sequence[float] | None = None
+    ) -> Callable[[Iterable[np.ndarray]], Iterator[Maps]]:
         """A function from images to their maps. Those below every gate threshold skip the U-Net."""
 
         def forward(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -87,7 +110,9 @@ class Predictor:
             if thresholds is None:
                 return gate, draw()
             return gate, tf.cond(
-                tf.reduce_any(gate >= thresholds), draw, lambda: tf.zeros((1, 1, len(thresholds)), tf.uint8)
+                tf.reduce_any(gate >= thresholds),
+                draw,
+                lambda: tf.zeros((1, 1, len(thresholds)), tf.uint8),
             )
 
         traced = tf.function(forward, autograph=False).get_concrete_function(

@@ -20,4 +20,6 @@ def standard_levels(mean: Any, deviation: Any, xp: Any = np) -> Any:
     """What each of the 256 levels becomes in an image of that mean and deviation, as floats."""
     levels = xp.arange(256, dtype="float64")
     # The floor keeps the noise of a blank image from being blown up.
-    return xp.clip(xp.floor((levels - mean) * _SPREAD / xp.maximum(deviation, 2) + GREY + 0.5), 0, 255)
+    return xp.clip(
+        xp.floor((levels - mean) * _SPREAD / xp.maximum(deviation, 2) + GREY + 0.5), 0, 255
+    )

@@ -7,7 +7,11 @@ EMPTY = np.zeros((0, 2), np.int32)
 
 def encode(mask: np.ndarray) -> np.ndarray:
     """The runs of a boolean `(height, width)` mask."""
-    edges = np.flatnonzero(np.diff(mask.ravel("F"), prepend=False, append=False)).astype(np.int32).reshape(-1, 2)
+    edges = (
+        np.flatnonzero(np.diff(mask.ravel("F"), prepend=False, append=False))
+        .astype(np.int32)
+        .reshape(-1, 2)
+    )
     edges[:, 1] -= edges[:, 0]
     return edges
 
@@ -49,7 +53,9 @@ def union(runs: np.ndarray) -> np.ndarray:
     runs = runs[np.argsort(runs[:, 0], kind="stable")]
     reach = np.maximum.accumulate(runs.sum(1))
     first = np.append(True, runs[1:, 0] > reach[:-1])
-    return np.column_stack([runs[first, 0], reach[np.roll(first, -1)] - runs[first, 0]]).astype(np.int32)
+    return np.column_stack([runs[first, 0], reach[np.roll(first, -1)] - runs[first, 0]]).astype(
+        np.int32
+    )
 
 
 def spell(runs: np.ndarray, first_pixel: int = 1) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tfcomp.core import files
-from tfcomp.core.folds import tuning_parts
-from tfcomp.core.metrics import summarise
-from tfcomp.core.run import Run
+from tfcomp.runs.run import Run
+from tfcomp.scoring.classification import summarise
+from tfcomp.scoring.folds import tuning_parts
 from tfcomp.tasks.segment import rle, search
 from tfcomp.tasks.segment.annotations import UNSURE, Masks
 from tfcomp.tasks.segment.data import areas_of
@@ -24,10 +24,14 @@ def scored_parts(rows: Rows, folds: Sequence[int], classes: int) -> tuple[np.nda
     """The scored rows, and for each the part that its rules are tuned without."""
     scored = scored_rows(rows, folds)
     present = areas_of(rows.masks, classes)[scored] > 0
-    return scored, tuning_parts(rows.ids[scored].tolist(), present, rows.folds[scored], rows.groups[scored])
+    return scored, tuning_parts(
+        rows.ids[scored].tolist(), present, rows.folds[scored], rows.groups[scored]
+    )
 
 
-def make_search(store: MapStore, rows: Rows, scored: np.ndarray, gate: float | None, total_area: bool) -> search.Search:
+def make_search(
+    store: MapStore, rows: Rows, scored: np.ndarray, gate: float | None, total_area: bool
+) -> search.Search:
     def planes(place: int) -> search.Planes:
         row = int(scored[place])
         size, masks = rows.sizes[row].tolist(), rows.masks[row]
@@ -40,7 +44,9 @@ def make_search(store: MapStore, rows: Rows, scored: np.ndarray, gate: float | N
 
     gates = np.array([store.gates[row] for row in scored.tolist()])
     grid = (search.GATES if gate is None else np.array([gate])).astype(np.float32)
-    return search.Search(planes, gates, areas_of(rows.masks, gates.shape[1])[scored], grid, total_area)
+    return search.Search(
+        planes, gates, areas_of(rows.masks, gates.shape[1])[scored], grid, total_area
+    )
 
 
 def dice_table(found: Sequence[Masks], true: Sequence[Masks], classes: int) -> np.ndarray:
@@ -55,13 +61,21 @@ def dice_table(found: Sequence[Masks], true: Sequence[Masks], classes: int) -> n
     return rle.dice(hits, chosen, areas_of(list(true), classes))
 
 
-def record(run: Run, rows: Rows, scored: np.ndarray, found: Sequence[Masks], classes: list[str]) -> dict[str, Any]:
+def record(
+    run: Run, rows: Rows, scored: np.ndarray, found: Sequence[Masks], classes: list[str]
+) -> dict[str, Any]:
     """Write the rows and their out-of-fold masks. Returns what `metrics.json` says of them."""
     rows.save(run)
     cells = np.array(
-        [[rle.spell(masks.get(kind, rle.EMPTY)) for kind in range(len(classes))] for masks in found], object
+        [
+            [rle.spell(masks.get(kind, rle.EMPTY)) for kind in range(len(classes))]
+            for masks in found
+        ],
+        object,
     )
-    run.write_frame("oof.parquet", {"id": rows.ids[scored], "fold": rows.folds[scored]}, classes, cells)
+    run.write_frame(
+        "oof.parquet", {"id": rows.ids[scored], "fold": rows.folds[scored]}, classes, cells
+    )
     true = [rows.masks[row] for row in scored]
     dice, defect = dice_table(found, true, len(classes)), areas_of(true, len(classes)) > 0
     files.write_arrays(run.path / "dice.npz", {"dice": dice, "defect": defect})
@@ -71,10 +85,13 @@ def record(run: Run, rows: Rows, scored: np.ndarray, found: Sequence[Masks], cla
         values = {"dice_on_defects": on_defects, "false_alarm_rate": 1 - on_clean}
         return {name: float(value.mean()) for name, value in values.items() if value.size}
 
-    return summarise(run, "dice", rows.ids[scored], dice.mean(1), rows.folds[scored], rows.groups[scored], defect) | {
+    return summarise(
+        run, "dice", rows.ids[scored], dice.mean(1), rows.folds[scored], rows.groups[scored], defect
+    ) | {
         "baseline": float(1 - defect.mean()),
         "scores": scores(...),
         "by_class": {
-            name: {"dice": dice[:, kind].mean()} | scores(np.s_[:, kind]) for kind, name in enumerate(classes)
+            name: {"dice": dice[:, kind].mean()} | scores(np.s_[:, kind])
+            for kind, name in enumerate(classes)
         },
     }

@@ -24,7 +24,9 @@ GATES = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.975, 0.9
 _COARSE = range(0, len(THRESHOLDS), 2), range(0, len(AREAS), 2)
 _LEANING = 0.75
 _LEAST_GAIN = 0.5  # in masks' worth of Dice
-Planes = Iterable[tuple[int, np.ndarray, np.ndarray | None]]  # class, probabilities, and the true mask if any
+Planes = Iterable[
+    tuple[int, np.ndarray, np.ndarray | None]
+]  # class, probabilities, and the true mask if any
 
 
 class Rule(NamedTuple):
@@ -37,7 +39,9 @@ class Rule(NamedTuple):
 
     def mask(self, probabilities: np.ndarray) -> np.ndarray:
         """Without regard to the gate."""
-        _, labels, stats, _ = cv2.connectedComponentsWithStats((probabilities > self.threshold).view(np.uint8))
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(
+            (probabilities > self.threshold).view(np.uint8)
+        )
         areas = stats[:, cv2.CC_STAT_AREA]
         keep = areas >= self.smallest_component
         keep[0] = False
@@ -52,7 +56,10 @@ def _around(place: int, values: np.ndarray) -> range:
 
 
 def count_pixels(
-    probabilities: np.ndarray, truth: np.ndarray | None, thresholds: Sequence[float], areas: np.ndarray
+    probabilities: np.ndarray,
+    truth: np.ndarray | None,
+    thresholds: Sequence[float],
+    areas: np.ndarray,
 ) -> np.ndarray:
     """`(2, thresholds, areas)`: the pixels in components of at least each area, and the true ones among them.
 
@@ -86,14 +93,21 @@ class Search:
     total_area: bool = True
 
     def __post_init__(self) -> None:
-        self._counts: dict[tuple[int, int], np.ndarray] = {}  # by class and threshold: (2, rows, areas)
+        self._counts: dict[
+            tuple[int, int], np.ndarray
+        ] = {}  # by class and threshold: (2, rows, areas)
 
     def rules(self, subsets: Sequence[np.ndarray]) -> list[list[Rule]]:
         """For each subset of the rows, the best rule of each class on it."""
         classes = range(self.gates.shape[1])
         self._count(dict.fromkeys(classes, _COARSE[0]))
         peaks = [self._coarse(rows) for rows in subsets]
-        self._count({k: {t for peak in peaks if k in peak for t in _around(peak[k][1], THRESHOLDS)} for k in classes})
+        self._count(
+            {
+                k: {t for peak in peaks if k in peak for t in _around(peak[k][1], THRESHOLDS)}
+                for k in classes
+            }
+        )
         return [
             [self._fine(kind, rows, *peak[kind]) if kind in peak else SILENT for kind in classes]
             for rows, peak in zip(subsets, peaks, strict=True)
@@ -109,14 +123,19 @@ class Search:
         gains = [self.gains(kind, rows, *_COARSE, totals) for kind in range(self.gates.shape[1])]
         smooth = np.array([gaussian_filter(one, 1, mode="nearest") for one in gains])
         leaning = _LEANING * smooth.max((3, 4), keepdims=True).mean(0)
-        peaks = {kind: np.unravel_index((one + leaning).argmax(), one.shape) for kind, one in enumerate(smooth)}
+        peaks = {
+            kind: np.unravel_index((one + leaning).argmax(), one.shape)
+            for kind, one in enumerate(smooth)
+        }
         return {
             kind: (int(g), _COARSE[0][t], _COARSE[1][a], totals[b])
             for kind, (g, t, a, b) in peaks.items()
             if smooth[kind, g, t, a, b] > _LEAST_GAIN
         }
 
-    def _fine(self, kind: int, rows: np.ndarray, gate: int, threshold: int, component: int, total: int) -> Rule:
+    def _fine(
+        self, kind: int, rows: np.ndarray, gate: int, threshold: int, component: int, total: int
+    ) -> Rule:
         """The best rule within half a coarse step."""
         grids = (
             _around(threshold, THRESHOLDS),
@@ -125,14 +144,27 @@ class Search:
         )
         smooth = gaussian_filter(self.gains(kind, rows, *grids)[gate], 1, mode="nearest")
         t, a, b = (
-            grid[place] for grid, place in zip(grids, np.unravel_index(smooth.argmax(), smooth.shape), strict=True)
+            grid[place]
+            for grid, place in zip(
+                grids, np.unravel_index(smooth.argmax(), smooth.shape), strict=True
+            )
         )
-        return Rule(round(float(self.gate_grid[gate]), 6), float(THRESHOLDS[t]), int(AREAS[a]), int(AREAS[b]))
+        return Rule(
+            round(float(self.gate_grid[gate]), 6),
+            float(THRESHOLDS[t]),
+            int(AREAS[a]),
+            int(AREAS[b]),
+        )
 
     def _count(self, wanted: dict[int, Iterable[int]]) -> None:
-        new = {kind: sorted(t for t in places if (kind, t) not in self._counts) for kind, places in wanted.items()}
+        new = {
+            kind: sorted(t for t in places if (kind, t) not in self._counts)
+            for kind, places in wanted.items()
+        }
         for kind, places in new.items():
-            self._counts |= {(kind, t): np.zeros((2, len(self.gates), len(AREAS)), np.int32) for t in places}
+            self._counts |= {
+                (kind, t): np.zeros((2, len(self.gates), len(AREAS)), np.int32) for t in places
+            }
 
         def one(row: int) -> None:
             for kind, probabilities, truth in self.planes(row):
@@ -144,17 +176,27 @@ class Search:
             list(pool.map(one, range(len(self.gates))))
 
     def gains(
-        self, kind: int, rows: np.ndarray, thresholds: Sequence[int], components: Sequence[int], totals: Sequence[int]
+        self,
+        kind: int,
+        rows: np.ndarray,
+        thresholds: Sequence[int],
+        components: Sequence[int],
+        totals: Sequence[int],
     ) -> np.ndarray:
         """The summed Dice above empty masks', `(gates, thresholds, components, totals)`, at places in the grids."""
         result = np.empty((len(self.gate_grid), len(thresholds), len(components), len(totals)))
         for number, t in enumerate(thresholds):
             counts = self._counts[kind, t]
             some = rows & (counts[0, :, 0] > 0)
-            (chosen, hits), true = counts[:, some][..., components], self.true_areas[some, kind, None]
+            (chosen, hits), true = (
+                counts[:, some][..., components],
+                self.true_areas[some, kind, None],
+            )
             gain = rle.dice(hits, chosen, true) - (true == 0)
             passed = self.gates[some, kind] >= self.gate_grid[:, None]
-            result[:, number] = np.tensordot(passed, gain[..., None] * (chosen[..., None] >= AREAS[totals]), 1)
+            result[:, number] = np.tensordot(
+                passed, gain[..., None] * (chosen[..., None] >= AREAS[totals]), 1
+            )
         return result
 
     def surface(self, kind: int, rule: Rule) -> np.ndarray:
@@ -162,6 +204,7 @@ class Search:
         rows, total = np.ones(len(self.gates), bool), AREAS.tolist().index(rule.smallest_total)
         gains = self.gains(kind, rows, *_COARSE, [total])
         return (
-            gains[np.abs(self.gate_grid - (0.5 if rule == SILENT else rule.gate)).argmin(), ..., 0] / len(rows)
+            gains[np.abs(self.gate_grid - (0.5 if rule == SILENT else rule.gate)).argmin(), ..., 0]
+            / len(rows)
             + (self.true_areas[:, kind] == 0).mean()
         )

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core import files, findings, splits
-from tfcomp.core.board import Board
-from tfcomp.core.budget import Budget
-from tfcomp.core.findings import Finding
-from tfcomp.core.run import Run
+from tfcomp.core import files
 from tfcomp.images import decode, thumbnails
 from tfcomp.images.records import room_in_run
 from tfcomp.images.splitting import Splitter
+from tfcomp.inputs import findings
+from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue, hardware
+from tfcomp.runs.board import Board
+from tfcomp.runs.run import Run
+from tfcomp.scoring import splits
 from tfcomp.tasks.segment import defaults, pictures, prediction, scoring, search
 from tfcomp.tasks.segment.data import MaskedImages, make_sharder, read_training_images, sizes_of
 from tfcomp.tasks.segment.maps import MapStore
 from tfcomp.tasks.segment.model import Model, Rows, decide, describe
 from tfcomp.tasks.segment.settings import LOOKS, SegmentSettings, ShardSettings
+from tfcomp.workflow.planning import Budget
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,9 @@ def _prepare(settings: SegmentSettings) -> tuple[SegmentSettings, _Inputs]:
         folder = settings.required("test_images")
         sample = settings.sample_submission
         with decode.naming_all(bands, settings.images, folder):
-            test = prediction.plan_folder(folder, data.classes, data.form, sample, bands, settings.id_column)
+            test = prediction.plan_folder(
+                folder, data.classes, data.form, sample, bands, settings.id_column
+            )
     tests = test.images if test else []
     machine = hardware.detect(settings.precision, settings.xla)
     settings = defaults.resolve(given.with_fold_count(settings), data, machine)
@@ -140,7 +144,10 @@ def _score(run: Run, settings: SegmentSettings, data: MaskedImages, rows: Rows) 
     store = MapStore(run.fold_path(fold) / "maps.npz" for fold in folds)
     scored, parts = scoring.scored_parts(rows, folds, len(classes))
     gate = 0 if settings.gate == "none" else settings.gate_threshold
-    finder, numbers = scoring.make_search(store, rows, scored, gate, settings.total_area), np.unique(parts).tolist()
+    finder, numbers = (
+        scoring.make_search(store, rows, scored, gate, settings.total_area),
+        np.unique(parts).tolist(),
+    )
     everything = np.ones(len(scored), bool)
     final, *others = finder.rules([everything, *(parts != part for part in numbers)])
     without = dict(zip(numbers, others, strict=True))
@@ -151,7 +158,8 @@ def _score(run: Run, settings: SegmentSettings, data: MaskedImages, rows: Rows) 
         fold_rules={part: [rule._asdict() for rule in rules] for part, rules in without.items()},
     )
     found = [
-        decide([store[row]], [without[part]], rows.sizes[row]) for row, part in zip(scored.tolist(), parts, strict=True)
+        decide([store[row]], [without[part]], rows.sizes[row])
+        for row, part in zip(scored.tolist(), parts, strict=True)
     ]
     metrics = scoring.record(run, rows, scored, found, classes)
     metrics["rules"] = {name: rule._asdict() for name, rule in zip(classes, final, strict=True)}

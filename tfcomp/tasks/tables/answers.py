@@ -16,7 +16,9 @@ class Answers:
     ignored: set[Place]
 
     @classmethod
-    def of(cls, known_at: Sequence[str], ignore: Sequence[str], raws: Mapping[str, Table]) -> "Answers":
+    def of(
+        cls, known_at: Sequence[str], ignore: Sequence[str], raws: Mapping[str, Table]
+    ) -> "Answers":
         times: dict[Place, str] = {}
         for item in known_at:
             subject, _, when = map(str.strip, item.rpartition("="))
@@ -36,7 +38,9 @@ def _place(flag: str, subject: str, raws: Mapping[str, Table]) -> Place:
         return subject, ""
     tables = sorted((name for name in raws if subject.startswith(f"{name}.")), key=len)
     if not tables:
-        raise InputError(f"--{flag}: {subject!r} does not start with a table. They are:{listing(list(raws), 30)}")
+        raise InputError(
+            f"--{flag}: {subject!r} does not start with a table. They are:{listing(list(raws), 30)}"
+        )
     return tables[-1], raws[tables[-1]].require(subject.removeprefix(f"{tables[-1]}."))
 
 

@@ -21,7 +21,9 @@ _LEAST_PURE = 25
 @dataclass(frozen=True)
 class Strength:
     gini: float = 0.0  # 2 AUC - 1; for numbers, the squared correlation of ranks
-    pure: bool = False  # some of its values mean the rarer class without fail, in most of that class
+    pure: bool = (
+        False  # some of its values mean the rarer class without fail, in most of that class
+    )
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -40,7 +42,9 @@ def _bins(values: np.ndarray, categorical: bool) -> np.ndarray:
 def _other_half_means(bins: np.ndarray, y: np.ndarray, halves: np.ndarray) -> np.ndarray:
     means = np.empty(len(y))
     for half in (halves, ~halves):
-        sums, counts = (np.bincount(bins[~half], w[~half], bins.max() + 1) for w in (y, np.ones(len(y))))
+        sums, counts = (
+            np.bincount(bins[~half], w[~half], bins.max() + 1) for w in (y, np.ones(len(y)))
+        )
         means[half] = ((sums + 0.1 * y.mean()) / (counts + 0.1))[bins[half]]
     return means
 
@@ -59,7 +63,9 @@ def _squared_correlation(scores: np.ndarray, ranks: np.ndarray) -> float:
     return float(value * abs(value)) if abs(value) > 4 / np.sqrt(len(ranks)) else 0.0
 
 
-def strength(values: np.ndarray, categorical: bool, y: np.ndarray, regression: bool, halves: np.ndarray) -> Strength:
+def strength(
+    values: np.ndarray, categorical: bool, y: np.ndarray, regression: bool, halves: np.ndarray
+) -> Strength:
     """By the values' order, or by bins whose means come from the other half of the rows."""
     bins = _bins(values, categorical)
     ordered = np.nan_to_num(values, nan=-np.inf)

@@ -44,21 +44,36 @@ def _threads(x: np.ndarray) -> int:
 class Learner:
     """Features `(rows, features)` in the order of time, binned once for all models. The first `len(y)` have labels."""
 
-    def __init__(self, features: Sequence[Feature], x: np.ndarray, y: np.ndarray, target: Target, seed: int) -> None:
+    def __init__(
+        self, features: Sequence[Feature], x: np.ndarray, y: np.ndarray, target: Target, seed: int
+    ) -> None:
         self.x, self.y, self.target, self.seed = x, y, target, seed
         categories = [number for number, feature in enumerate(features) if feature.op == "category"]
-        how: dict[str, Any] = {"categorical_feature": categories, "params": _BINS | {"num_threads": _threads(x)}}
+        how: dict[str, Any] = {
+            "categorical_feature": categories,
+            "params": _BINS | {"num_threads": _threads(x)},
+        }
         # The bins come from labelled rows alone. The others are in no subset; cutting them off would copy the matrix.
-        bins = lightgbm.Dataset(np.ascontiguousarray(x[: len(y) : 1 + len(y) // _BINNED_ROWS]), **how)
-        self.data = lightgbm.Dataset(x, np.append(y, np.zeros(len(x) - len(y))), reference=bins, **how).construct()
+        bins = lightgbm.Dataset(
+            np.ascontiguousarray(x[: len(y) : 1 + len(y) // _BINNED_ROWS]), **how
+        )
+        self.data = lightgbm.Dataset(
+            x, np.append(y, np.zeros(len(x) - len(y))), reference=bins, **how
+        ).construct()
 
-    def _draw(self, rows: np.ndarray, most: float, random: np.random.Generator) -> tuple[np.ndarray, float]:
+    def _draw(
+        self, rows: np.ndarray, most: float, random: np.random.Generator
+    ) -> tuple[np.ndarray, float]:
         """Fresh rows for one model, and the logarithm of how much the sampling lowered the odds."""
         chances = np.ones(2)
         if self.target.problem == "binary":
             counts = np.maximum(np.bincount(self.y[rows].astype(int), minlength=2), 1)
             chances = np.minimum(1, max(_IMBALANCE * counts.min(), 200) / counts)
-        each = chances[self.y[rows].astype(int)] if self.target.problem == "binary" else np.ones(len(rows))
+        each = (
+            chances[self.y[rows].astype(int)]
+            if self.target.problem == "binary"
+            else np.ones(len(rows))
+        )
         drawn = rows[random.random(len(rows)) < each * min(1, most / each.sum())]
         return drawn, float(np.log(chances[0] / chances[1]))
 
@@ -79,22 +94,36 @@ class Learner:
         }
 
     def fit(
-        self, rows: np.ndarray, recipe: Recipe, number: int, seconds: float, check: np.ndarray | None = None
+        self,
+        rows: np.ndarray,
+        recipe: Recipe,
+        number: int,
+        seconds: float,
+        check: np.ndarray | None = None,
     ) -> Fitted:
         """One model. With rows to `check` on, it stops at its best round."""
         deadline, random = time.perf_counter() + seconds, np.random.default_rng([self.seed, number])
         # In rows times rounds.
-        affordable = 0.6 * max(seconds, 0) / (recipe.work * self.x.shape[1]) if recipe.work else np.inf
+        affordable = (
+            0.6 * max(seconds, 0) / (recipe.work * self.x.shape[1]) if recipe.work else np.inf
+        )
         drawn, shift = self._draw(rows, np.inf, random)
-        if check is None and affordable < len(drawn) * recipe.rounds:  # first fewer, larger steps, then fewer rows
+        if (
+            check is None and affordable < len(drawn) * recipe.rounds
+        ):  # first fewer, larger steps, then fewer rows
             rounds = max(affordable / len(drawn), recipe.rounds * min(1, recipe.rate / 0.2), 5)
-            recipe = replace(recipe, rate=recipe.rate * max(1, recipe.rounds / rounds), rounds=round(rounds))
+            recipe = replace(
+                recipe, rate=recipe.rate * max(1, recipe.rounds / rounds), rounds=round(rounds)
+            )
             drawn, shift = self._draw(rows, max(affordable / rounds, 2000), random)
         data = self.data.subset(drawn).construct()  # type: ignore[arg-type]
         if recipe.recency:
             weights = 2 ** (recipe.recency * (drawn - rows[0]) / (rows[-1] - rows[0] + 1))
             data.set_weight(weights / weights.mean())
-        booster, started = lightgbm.Booster(self._parameters(recipe, len(drawn), random), data), time.perf_counter()
+        booster, started = (
+            lightgbm.Booster(self._parameters(recipe, len(drawn), random), data),
+            time.perf_counter(),
+        )
         checked = None if check is None else np.ascontiguousarray(self.x[check])
         best, raw, step = (np.inf, 0), np.zeros(1), 10
         for done in range(0, recipe.rounds, step):
@@ -105,11 +134,16 @@ class Learner:
                     booster.set_leaf_output(0, leaf, booster.get_leaf_output(0, leaf) + shift)
             if check is not None and checked is not None and booster.current_iteration() > done:
                 raw = raw + _outputs(booster, checked, start_iteration=done, raw_score=True)
-                best = min(best, (float(self.target.losses(self.y[check], self._link(raw)).mean()), done + step))
+                best = min(
+                    best,
+                    (float(self.target.losses(self.y[check], self._link(raw)).mean()), done + step),
+                )
             if time.perf_counter() > deadline or (check is not None and done >= 1.3 * best[1] + 30):
                 break
         work = (time.perf_counter() - started) / (len(drawn) * self.x.shape[1] * (done + step))
-        return Fitted(lightgbm.Booster(model_str=booster.model_to_string(best[1] or None)), best[0], work)
+        return Fitted(
+            lightgbm.Booster(model_str=booster.model_to_string(best[1] or None)), best[0], work
+        )
 
     def _link(self, raw: np.ndarray) -> np.ndarray:
         if self.target.problem == "multiclass":
@@ -138,14 +172,26 @@ class Learner:
             best = min(tried, key=lambda one: tried[one][0])
             if 2 * time.perf_counter() - started > deadline:
                 break
-        return [recipe for _, recipe in sorted(tried.values(), key=lambda item: item[0])[: 1 + len(tried) // 3]]
+        return [
+            recipe
+            for _, recipe in sorted(tried.values(), key=lambda item: item[0])[: 1 + len(tried) // 3]
+        ]
 
     def bag(
-        self, rows: np.ndarray, recipes: Sequence[Recipe], most: int, seconds: float, wanted: np.ndarray
+        self,
+        rows: np.ndarray,
+        recipes: Sequence[Recipe],
+        most: int,
+        seconds: float,
+        wanted: np.ndarray,
     ) -> tuple[list[lightgbm.Booster], np.ndarray]:
         """Models are added while their mean still moves and time remains. Returns it for the `wanted` rows too."""
         deadline, probe = time.perf_counter() + seconds, self.x[rows[-2000:]]
-        boosters, probes, total = list[lightgbm.Booster](), [], np.zeros((len(wanted), len(self.target.outputs)))
+        boosters, probes, total = (
+            list[lightgbm.Booster](),
+            [],
+            np.zeros((len(wanted), len(self.target.outputs))),
+        )
         share = len(rows) / (len(rows) + len(wanted))  # predicting takes its time too
         while len(boosters) < most:
             started = time.perf_counter()
@@ -156,7 +202,8 @@ class Learner:
             probes.append(predict([booster], probe))
             settled = (
                 len(probes) >= 3
-                and np.var(probes, 0, ddof=1).mean() / len(probes) <= _SETTLED * np.mean(probes, 0).var(0).mean()
+                and np.var(probes, 0, ddof=1).mean() / len(probes)
+                <= _SETTLED * np.mean(probes, 0).var(0).mean()
             )
             if settled or time.perf_counter() + 1.2 * (time.perf_counter() - started) > deadline:
                 break
@@ -167,7 +214,9 @@ def _outputs(booster: lightgbm.Booster, x: np.ndarray, **how: Any) -> np.ndarray
     return np.reshape(booster.predict(x, num_threads=_threads(x), **how), (len(x), -1))
 
 
-def predict(boosters: Sequence[lightgbm.Booster], x: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+def predict(
+    boosters: Sequence[lightgbm.Booster], x: np.ndarray, rows: np.ndarray | None = None
+) -> np.ndarray:
     """The models' mean, `(rows, outputs)`."""
     rows = np.arange(len(x)) if rows is None else rows
     mean = np.zeros((len(rows), boosters[0].num_model_per_iteration()))

@@ -30,7 +30,9 @@ def in_cheap_order(features: Sequence[Feature]) -> list[Feature]:
     for number, feature in enumerate(features):
         first.setdefault(feature.group, number)
         first.setdefault((feature.group, feature.column, feature.inputs, feature.equals), number)
-    return sorted(features, key=lambda f: (first[f.group], first[f.group, f.column, f.inputs, f.equals]))
+    return sorted(
+        features, key=lambda f: (first[f.group], first[f.group, f.column, f.inputs, f.equals])
+    )
 
 
 class Builder:
@@ -39,7 +41,11 @@ class Builder:
     def __init__(self, database: Database, labels: Labels, rows: np.ndarray | None = None) -> None:
         self.database, self.labels = database, labels
         self.rows = np.arange(len(labels.values)) if rows is None else rows
-        self.whole = self if np.array_equal(self.rows, np.arange(len(labels.values))) else Builder(database, labels)
+        self.whole = (
+            self
+            if np.array_equal(self.rows, np.arange(len(labels.values)))
+            else Builder(database, labels)
+        )
         self.times = database.times[MAIN][self.rows]
         large = max(map(len, database.frames.values())) > 500_000
         self._past = lru_cache(2 if large else 64)(self._make_past)
@@ -56,7 +62,10 @@ class Builder:
         self, features: Sequence[Feature], go_on: Callable[[], bool] = lambda: True
     ) -> tuple[list[Feature], np.ndarray]:
         """The features that were built while `go_on()`, at least one, and their values `(rows, features)`."""
-        matrix, built = np.empty((len(self.rows), len(features)), np.float32, order="F"), list[Feature]()
+        matrix, built = (
+            np.empty((len(self.rows), len(features)), np.float32, order="F"),
+            list[Feature](),
+        )
         for number, feature in enumerate(in_cheap_order(features)):
             if built and not go_on():
                 break
@@ -75,11 +84,15 @@ class Builder:
         if len(hops) == 1 and not hops[0].many:
             table, database = hops[0].table, self.database
             codes = database.codes(table, hops[0].theirs)
-            return Past(codes, database.named_times(table), self._key((), hops[0].ours), self.times).latest()
+            return Past(
+                codes, database.named_times(table), self._key((), hops[0].ours), self.times
+            ).latest()
         return self._past(hops[:-1], hops[-1:], (), False, "")[0].latest() if hops else self.rows
 
     def _key(self, hops: tuple[Link, ...], columns: tuple[str, ...]) -> list[np.ndarray]:
-        if hops and hops[-1].theirs == columns:  # the key holds whether or not the table between has a row for it
+        if (
+            hops and hops[-1].theirs == columns
+        ):  # the key holds whether or not the table between has a row for it
             return self._key(hops[:-1], hops[-1].ours)
         return [
             pick(codes, self._reach(hops), -1)
@@ -87,7 +100,10 @@ class Builder:
         ]
 
     def _cells(self, feature: Feature) -> pl.Series:
-        rows, table = pl.Series(self._reach(feature.hops)), feature.hops[-1].table if feature.hops else MAIN
+        rows, table = (
+            pl.Series(self._reach(feature.hops)),
+            feature.hops[-1].table if feature.hops else MAIN,
+        )
         hidden = rows < 0
         if when := self.database.when_known(table, feature.column):
             known = pick(self.database.known_times(table, when), rows.to_numpy(), NEVER)
@@ -102,7 +118,12 @@ class Builder:
         return codes_of(self._cells(feature))
 
     def _make_past(
-        self, hops: tuple[Link, ...], source: tuple[Link, ...], keys: tuple[Feature, ...], of_labels: bool, when: str
+        self,
+        hops: tuple[Link, ...],
+        source: tuple[Link, ...],
+        keys: tuple[Feature, ...],
+        of_labels: bool,
+        when: str,
     ) -> tuple[Past, np.ndarray]:
         """The rows to aggregate, and where each one's values are in the last table.
 
@@ -111,17 +132,28 @@ class Builder:
         database = self.database
         if not source:
             times = self.labels.known if of_labels else self.whole.times
-            past = Past([self.whole.codes(key) for key in keys], times, [self.codes(key) for key in keys], self.times)
+            past = Past(
+                [self.whole.codes(key) for key in keys],
+                times,
+                [self.codes(key) for key in keys],
+                self.times,
+            )
             return past, past.rows
         near, far = source[0], source[-1]
-        codes, times, places = database.codes(near.table, near.theirs), database.times[near.table], None
+        codes, times, places = (
+            database.codes(near.table, near.theirs),
+            database.times[near.table],
+            None,
+        )
         far_times = database.times[far.table]
         if when:
             far_times = np.maximum(far_times, database.known_times(far.table, when))
         if not source[1:]:
             times = far_times
         elif far.many:  # grandchildren take the key of their parent
-            parents = database.parents(far.table, Link(near.table, far.theirs, far.ours, False, True))
+            parents = database.parents(
+                far.table, Link(near.table, far.theirs, far.ours, False, True)
+            )
             codes, times = (
                 [pick(part, parents, -1) for part in codes],
                 np.maximum(far_times, pick(times, parents, NEVER)),
@@ -141,11 +173,19 @@ class Builder:
                 *map(self._values, feature.inputs)
             )
         if op in CALENDAR:
-            return getattr(pl.Series(self.times).cast(pl.Datetime("us")).dt, op)().to_numpy().astype(float)
+            return (
+                getattr(pl.Series(self.times).cast(pl.Datetime("us")).dt, op)()
+                .to_numpy()
+                .astype(float)
+            )
         if op == "position":
             item, items = (self._cells(part) for part in feature.inputs)
             pairs = pl.DataFrame(
-                {"item": item.cast(pl.String), "items": items, "place": pl.int_ranges(0, items.list.len(), eager=True)}
+                {
+                    "item": item.cast(pl.String),
+                    "items": items,
+                    "place": pl.int_ranges(0, items.list.len(), eager=True),
+                }
             )
             pairs = (
                 pairs.with_row_index()
@@ -171,7 +211,11 @@ class Builder:
 
     def _aggregate(self, feature: Feature) -> np.ndarray:
         op = feature.op
-        when = self.database.when_known(feature.source[-1].table, feature.column) if feature.source else ""
+        when = (
+            self.database.when_known(feature.source[-1].table, feature.column)
+            if feature.source
+            else ""
+        )
         past, places = self._past(*feature.group, when)
         start, end = past.span(feature.window, feature.last, feature.future)
         some, name = end > start, (feature.column, feature.inputs, feature.equals)
@@ -179,30 +223,42 @@ class Builder:
             return (end - start).astype(float)
         if op in ("since_last", "since_first"):
             return (
-                self.times - pick(past.times, np.where(some, end - 1 if op == "since_last" else start, -1), np.nan)
+                self.times
+                - pick(
+                    past.times, np.where(some, end - 1 if op == "since_last" else start, -1), np.nan
+                )
             ) / 1e6
         if op == "until_next":
             later = past.before(self.times + 1)
-            return (pick(past.times, np.where(later < past.span(future=True)[1], later, -1), np.nan) - self.times) / 1e6
+            return (
+                pick(past.times, np.where(later < past.span(future=True)[1], later, -1), np.nan)
+                - self.times
+            ) / 1e6
 
         def cells() -> pl.Series:
             return self.database.frames[feature.source[-1].table][feature.column]
 
         def read() -> np.ndarray:
             if op == "target":
-                return (self.labels.values if feature.equals is None else self.labels.values == int(feature.equals))[
-                    places
-                ] * 1.0
-            return (_numbers(cells(), feature.equals) if feature.source else self.whole._values(feature.inputs[0]))[
-                places
-            ]
+                return (
+                    self.labels.values
+                    if feature.equals is None
+                    else self.labels.values == int(feature.equals)
+                )[places] * 1.0
+            return (
+                _numbers(cells(), feature.equals)
+                if feature.source
+                else self.whole._values(feature.inputs[0])
+            )[places]
 
         def values() -> np.ndarray:
             return past.kept((name, "values"), read)
 
         if op == "distinct":
             codes = codes_of(cells()) if feature.source else self.whole.codes(feature.inputs[0])
-            return past.total((name, op), lambda: past.is_new(codes[places]), start, end).astype(float)
+            return past.total((name, op), lambda: past.is_new(codes[places]), start, end).astype(
+                float
+            )
         if op in ("min", "max"):
             worst = np.inf if op == "min" else -np.inf
             return pick(
@@ -214,13 +270,18 @@ class Builder:
         if op == "missing":
             return 1 - count / (end - start)
         total = past.total(
-            (name, "sum"), lambda: values() == 1 if feature.equals is not None else np.nan_to_num(values()), start, end
+            (name, "sum"),
+            lambda: values() == 1 if feature.equals is not None else np.nan_to_num(values()),
+            start,
+            end,
         )
         if op == "target":
             if not feature.keys:
                 return total / count
             # As a difference from everyone's mean, it does not stand in for the time.
-            return (total - count * self._values(Feature("target", equals=feature.equals))) / (count + _PRIOR_ROWS)
+            return (total - count * self._values(Feature("target", equals=feature.equals))) / (
+                count + _PRIOR_ROWS
+            )
         if op == "spread":
             squares = past.total((name, op), lambda: np.nan_to_num(values()) ** 2, start, end)
             return np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tfcomp.core import findings
-from tfcomp.core.findings import Finding
+from tfcomp.inputs import findings
+from tfcomp.inputs.findings import Finding
 from tfcomp.tasks.tables import keys, known_at
 from tfcomp.tasks.tables.columns import KINDS
 from tfcomp.tasks.tables.data import Inputs
@@ -20,14 +20,22 @@ def describe(settings: TableSettings, inputs: Inputs, data: TrainingRows) -> lis
     schema = data.database.schema
     columns = [_table(data.database, name) for name in schema.tables]
     if len(columns) > _TABLES_IN_SHORT:
-        lines = [line for one in columns for line in (one.summary, *(f"  {d}" for d in one.details))]
-        columns = [Finding("Columns", f"{len(columns)} tables, {len(data.database.dated)} of them dated", lines)]
+        lines = [
+            line for one in columns for line in (one.summary, *(f"  {d}" for d in one.details))
+        ]
+        columns = [
+            Finding(
+                "Columns", f"{len(columns)} tables, {len(data.database.dated)} of them dated", lines
+            )
+        ]
     relations = [
         f"{keys.describe(r)}: {r.type.replace('_', ' ')}; {data.key_matches[keys.describe(r)]:.0%} match"
         for r in schema.relations
     ]
     return [
-        Finding("Files", f"{len(inputs.files)} tables were read; {inputs.files[0]}", inputs.files[1:]),
+        Finding(
+            "Files", f"{len(inputs.files)} tables were read; {inputs.files[0]}", inputs.files[1:]
+        ),
         *columns,
         Finding("Columns", f"{len(relations)} relations", relations),
         *(Finding("Columns", f"In the test rows, {line}") for line in data.key_drops),
@@ -45,7 +53,9 @@ def describe(settings: TableSettings, inputs: Inputs, data: TrainingRows) -> lis
 
 
 def _length(seconds: float) -> str:
-    size, unit = next((s, u) for s, u in ((DAY, "d"), (3600, "h"), (1, "s")) if round(seconds) % s == 0)
+    size, unit = next(
+        (s, u) for s, u in ((DAY, "d"), (3600, "h"), (1, "s")) if round(seconds) % s == 0
+    )
     return f"{round(seconds) // size}{unit}"
 
 
@@ -68,8 +78,12 @@ def _table(database: Database, name: str) -> Finding:
         dating += f", seen {_length(table.known_after)} later" if table.known_after else ""
         dating += ", or at once by the rows that name it" if table.known_when_named else ""
     else:
-        dating = "dated by the rows that it points to" if name in database.dated else "without dates"
-    late = [f"{c} from {when}" for c, when in table.known_at.items() if when not in (c, known_at.ALWAYS)]
+        dating = (
+            "dated by the rows that it points to" if name in database.dated else "without dates"
+        )
+    late = [
+        f"{c} from {when}" for c, when in table.known_at.items() if when not in (c, known_at.ALWAYS)
+    ]
     details = [
         f"{kind}: {', '.join(_time(table, column) for column in columns)}"
         for kind in KINDS
@@ -84,13 +98,19 @@ def _left_out(inputs: Inputs) -> list[Finding]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in inputs.left_out.items():
         by_reason.setdefault(reason, []).append(name)
-    return [one for reason, names in by_reason.items() for one in findings.left_out(names, f"({reason})")]
+    return [
+        one
+        for reason, names in by_reason.items()
+        for one in findings.left_out(names, f"({reason})")
+    ]
 
 
 def _target(data: TrainingRows) -> Finding:
     target = data.target
     if target.problem == "regression":
-        return Finding("Classes", f"{target.name} is a number, from {data.y.min():g} to {data.y.max():g}")
+        return Finding(
+            "Classes", f"{target.name} is a number, from {data.y.min():g} to {data.y.max():g}"
+        )
     counts = dict(zip(target.classes, np.bincount(data.y.astype(int)).tolist(), strict=True))
     found = findings.class_counts(counts, f"classes of {target.name}")
     if target.problem == "multiclass":
@@ -115,5 +135,7 @@ def _folds(settings: TableSettings, data: TrainingRows) -> Finding:
         f"predicted from {len(timeline.training_rows(fold)):,}"
         for fold, start in enumerate(timeline.starts)
     ]
-    delay = f"{_length(settings.label_delay)} after their rows" if settings.label_delay else "at once"
+    delay = (
+        f"{_length(settings.label_delay)} after their rows" if settings.label_delay else "at once"
+    )
     return Finding("Folds", f"{len(lines)} folds forward in time; labels are known {delay}", lines)

@@ -13,7 +13,17 @@ KEY_NAME = re.compile(
     r"(?i:(^|[ _.-])(id|key|uuid|sku)|^(user|item|session|customer|product|order)id)$|[a-z0-9](Id|ID|Key)$"
 )
 _MISSING = ["NaN", "nan", "null", "NULL", "\\N", "<NA>"]
-_NO_VALUE = [*_MISSING, "NA", "N/A", "n/a", "#N/A", "None", "NaT", "?", "-"]  # as categories, these may be real
+_NO_VALUE = [
+    *_MISSING,
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "None",
+    "NaT",
+    "?",
+    "-",
+]  # as categories, these may be real
 _NO_VALUE += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
 _TYPOS = 0.01  # with no more text than this, a column is taken to mean numbers
 _SAMPLE = 20_000
@@ -41,7 +51,9 @@ def _durations(text: pl.Series) -> pl.Series | None:
     """Seconds, if all the text is like 01:30:00 or 2 days 01:30:00."""
     if not (text.head(100).str.contains(_DURATION).all() and text.str.contains(_DURATION).all()):
         return None
-    days, hours, minutes, seconds = (text.str.extract(_DURATION, n).cast(pl.Float64) for n in range(1, 5))
+    days, hours, minutes, seconds = (
+        text.str.extract(_DURATION, n).cast(pl.Float64) for n in range(1, 5)
+    )
     return ((days.fill_null(0) * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
@@ -73,7 +85,11 @@ def infer(raw: Table, name: str) -> str:
     if not KEY_NAME.search(name) and (truths(text) is not None or _durations(text) is not None):
         return "number"
     plain = sample.cast(pl.Float64, strict=False).null_count() == 0
-    if not plain and not sample.str.contains(r"^\d+[.,]\d+$").any() and dates.look_like_dates(sample):
+    if (
+        not plain
+        and not sample.str.contains(r"^\d+[.,]\d+$").any()
+        and dates.look_like_dates(sample)
+    ):
         return "time"
     if KEY_NAME.search(name):
         return "category"
@@ -86,7 +102,9 @@ def infer(raw: Table, name: str) -> str:
         if sample.str.contains(r"^(0\d+|-?\d{16,})$").any() or (odd.any() and not measured):
             return "category"
         raw.refuse(
-            cells, odd, "is no number, unlike the rest. Correct it, or end the name of a column of codes in _id."
+            cells,
+            odd,
+            "is no number, unlike the rest. Correct it, or end the name of a column of codes in _id.",
         )
         return "number"
     items = _items(sample)
@@ -117,7 +135,11 @@ def convert(raw: Table, name: str, kind: str, as_stored: bool = False) -> pl.Ser
         values = values.dt.total_microseconds() / 1e6
     elif values.dtype == pl.Time and not as_stored:
         values = values.to_physical() / 1e9
-    values = values.to_physical().cast(pl.Float64) if values.dtype.is_temporal() else values.cast(pl.Float64)
+    values = (
+        values.to_physical().cast(pl.Float64)
+        if values.dtype.is_temporal()
+        else values.cast(pl.Float64)
+    )
     return values.set(~values.is_finite().fill_null(True), None)
 
 

@@ -48,12 +48,18 @@ class Inputs:
 
 def kdd_folder(folder: Path) -> Path | None:
     """The `train` folder of the KDD Cup's layout."""
-    return next((place for place in (folder / "train", folder) if (place / "info.json").is_file()), None)
+    return next(
+        (place for place in (folder / "train", folder) if (place / "info.json").is_file()), None
+    )
 
 
 def kdd_test_rows(folder: Path) -> Path | None:
     home = kdd_folder(folder)
-    return home.parent / "test/main_test.data" if home and (home.parent / "test/main_test.data").is_file() else None
+    return (
+        home.parent / "test/main_test.data"
+        if home and (home.parent / "test/main_test.data").is_file()
+        else None
+    )
 
 
 def spare_bytes(limit: float | None) -> float:
@@ -73,17 +79,23 @@ def _check_room(paths: Iterable[Source], limit: float | None) -> None:
 
 def side_paths(folder: Path, schema: Schema) -> dict[str, Source]:
     found = {
-        name.casefold(): path for name, path in find_tables(kdd_folder(folder) or folder, schema.tables).tables.items()
+        name.casefold(): path
+        for name, path in find_tables(kdd_folder(folder) or folder, schema.tables).tables.items()
     }
     if missing := [name for name in schema.tables if name != MAIN and name.casefold() not in found]:
         raise InputError(f"{folder} lacks these tables of the schema:{listing(missing)}")
     return {name: found[name.casefold()] for name in schema.tables if name != MAIN}
 
 
-def read_sides(folder: Path, schema: Schema, dates: str, decimal_mark: str) -> dict[str, pl.DataFrame]:
+def read_sides(
+    folder: Path, schema: Schema, dates: str, decimal_mark: str
+) -> dict[str, pl.DataFrame]:
     paths = side_paths(folder, schema)
     _check_room(paths.values(), None)
-    return {name: typed(reading.read(path, decimal_mark), schema, name, dates) for name, path in paths.items()}
+    return {
+        name: typed(reading.read(path, decimal_mark), schema, name, dates)
+        for name, path in paths.items()
+    }
 
 
 def read_inputs(settings: TableSettings) -> Inputs:
@@ -106,9 +118,13 @@ def read_inputs(settings: TableSettings) -> Inputs:
     if schema:
         _check_agreement(settings, schema)
     if clashing := [name for name in main.names if name.startswith(_OURS)]:
-        raise InputError(f"{path}: rename {clashing[0]!r}. Names that start with {_OURS!r} are tfcomp's own.")
+        raise InputError(
+            f"{path}: rename {clashing[0]!r}. Names that start with {_OURS!r} are tfcomp's own."
+        )
     # What concerns the rows alone is checked first: the tables take longer to read.
-    target, y = read_target(labelled, schema.target if schema else _target_name(settings, main), settings.problem)
+    target, y = read_target(
+        labelled, schema.target if schema else _target_name(settings, main), settings.problem
+    )
     target = target.with_positive(settings.positive_class)
     test = reading.read(test_path, mark) if test_path else None
     if settings.sample_submission and not test:
@@ -128,9 +144,13 @@ def read_inputs(settings: TableSettings) -> Inputs:
     left_out |= {".".join(filter(None, place)): reason for place, reason in found.left_out.items()}
     paths = {name: raw.path for name, raw in raws.items()}
     described = [str(raw) for raw in (*raws.values(), test) if raw]
-    durations = {(name, c.name) for name, raw in raws.items() for c in raw.frame if columns.is_duration(c)}
+    durations = {
+        (name, c.name) for name, raw in raws.items() for c in raw.frame if columns.is_duration(c)
+    }
     sides = {
-        name: typed(raws.pop(name), found.schema, name, settings.dates) for name in found.schema.tables if name != MAIN
+        name: typed(raws.pop(name), found.schema, name, settings.dates)
+        for name in found.schema.tables
+        if name != MAIN
     }
     return Inputs(
         schema=found.schema,
@@ -199,7 +219,9 @@ def _read_tables(
     folder = settings.required("tables")
     home = (kdd_folder(folder) if schema else None) or folder
     given = (main.path, home / "main_train.solution", home / "info.json", settings.test_rows)
-    taken = [path for path in (*given, settings.sample_submission, settings.schema, settings.run) if path]
+    taken = [
+        path for path in (*given, settings.sample_submission, settings.schema, settings.run) if path
+    ]
     found = find_tables(home, schema.tables if schema else (), taken)
     left_out = {str(path.relative_to(home)): reason for path, reason in found.left_out.items()}
     sources = side_paths(folder, schema) if schema else dict(found.tables)
@@ -219,13 +241,16 @@ def _read_tables(
             raws[name] = raw
         # As a side table, a file of rows or their labels would give answers away.
         elif theirs - scores <= ours and (
-            target.casefold() in theirs or re.search("train|valid|test|submission", name, re.IGNORECASE)
+            target.casefold() in theirs
+            or re.search("train|valid|test|submission", name, re.IGNORECASE)
         ):
             left_out[source.path.name] = "rows or labels like those of --labels"
         elif any(column.startswith(_OURS) for column in theirs):
             left_out[source.path.name] = "an export of tfcomp's"
         elif name == MAIN:
-            raise InputError(f"Rename {source.path}: in a schema, {MAIN!r} stands for the rows of --labels.")
+            raise InputError(
+                f"Rename {source.path}: in a schema, {MAIN!r} stands for the rows of --labels."
+            )
         elif not theirs:
             left_out[source.path.name] = "no column has a name"
         else:

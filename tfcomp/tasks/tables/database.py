@@ -36,7 +36,9 @@ def typed_rows(raw: Table, schema: Schema, dates: str) -> pl.DataFrame:
     time = table.time or ""
     written = table.formats[time].parts.get("year", time) if time in table.formats else time
     raw.refuse(
-        raw.column(written), frame[time].is_null(), "leaves the row without a time. Fill it in, or remove the row."
+        raw.column(written),
+        frame[time].is_null(),
+        "leaves the row without a time. Fill it in, or remove the row.",
     )
     return frame
 
@@ -49,26 +51,35 @@ def codes_of(values: pl.Series) -> np.ndarray:
 class Database:
     def __init__(self, schema: Schema, frames: Mapping[str, pl.DataFrame]) -> None:
         self.schema = schema
-        self.frames = {name: _with_list_parts(frame, schema.tables[name]) for name, frame in frames.items()}
+        self.frames = {
+            name: _with_list_parts(frame, schema.tables[name]) for name, frame in frames.items()
+        }
         self.times = {}
         for name, table in schema.tables.items():
             if table.time:
                 self.times[name] = (
-                    (self.frames[name][table.time] + round(table.known_after * 1e6)).fill_null(NEVER).to_numpy()
+                    (self.frames[name][table.time] + round(table.known_after * 1e6))
+                    .fill_null(NEVER)
+                    .to_numpy()
                 )
         self.dated = set(self.times)
         # The items of an order have no date, yet counting them would count orders from the future.
         for _ in schema.tables:
             for name in [name for name in schema.tables if name not in self.dated]:
                 if parents := [
-                    link for link in schema.links(name) if link.shared and not link.many and link.table in self.dated
+                    link
+                    for link in schema.links(name)
+                    if link.shared and not link.many and link.table in self.dated
                 ]:
                     self.times[name] = np.max(
-                        [pick(self.times[p.table], self.parents(name, p), NEVER) for p in parents], axis=0
+                        [pick(self.times[p.table], self.parents(name, p), NEVER) for p in parents],
+                        axis=0,
                     )
                     self.dated.add(name)
         self.times |= {
-            name: np.full(len(frame), ALWAYS) for name, frame in self.frames.items() if name not in self.dated
+            name: np.full(len(frame), ALWAYS)
+            for name, frame in self.frames.items()
+            if name not in self.dated
         }
 
     def with_timing(self, name: str, table: TableSchema) -> "Database":
@@ -105,7 +116,9 @@ class Database:
         """For each row, the earliest row of the linked table with its key, or -1."""
         times = self.times.get(link.table, np.full(len(self.frames[link.table]), ALWAYS))
         everything = np.full(len(self.frames[table]), NEVER)
-        return Past(self.codes(link.table, link.theirs), times, self.codes(table, link.ours), everything).earliest()
+        return Past(
+            self.codes(link.table, link.theirs), times, self.codes(table, link.ours), everything
+        ).earliest()
 
 
 def _with_list_parts(frame: pl.DataFrame, table: TableSchema) -> pl.DataFrame:

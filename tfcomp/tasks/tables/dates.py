@@ -112,7 +112,9 @@ def _day(text: str, order: str) -> tuple[date, str]:
     if months:
         day, year = sorted(numbers, key=len)
         month = months[0]
-    elif len(tokens) == 3 and (len(numbers[0]) == 4 or (order == "year_first" and len(numbers[2]) < 4)):
+    elif len(tokens) == 3 and (
+        len(numbers[0]) == 4 or (order == "year_first" and len(numbers[2]) < 4)
+    ):
         year, month, day = numbers
     elif order == "month_first" and "." not in text:
         month, day, year = numbers
@@ -134,7 +136,9 @@ def _days(texts: list[str], order: str) -> dict[str, tuple[date, str]]:
 def _day_and_clock(text: pl.Series) -> pl.DataFrame:
     """The text of the day, the microseconds from its start in UTC, and whether there is a zone."""
     text = text.str.replace(r"^(\d{8})T(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
-    text = text.str.replace(r"^(.+) (\d+:[\d:]+(?: UTC| GMT)?) (\d{4})$", "$1 $3 $2")  # as C's ctime
+    text = text.str.replace(
+        r"^(.+) (\d+:[\d:]+(?: UTC| GMT)?) (\d{4})$", "$1 $3 $2"
+    )  # as C's ctime
     parts = text.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
 
     def number(name: str) -> pl.Expr:
@@ -142,7 +146,9 @@ def _day_and_clock(text: pl.Series) -> pl.DataFrame:
 
     afternoon = pl.col("half").str.to_uppercase() == "PM"
     hour = (number("hour") % 12 + 12 * afternoon).fill_null(number("hour"))
-    offset = (3600 * number("hours") + 60 * number("minutes")) * (1 - 2 * pl.col("sign").eq_missing("-"))
+    offset = (3600 * number("hours") + 60 * number("minutes")) * (
+        1 - 2 * pl.col("sign").eq_missing("-")
+    )
     seconds = 3600 * hour + 60 * number("minute") + number("second") - offset
     return parts.select(
         pl.col("day").fill_null(""),
@@ -167,7 +173,9 @@ def _span(days: dict[str, tuple[date, str]]) -> int:
     return (max(days.values())[0] - min(days.values())[0]).days if days else 0
 
 
-def _best_reading(place: str, texts: list[str], given: str, usual: str) -> tuple[dict[str, tuple[date, str]], str]:
+def _best_reading(
+    place: str, texts: list[str], given: str, usual: str
+) -> tuple[dict[str, tuple[date, str]], str]:
     readings = {order: _days(texts, order) for order in _ORDERS if given in ("auto", order)}
     most = max(map(len, readings.values()))
     readings = {order: days for order, days in readings.items() if len(days) == most}
@@ -186,7 +194,9 @@ def _best_reading(place: str, texts: list[str], given: str, usual: str) -> tuple
         return readings[usual], usual
     if most < len(texts):  # the caller names the cell that is no date
         return days, order
-    raise InputError(f"{place}: {differing[0]!r} can be read two ways. Pass --dates=day_first or --dates=month_first.")
+    raise InputError(
+        f"{place}: {differing[0]!r} can be read two ways. Pass --dates=day_first or --dates=month_first."
+    )
 
 
 def read(raw: Table, text: pl.Series, given: str, usual: str = "") -> Dates:
@@ -203,13 +213,17 @@ def read(raw: Table, text: pl.Series, given: str, usual: str = "") -> Dates:
     spelt = parts["day"].unique(maintain_order=True).to_list()
     days, order = _best_reading(f"{raw.path}, under {text.name!r}", spelt, given, usual)
     starts = {one: (day - date(1970, 1, 1)).days * DAY * 10**6 for one, (day, _) in days.items()}
-    found = parts["day"].replace_strict(starts, default=None, return_dtype=pl.Int64) + parts["clock"]
+    found = (
+        parts["day"].replace_strict(starts, default=None, return_dtype=pl.Int64) + parts["clock"]
+    )
     times = text.replace_strict(distinct, found, default=None, return_dtype=pl.Int64)
     raw.refuse(
         text,
         times.is_null() & text.is_in(distinct.implode()),
         "is not a date. Write dates as 2024-12-31, or end the name of a column of codes in _id.",
     )
-    period = max((period for _, period in days.values()), key=lambda p: LENGTHS.get(p, 0), default="")
+    period = max(
+        (period for _, period in days.values()), key=lambda p: LENGTHS.get(p, 0), default=""
+    )
     zoned = text.is_in(distinct.filter(parts["zoned"]).implode()).fill_null(False)
     return Dates(times, zoned, order, period)

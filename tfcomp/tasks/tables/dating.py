@@ -43,7 +43,9 @@ class Times:
 
     formats: dict[str, TimeFormat] = field(default_factory=dict)
     values: dict[str, pl.Series] = field(default_factory=dict)
-    doubtful: dict[str, str] = field(default_factory=dict)  # each with the spelling that fits, if any
+    doubtful: dict[str, str] = field(
+        default_factory=dict
+    )  # each with the spelling that fits, if any
     years: dict[str, TimeFormat] = field(default_factory=dict)  # that are kept as numbers
 
     def add(self, raw: Table, name: str, form: TimeFormat, calendar: Calendar) -> None:
@@ -62,7 +64,9 @@ def part_formats(raw: Table, candidates: Collection[str]) -> Iterator[tuple[str,
         groups[rest].setdefault(unit, name)
     for group in groups.values():
         for units in (units for units in _PARTS if set(units) <= set(group)):
-            form = TimeFormat("parts", period=units[-1], parts={unit: group[unit] for unit in units})
+            form = TimeFormat(
+                "parts", period=units[-1], parts={unit: group[unit] for unit in units}
+            )
             found = times.read(raw, "", form, Calendar())
             filled = raw.height - columns.given(raw.column(group["year"])).null_count()
             if found.count() > filled / 2:
@@ -90,7 +94,9 @@ def fitting_spelling(name: str, numbers: pl.Series, clock: Clock) -> str:
     if clock.counted:
         return "count"
     unit = names.calendar_unit(name)[0]
-    spellings = sorted(time_numbers.SPELLINGS, key=lambda s: time_numbers.SPELLINGS[s] != (unit or None))
+    spellings = sorted(
+        time_numbers.SPELLINGS, key=lambda s: time_numbers.SPELLINGS[s] != (unit or None)
+    )
     for spelling in spellings:
         if (found := time_numbers.read(numbers, spelling)) is not None and found.count():
             low, high = _range(found)
@@ -150,7 +156,9 @@ def _zero_is_blank(name: str, numbers: pl.Series) -> bool:
     if names.says(names.BEGINS, name) or names.says(names.JOINED, name):
         return False
     others = numbers.filter(numbers > 0)
-    return len(others) > 0 and numbers.is_in([0.0, -1.0]).sum() > 10 * len(others) / others.n_unique()
+    return (
+        len(others) > 0 and numbers.is_in([0.0, -1.0]).sum() > 10 * len(others) / others.n_unique()
+    )
 
 
 def find_times(raw: Table, kinds: dict[str, str], clock: Clock) -> Times:
@@ -163,7 +171,9 @@ def find_times(raw: Table, kinds: dict[str, str], clock: Clock) -> Times:
         others = [other for other in others if other not in form.parts.values()]
         day = times.read(raw, name, form, clock.calendar)
         near = (form.lasts + DAY) * 1e6
-        if not any(((day - other).abs() < near).sum() > 0.9 * len(day) for other in found.values.values()):
+        if not any(
+            ((day - other).abs() < near).sum() > 0.9 * len(day) for other in found.values.values()
+        ):
             found.add(raw, name, form, clock.calendar)
     sample = Table(
         raw.path,
@@ -191,13 +201,17 @@ def find_times(raw: Table, kinds: dict[str, str], clock: Clock) -> Times:
 def is_of_the_key(raw: Table, values: pl.Series, keys: Collection[str]) -> bool:
     """Whether all rows of a key have one time, as a user's payments have the day of signing up."""
     for key in keys:
-        pairs = pl.DataFrame({"key": raw.frame[key], "time": values}).head(10 * _SAMPLE).drop_nulls()
+        pairs = (
+            pl.DataFrame({"key": raw.frame[key], "time": values}).head(10 * _SAMPLE).drop_nulls()
+        )
         if pairs.n_unique() == pairs["key"].n_unique() < 0.95 * len(pairs):
             return True
     return False
 
 
-def choose_date(table: str, raw: Table, found: Times, keys: Collection[str], listed: bool, clock: Clock) -> str | None:
+def choose_date(
+    table: str, raw: Table, found: Times, keys: Collection[str], listed: bool, clock: Clock
+) -> str | None:
     """The time at which a row comes to be. `listed` tables have one row for each user or the like.
 
     There, a time with gaps, such as the day a user left, dates no row.

@@ -7,15 +7,15 @@ import numpy as np
 from scipy.optimize import nnls
 
 from tfcomp.core import files
-from tfcomp.core.budget import Budget
 from tfcomp.core.errors import InputError
-from tfcomp.core.run import Run
 from tfcomp.core.settings import EnsembleSettings
+from tfcomp.runs.run import Run
 from tfcomp.tasks.tables import reading, submission
 from tfcomp.tasks.tables.model import Model, record
 from tfcomp.workflow import ensembling
 from tfcomp.workflow.choosing import BEST, Scored
 from tfcomp.workflow.members import Member, align
+from tfcomp.workflow.planning import Budget
 
 METHODS = ("average", BEST, "weighted")
 
@@ -39,7 +39,9 @@ def ensemble(settings: EnsembleSettings) -> Run:
 def _member(run: Run) -> Member:
     """A test row has no id, and goes by all that it holds."""
     path = run.path / "test_rows.parquet"
-    return Member.of_run(run, reading.read(path).frame.hash_rows().to_numpy() if path.exists() else None)
+    return Member.of_run(
+        run, reading.read(path).frame.hash_rows().to_numpy() if path.exists() else None
+    )
 
 
 class TableBlender(ensembling.Blender):
@@ -53,9 +55,14 @@ class TableBlender(ensembling.Blender):
         self.target = self.leader.target
         self.sign = self.target.sign
         if other := next((run for run in runs if Model(run).target != self.target), None):
-            raise InputError(f"{other.path} and {runs[0].path} need the same --problem and --positive_class.")
+            raise InputError(
+                f"{other.path} and {runs[0].path} need the same --problem and --positive_class."
+            )
         held_out = [
-            {name: values[order] for name, values in files.read_arrays(run.path / "rows.npz").items()}
+            {
+                name: values[order]
+                for name, values in files.read_arrays(run.path / "rows.npz").items()
+            }
             for run, order in zip(runs, self.members.orders, strict=True)
         ]
         self.rows = held_out[0]
@@ -77,7 +84,9 @@ class TableBlender(ensembling.Blender):
         given = reading.read(self.leader.run.path / "test_rows.parquet")
         if sample:
             return submission.Layout.plan(given, self.target, sample)
-        headings = files.read_arrays(self.leader.run.path / "test_rows.npz", "headings")["headings"].tolist()
+        headings = files.read_arrays(self.leader.run.path / "test_rows.npz", "headings")[
+            "headings"
+        ].tolist()
         return submission.Layout(given.frame, np.arange(given.height), self.target, headings)
 
     def _scored(self, predictions: np.ndarray) -> Scored:
@@ -88,7 +97,9 @@ class TableBlender(ensembling.Blender):
 
     def cross_fit(self, method: str) -> Scored:
         everything = np.ones(len(self.folds), bool)
-        return self._scored(self._weighted(everything) if method == "weighted" else self.predictions.mean(0))
+        return self._scored(
+            self._weighted(everything) if method == "weighted" else self.predictions.mean(0)
+        )
 
     def scores_within(self, method: str, rows: np.ndarray) -> np.ndarray | None:
         if method != "weighted":
@@ -107,7 +118,9 @@ class TableBlender(ensembling.Blender):
 
     def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
         weights = np.zeros(len(self.predictions))
-        weights[used] = fit_weights(self.predictions, self.truth) if method == "weighted" else 1 / len(used)
+        weights[used] = (
+            fit_weights(self.predictions, self.truth) if method == "weighted" else 1 / len(used)
+        )
         by_name = dict(zip(self.members.names, weights.tolist(), strict=True))
         adopted = ensembling.adopt(run, self.members, np.flatnonzero(weights).tolist())
         entries = [entry | {"weight": by_name[entry["name"]]} for entry in adopted]
@@ -115,4 +128,6 @@ class TableBlender(ensembling.Blender):
         files.write_json(run.path / "model.json", description | {"members": entries})
         if self.layout:
             submission.save_test(run, self.layout, np.tensordot(weights, self.tests, 1))
-        return record(run, self.target, self.rows | {"predictions": scored.predictions}) | {"weights": by_name}
+        return record(run, self.target, self.rows | {"predictions": scored.predictions}) | {
+            "weights": by_name
+        }

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tfcomp.core import files
-from tfcomp.core.exhibits import Bars, Exhibit, Lines, Listing
-from tfcomp.core.run import Run
 from tfcomp.inputs.reader import read_table
+from tfcomp.reporting.exhibits import Bars, Exhibit, Lines, Listing
+from tfcomp.runs.run import Run
 from tfcomp.tasks.tables.model import Model
 
 
@@ -13,11 +13,15 @@ def explain(run: Run) -> list[Exhibit]:
     rows, metrics, target = files.read_arrays(run.path / "rows.npz"), run.metrics, Model(run).target
     edges = np.unique(
         np.quantile(
-            rows["time"], np.linspace(0, 1, np.clip(len(rows["y"]) // 250, 2, 15), endpoint=False), method="lower"
+            rows["time"],
+            np.linspace(0, 1, np.clip(len(rows["y"]) // 250, 2, 15), endpoint=False),
+            method="lower",
         )
     )
     periods = np.searchsorted(edges, rows["time"], "right") - 1
-    scores = np.bincount(periods, target.row_scores(rows["y"], rows["predictions"], periods)) / np.bincount(periods)
+    scores = np.bincount(
+        periods, target.row_scores(rows["y"], rows["predictions"], periods)
+    ) / np.bincount(periods)
     series = {target.metric: (edges.astype("datetime64[us]"), scores)}
     found: list[Exhibit] = [
         Lines(
@@ -29,7 +33,11 @@ def explain(run: Run) -> list[Exhibit]:
     ]
     if "feature_stages" in metrics:
         table = read_table(run.path / "importance.csv")
-        gains = dict(zip(table.text(table.names[0], 15), table.numbers(table.names[1]).tolist(), strict=False))
+        gains = dict(
+            zip(
+                table.text(table.names[0], 15), table.numbers(table.names[1]).tolist(), strict=False
+            )
+        )
         stages = [list(stage.values()) for stage in metrics["feature_stages"]]
         found += [
             Bars(

@@ -52,7 +52,9 @@ def write(model: Model, folder: Path) -> set[str]:
             kept = pl.DataFrame([cells for cells in history if cells.name in needed])
             kept.write_parquet(folder / _HISTORY, compression="lz4")
             held |= set(kept.columns)
-        description["crc32c"] = {path.name: files.checksum(path) for path in sorted(folder.iterdir())}
+        description["crc32c"] = {
+            path.name: files.checksum(path) for path in sorted(folder.iterdir())
+        }
         description["history_columns"] = needed
     files.write_json(folder / "model.json", description)
     return held

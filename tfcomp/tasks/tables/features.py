@@ -52,34 +52,60 @@ class Feature:
         return self.hops, self.source, self.keys, self.op == "target"
 
     def __str__(self) -> str:
-        path = [*(("latest " * link.many) + _step(link) for link in self.hops), *map(_step, self.source)]
+        path = [
+            *(("latest " * link.many) + _step(link) for link in self.hops),
+            *map(_step, self.source),
+        ]
         subject = ".".join([*path, self.column] if self.column else path)
         subject += f"={self.equals}" if self.equals is not None else ""
         if self.op in ARITHMETIC:
             return f"({self.inputs[0]}) {ARITHMETIC[self.op]} ({self.inputs[1]})"
         if self.op not in AGGREGATES:
-            names = {"age": f"seconds since {subject}", "bin": f"time bin of {_length(self.window)}"}
+            names = {
+                "age": f"seconds since {subject}",
+                "bin": f"time bin of {_length(self.window)}",
+            }
             names["position"] = f"position of {' in '.join(map(str, self.inputs))}"
             return names.get(self.op, f"{self.op} of the row" if self.op in CALENDAR else subject)
         name = AGGREGATES[self.op] if self.equals is None or self.op != "mean" else "share of"
-        name += f" {subject}" if subject else f" {self.inputs[0]}" if self.inputs else " rows" * (self.op != "target")
+        name += (
+            f" {subject}"
+            if subject
+            else f" {self.inputs[0]}"
+            if self.inputs
+            else " rows" * (self.op != "target")
+        )
         name += f" by {' and '.join(map(str, self.keys))}" * bool(self.keys)
         scope = (
-            f" in the last {_length(self.window)}" if self.window else f" over the last {self.last}" * bool(self.last)
+            f" in the last {_length(self.window)}"
+            if self.window
+            else f" over the last {self.last}" * bool(self.last)
         )
         return name + scope + " (looks ahead)" * (self.future or self.op == "until_next")
 
     def as_json(self) -> dict[str, Any]:
-        stored = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if getattr(self, f.name) != f.default}
-        stored |= {name: list(map(dataclasses.asdict, stored[name])) for name in ("hops", "source") if name in stored}
+        stored = {
+            f.name: getattr(self, f.name)
+            for f in dataclasses.fields(self)
+            if getattr(self, f.name) != f.default
+        }
+        stored |= {
+            name: list(map(dataclasses.asdict, stored[name]))
+            for name in ("hops", "source")
+            if name in stored
+        }
         return stored | {
-            name: [part.as_json() for part in stored[name]] for name in ("keys", "inputs") if name in stored
+            name: [part.as_json() for part in stored[name]]
+            for name in ("keys", "inputs")
+            if name in stored
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Feature":
         def link(one: dict[str, Any]) -> Link:
-            return Link(one["table"], tuple(one["ours"]), tuple(one["theirs"]), one["many"], one["shared"])
+            return Link(
+                one["table"], tuple(one["ours"]), tuple(one["theirs"]), one["many"], one["shared"]
+            )
 
         readers: dict[str, Any] = {
             "hops": link,
@@ -89,7 +115,9 @@ class Feature:
             "vocabulary": str,
         }
         fields: dict[str, Any] = {
-            k: tuple(map(readers[k], v)) if k in readers else v for k, v in stored.items() if k != "name"
+            k: tuple(map(readers[k], v)) if k in readers else v
+            for k, v in stored.items()
+            if k != "name"
         }
         return cls(**fields)
 
@@ -98,7 +126,9 @@ def _step(link: Link) -> str:
     if not link.ours:
         return f"all {link.table}"
     return (
-        link.table if link.ours == link.theirs else f"{link.table}({'+'.join(link.theirs if link.many else link.ours)})"
+        link.table
+        if link.ours == link.theirs
+        else f"{link.table}({'+'.join(link.theirs if link.many else link.ours)})"
     )
 
 

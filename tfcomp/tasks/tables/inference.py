@@ -71,7 +71,11 @@ def infer_schema(
     relations = [r for r in relations if r.left in reached]
     for r in relations:
         kinds[r.left][r.left_key[0]] = kinds[r.right][r.right_key[0]] = "category"
-    tables = {name: TableSchema(kinds[name], formats=found[name].formats) for name in kinds if name in reached}
+    tables = {
+        name: TableSchema(kinds[name], formats=found[name].formats)
+        for name in kinds
+        if name in reached
+    }
     tables[MAIN] = replace(tables[MAIN], time=time)
     schema = Schema(target, tables, relations, calendar.zone, VERSION)
     questions = []
@@ -80,10 +84,14 @@ def infer_schema(
     for name in [name for name in tables if name != MAIN]:
         questions += _doubts(schema, name, raws[name], found[name], clock, answers)
     ask(questions)
-    return Inferred(_answered(schema, raws, clock, answers).checked("The inferred schema"), left_out)
+    return Inferred(
+        _answered(schema, raws, clock, answers).checked("The inferred schema"), left_out
+    )
 
 
-def complete(schema: Schema, raws: Mapping[str, Table], calendar: Calendar, answers: Answers) -> Inferred:
+def complete(
+    schema: Schema, raws: Mapping[str, Table], calendar: Calendar, answers: Answers
+) -> Inferred:
     """A given schema, with the formats of its times and with what the flags add."""
     time = schema.tables[MAIN].time or ""
     form = schema.tables[MAIN].formats.get(time) or dating.row_format(raws[MAIN], time)
@@ -94,7 +102,10 @@ def complete(schema: Schema, raws: Mapping[str, Table], calendar: Calendar, answ
         if (name, "") in answers.ignored:
             continue
         raw = raws[name]
-        kinds = {c: "ignore" if (name, raw.find(c)) in answers.ignored else kind for c, kind in table.columns.items()}
+        kinds = {
+            c: "ignore" if (name, raw.find(c)) in answers.ignored else kind
+            for c, kind in table.columns.items()
+        }
         formats = {
             column: table.formats.get(column) or _format(raw, column, clock)
             for column, kind in kinds.items()
@@ -104,12 +115,22 @@ def complete(schema: Schema, raws: Mapping[str, Table], calendar: Calendar, answ
     relations = [r for r in schema.relations if {r.left, r.right} <= tables.keys()]
     # Zones are mixed in the first schemas without a word, and stay so.
     zone = calendar.zone or ("UTC" if schema.version < VERSION else "")
-    schema = _answered(Schema(schema.target, tables, relations, zone, VERSION), raws, clock, answers)
-    return Inferred(schema.checked("The schema"), dict.fromkeys(sorted(answers.ignored), "by --ignore"))
+    schema = _answered(
+        Schema(schema.target, tables, relations, zone, VERSION), raws, clock, answers
+    )
+    return Inferred(
+        schema.checked("The schema"), dict.fromkeys(sorted(answers.ignored), "by --ignore")
+    )
 
 
-def _row_time(main: Table, kinds: dict[str, str], target: str, given: str | None) -> tuple[str, TimeFormat]:
-    in_parts = dict(dating.part_formats(main, [c for c, kind in kinds.items() if kind in ("number", "category")]))
+def _row_time(
+    main: Table, kinds: dict[str, str], target: str, given: str | None
+) -> tuple[str, TimeFormat]:
+    in_parts = dict(
+        dating.part_formats(
+            main, [c for c, kind in kinds.items() if kind in ("number", "category")]
+        )
+    )
     if given:
         fits = [given if given in in_parts else main.require(given)]
     else:
@@ -130,7 +151,9 @@ def _row_time(main: Table, kinds: dict[str, str], target: str, given: str | None
 
 def _clock(main: Table, time: str, form: TimeFormat, calendar: Calendar) -> Clock:
     values = times.examine(main, time, form, calendar)[1]
-    return Clock(time, form.spelling == "count", values.quantile(0) or 0, values.quantile(1) or 0, calendar)
+    return Clock(
+        time, form.spelling == "count", values.quantile(0) or 0, values.quantile(1) or 0, calendar
+    )
 
 
 def _format(raw: Table, column: str, clock: Clock) -> TimeFormat:
@@ -153,7 +176,12 @@ def _keep_as_numbers(found: Times, own: bool, clock: Clock) -> None:
 
 def _reached(relations: list[Relation]) -> set[str]:
     reached = {MAIN}
-    while new := {name for r in relations if {r.left, r.right} & reached for name in (r.left, r.right)} - reached:
+    while (
+        new := {
+            name for r in relations if {r.left, r.right} & reached for name in (r.left, r.right)
+        }
+        - reached
+    ):
         reached |= new
     return reached
 
@@ -183,8 +211,14 @@ def _dated(
             del found.values[column], found.formats[column]
             continue
         # That a user's last order has passed would tell that no other follows.
-        rewritten = listed and names.says(names.OVERWRITTEN, column) and (values > clock.start).any()
-        if rewritten and not answers.settle(name, column) and answers.known_at.get((name, "")) != column:
+        rewritten = (
+            listed and names.says(names.OVERWRITTEN, column) and (values > clock.start).any()
+        )
+        if (
+            rewritten
+            and not answers.settle(name, column)
+            and answers.known_at.get((name, "")) != column
+        ):
             kinds[column] = "ignore"
             left_out[name, column] = _OVERWRITTEN
             del found.values[column], found.formats[column]
@@ -195,22 +229,34 @@ def _dated(
         raise InputError(
             f"{raw.path}: {time!r} has dates, and the rows' {clock.column!r} has plain numbers. Write them all one way."
         )
-    described = any((r.left, r.right, r.type) == (MAIN, name, "many_to_one") for r in schema.relations)
+    described = any(
+        (r.left, r.right, r.type) == (MAIN, name, "many_to_one") for r in schema.relations
+    )
     if described or not (time or (name, "") in answers.known_at):
         for column in kinds.keys() - {time, *keys}:
-            if names.plain(column) == names.plain(schema.target) and not answers.settle(name, column):
+            if names.plain(column) == names.plain(schema.target) and not answers.settle(
+                name, column
+            ):
                 kinds[column] = "ignore"
                 left_out[name, column] = "named like the target"
     return TableSchema(kinds, time, found.formats[time].lasts if time else 0, formats=found.formats)
 
 
-def _doubts(schema: Schema, name: str, raw: Table, found: Times, clock: Clock, answers: Answers) -> list[str]:
+def _doubts(
+    schema: Schema, name: str, raw: Table, found: Times, clock: Clock, answers: Answers
+) -> list[str]:
     """Questions on the columns that may be times, where the answer changes what is seen."""
     if (name, "") in answers.known_at:
         return []
     time, listed = schema.tables[name].time, schema.is_listing(name)
-    dated = time and (listed or not dating.is_of_the_key(raw, found.values[time], schema.key_columns(name)))
-    to_dates = {link.ours[0] for link in schema.links(name) if not link.many and schema.tables[link.table].time}
+    dated = time and (
+        listed or not dating.is_of_the_key(raw, found.values[time], schema.key_columns(name))
+    )
+    to_dates = {
+        link.ours[0]
+        for link in schema.links(name)
+        if not link.many and schema.tables[link.table].time
+    }
     questions = []
     for column, spelling in found.doubtful.items():
         named = names.of_a_date(column) or names.calendar_unit(column)[0] not in ("", "hour")
@@ -219,7 +265,11 @@ def _doubts(schema: Schema, name: str, raw: Table, found: Times, clock: Clock, a
         looks = spelling not in ("", "count", "year")
         is_key = column in to_dates or (column in schema.key_columns(name) and not named)
         # Of a user or a product, a `lead_time` or a count of the rows' size is a measurement.
-        if (looks or (not dated and (named or not listed))) and not is_key and not answers.settle(name, column):
+        if (
+            (looks or (not dated and (named or not listed)))
+            and not is_key
+            and not answers.settle(name, column)
+        ):
             questions.append(dating.question_on(name, raw, column, spelling, clock))
     return questions
 
@@ -236,7 +286,9 @@ def _answered(schema: Schema, raws: Mapping[str, Table], clock: Clock, answers: 
     tables = dict(schema.tables)
     for (name, column), when in answers.known_at.items():
         if name not in tables or (name, column) == (MAIN, ""):
-            raise InputError(f"--known_at: {name} is not among the tables that are linked to the rows.")
+            raise InputError(
+                f"--known_at: {name} is not among the tables that are linked to the rows."
+            )
         raw, table = raws[name], tables[name]
         first = when if when in table.columns else re.split(r"\s*\+", when)[0]
         if table.columns.get(first, "time") != "time":
@@ -278,7 +330,9 @@ def _check_zones(schema: Schema, raws: Mapping[str, Table]) -> None:
     if "some" in places:
         problem = f"Only some times under {places['some']} have a zone or offset."
     else:
-        problem = f"The times under {places['all']} have a zone or offset, and {places['none']} has none."
+        problem = (
+            f"The times under {places['all']} have a zone or offset, and {places['none']} has none."
+        )
     raise InputError(
         f"{problem} In which zone are those without? Pass --time_zone=UTC, --time_zone=+09:00, "
         "--time_zone=Asia/Tokyo or the like."

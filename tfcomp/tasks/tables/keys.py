@@ -32,15 +32,22 @@ def with_zeros(schema: Schema, frames: Mapping[str, pl.DataFrame]) -> dict[str, 
     """Ids that have one width in some files get back their zeros in the others."""
     mended = dict(frames)
     for family in _families(schema, ROWS in frames) if schema.version > 1 else ():
-        ids = {place: frames[place[0]][place[1]].unique().drop_nulls().cast(pl.String) for place in family}
+        ids = {
+            place: frames[place[0]][place[1]].unique().drop_nulls().cast(pl.String)
+            for place in family
+        }
         ids = {place: text.filter(text.str.contains(r"^\d+$")) for place, text in ids.items()}
         padded = {place for place, text in ids.items() if text.str.contains(r"^0\d").any()}
         widths = {width for place in padded for width in ids[place].str.len_bytes().unique()}
         for table, column in family - padded if len(widths) == 1 else ():
             short = ids[table, column]
-            cells = frames[table][column].cast(pl.String).replace(short, short.str.zfill(max(widths)))
+            cells = (
+                frames[table][column].cast(pl.String).replace(short, short.str.zfill(max(widths)))
+            )
             frame = mended[table].clone()
-            mended[table] = frame.replace_column(frame.get_column_index(column), cells.cast(pl.Categorical))
+            mended[table] = frame.replace_column(
+                frame.get_column_index(column), cells.cast(pl.Categorical)
+            )
     return mended
 
 
@@ -54,7 +61,9 @@ def _sides(r: Relation, frames: Mapping[str, pl.DataFrame]) -> tuple[pl.Series, 
     if r.right == MAIN or (r.left != MAIN and r.type == "one_to_many"):
         sides.reverse()
     ours, theirs = (frames[table][column].drop_nulls() for table, column in sides)
-    return ours.gather_every(1 + len(ours) // _SAMPLE).cast(pl.String), theirs.unique().cast(pl.String)
+    return ours.gather_every(1 + len(ours) // _SAMPLE).cast(pl.String), theirs.unique().cast(
+        pl.String
+    )
 
 
 def describe(r: Relation) -> str:

@@ -16,7 +16,9 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:]+)?")
 
 def _terms(text: str, kinds: Mapping[str, str]) -> list[str]:
     """A plus sign within a column's name adds nothing."""
-    with_plus = sorted((name for name in kinds if "+" in name and name != text), key=len, reverse=True)
+    with_plus = sorted(
+        (name for name in kinds if "+" in name and name != text), key=len, reverse=True
+    )
     for name in with_plus:
         text = text.replace(name, name.replace("+", "\0"))
     return [term.strip().replace("\0", "+") for term in text.split("+")]
@@ -44,7 +46,9 @@ class Sum:
                 time = term
                 anchored = True
             elif _DATE.fullmatch(term) and not anchored:
-                seconds += (datetime.fromisoformat(term) - datetime(1970, 1, 1)) / timedelta(seconds=1)
+                seconds += (datetime.fromisoformat(term) - datetime(1970, 1, 1)) / timedelta(
+                    seconds=1
+                )
                 anchored = True
             elif not re.match(r"\d", unit) or (column and kinds.get(column) != "number"):
                 raise ValueError(
@@ -61,6 +65,9 @@ class Sum:
 
     def times(self, frame: Mapping[str, pl.Series] | pl.DataFrame) -> pl.Series:
         """Microseconds since 1970; null where a term is."""
-        terms = [(frame[name] * unit * 1e6).cast(pl.Int64, strict=False) for name, unit in self.lengths.items()]
+        terms = [
+            (frame[name] * unit * 1e6).cast(pl.Int64, strict=False)
+            for name, unit in self.lengths.items()
+        ]
         first, *others = [frame[self.time], *terms] if self.time else terms
         return sum(others, first) + round(self.seconds * 1e6)

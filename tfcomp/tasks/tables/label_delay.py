@@ -31,7 +31,9 @@ def _overlap(codes: np.ndarray, times: np.ndarray, y: np.ndarray, classes: bool)
     codes, times, y = codes[order], times[order], y[order]
     differences, gaps = [], []
     for step in _STEPS:
-        pairs = (codes[step:] == codes[:-step]) & (times[step:] > times[:-step]) & (codes[step:] >= 0)
+        pairs = (
+            (codes[step:] == codes[:-step]) & (times[step:] > times[:-step]) & (codes[step:] >= 0)
+        )
         if pairs.sum() < max(_LEAST_PAIRS, 0.1 * len(y)):
             break
         change = (y[step:] - y[:-step])[pairs]

@@ -74,7 +74,11 @@ class Review:
         schema = self.database.schema
         table = schema.tables[name]
         fixed = {*schema.key_columns(name), *table.known_at}
-        return [c for c, kind in table.columns.items() if kind not in ("time", "ignore") and c not in fixed]
+        return [
+            c
+            for c, kind in table.columns.items()
+            if kind not in ("time", "ignore") and c not in fixed
+        ]
 
     def _best(self, database: Database, name: str, columns: list[str]) -> dict[str, float]:
         tried = [f for column in columns for f in self.features[name, column][:_FEATURES_A_COLUMN]]
@@ -88,14 +92,18 @@ class Review:
         schema = self.database.schema
         time = schema.tables[name].time
         if seconds and time:
-            labels = [c for c in self._open_columns(name) if names.plain(c) == names.plain(schema.target)]
+            labels = [
+                c for c in self._open_columns(name) if names.plain(c) == names.plain(schema.target)
+            ]
             self.database = self._with_late(name, dict.fromkeys(labels, f"{time}+{seconds:.0f}s"))
 
     def _is_named_from_the_start(self, name: str) -> bool:
         """Whether rows name a campaign or the like from its first day on, and never before."""
         database = self.database
         time = database.schema.tables[name].time
-        links = [link for link in database.schema.links(MAIN) if link.table == name and not link.many]
+        links = [
+            link for link in database.schema.links(MAIN) if link.table == name and not link.many
+        ]
         if not time or not links:
             return False
         parents = database.parents(MAIN, links[0])[self.probe.rows]
@@ -154,14 +162,22 @@ class Review:
         table, frame = self.database.schema.tables[name], self.database.frames[name]
         if name == MAIN or not table.time or self.database.schema.is_listing(name):
             return
-        numbers = [column for column in self._open_columns(name) if table.columns[column] == "number"]
-        delays = [c for c in numbers if names.says(names.DELAY, c) and not names.says(names.PLANNED, c)]
-        units = {c: "1s" if (name, c) in self.inputs.durations else names.length_unit(c) for c in delays}
+        numbers = [
+            column for column in self._open_columns(name) if table.columns[column] == "number"
+        ]
+        delays = [
+            c for c in numbers if names.says(names.DELAY, c) and not names.says(names.PLANNED, c)
+        ]
+        units = {
+            c: "1s" if (name, c) in self.inputs.durations else names.length_unit(c) for c in delays
+        }
         ends = {c: f"{table.time}+{c}*{unit}" for c, unit in units.items() if unit}
         self.database = self._with_late(name, ends)
         unit, seconds = ("1d", DAY) if table.known_after > DAY / 2 else ("1m", 60)
         delays = [c for c in delays if c not in ends and self._outlasts(name, frame[c] * seconds)]
-        matter = [c for c, gini in self._best(self.database, name, delays).items() if gini > _MATTERS]
+        matter = [
+            c for c, gini in self._best(self.database, name, delays).items() if gini > _MATTERS
+        ]
         if not matter:
             return
         # What is missing when the delay is, such as the time of departure, comes with it.
@@ -181,9 +197,14 @@ class Review:
         """Whether main rows fall between a row's time and the end of its delay."""
         dated = self.database.times[name] < NEVER
         starts = self.database.times[name][dated]
-        ends = starts + (seconds.fill_null(0).to_numpy()[dated] * 1e6).clip(0, 1e16).astype(np.int64)
+        ends = starts + (seconds.fill_null(0).to_numpy()[dated] * 1e6).clip(0, 1e16).astype(
+            np.int64
+        )
         times = np.sort(self.database.times[MAIN])
-        return bool((np.searchsorted(times, ends, "right") > np.searchsorted(times, starts, "right")).mean() > 0.01)
+        return bool(
+            (np.searchsorted(times, ends, "right") > np.searchsorted(times, starts, "right")).mean()
+            > 0.01
+        )
 
     def _check_undated(self) -> None:
         """A row's own columns, and its user's, may have been written after the outcome."""
@@ -195,7 +216,10 @@ class Review:
             if column not in schema.tables[name].known_at and column not in schema.key_columns(name)
             if (name, "") not in self.inputs.answers.known_at
             for feature in features[:_FEATURES_A_COLUMN]
-            if not any(link.many and link.table in database.dated for link in (*feature.hops, *feature.source))
+            if not any(
+                link.many and link.table in database.dated
+                for link in (*feature.hops, *feature.source)
+            )
         ]
         suspects: dict[str, dict[str, Strength]] = defaultdict(dict)
         for feature, found in self.probe.strengths(database, tried).items():
@@ -233,10 +257,15 @@ def _tells_pending(cells: pl.Series, pending: np.ndarray) -> bool:
     if cells.dtype == pl.List:
         cells = cells.list.len().cast(pl.Float64)
     categorical = cells.dtype == pl.Categorical
-    values = (cells.cast(pl.String).rank("dense") if categorical else cells).cast(pl.Float64).to_numpy()
+    values = (
+        (cells.cast(pl.String).rank("dense") if categorical else cells).cast(pl.Float64).to_numpy()
+    )
     filled = np.nan_to_num(values, nan=np.inf)
     distinct, counts = np.unique(filled[pending], return_counts=True)
     blank = filled == distinct[counts.argmax()]
     if blank[pending].mean() >= 0.98 and blank[~pending].mean() < 0.8:
         return True
-    return strength(values, categorical, 1.0 * pending, False, np.arange(len(values)) % 2 == 0).gini > 0.8
+    return (
+        strength(values, categorical, 1.0 * pending, False, np.arange(len(values)) % 2 == 0).gini
+        > 0.8
+    )

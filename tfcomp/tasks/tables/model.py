@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from tfcomp.core import files
-from tfcomp.core.metrics import summarise
-from tfcomp.core.run import Run
 from tfcomp.inputs.table import Table
+from tfcomp.runs.run import Run
+from tfcomp.scoring.classification import summarise
 from tfcomp.tasks.tables import keys
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.data import read_sides
@@ -32,7 +32,10 @@ class Model:
         # Runs from before --positive_class score the class that sorts last.
         last = target["classes"][1] if target["problem"] == "binary" else ""
         self.target = Target(**{"positive": last} | target)
-        self.members = [(Model(Run(run.path / m["folder"])), m["weight"]) for m in self.description.get("members", [])]
+        self.members = [
+            (Model(Run(run.path / m["folder"])), m["weight"])
+            for m in self.description.get("members", [])
+        ]
 
     @cached_property
     def home(self) -> Path:
@@ -71,16 +74,23 @@ class Model:
             log.warning("%s Are the ids spelt as they were, and the tables up to date?", line)
         return Builder(*assemble(schema, frames, history, typed)).matrix(self.plan)
 
-    def predict(self, tables: Path, rows: Table, dates: str, decimal_mark: str = "auto") -> np.ndarray:
+    def predict(
+        self, tables: Path, rows: Table, dates: str, decimal_mark: str = "auto"
+    ) -> np.ndarray:
         if self.members:
-            parts = [weight * member.predict(tables, rows, dates, decimal_mark) for member, weight in self.members]
+            parts = [
+                weight * member.predict(tables, rows, dates, decimal_mark)
+                for member, weight in self.members
+            ]
             return np.sum(parts, axis=0)
         _, x = self.features(tables, rows, dates, decimal_mark)
         import lightgbm
 
         from tfcomp.tasks.tables import boosting
 
-        paths = [self.home / name for name in self.description["crc32c"] if name.startswith("lightgbm_")]
+        paths = [
+            self.home / name for name in self.description["crc32c"] if name.startswith("lightgbm_")
+        ]
         return boosting.predict([lightgbm.Booster(model_file=path) for path in paths], x)
 
 
@@ -91,7 +101,15 @@ def record(run: Run, target: Target, rows: dict[str, np.ndarray]) -> dict[str, A
     files.write_arrays(run.path / "rows.npz", rows)
     y, predictions, folds = rows["y"], rows["predictions"], rows["fold"]
     run.write_frame("oof.parquet", {"id": rows["id"], "fold": folds}, target.outputs, predictions)
-    return summarise(run, target.metric, rows["id"], target.row_scores(y, predictions, folds), folds, rows["id"], y) | {
+    return summarise(
+        run,
+        target.metric,
+        rows["id"],
+        target.row_scores(y, predictions, folds),
+        folds,
+        rows["id"],
+        y,
+    ) | {
         "baseline": float(target.row_scores(y, rows["prior"], folds).mean()),
         "scores": target.other_scores(y, predictions),
     }

@@ -41,9 +41,13 @@ JOINED = re.compile(r"sign ?up|signed|regist|join")
 END = re.compile(r"\b(end|ends|until|to|stop|finish)\b")
 PLANNED = re.compile(r"\b(due|plan|sched|expect|estimat|promis|deadline|expir)")
 OVERWRITTEN = re.compile(r"\b(last|latest|recent|updated?|modified)\b")
-DELAY = re.compile(r"\b(delay|duration|elapsed|lateness|took|overdue)\b|\b(days|hours|time) (to|late)\b")
+DELAY = re.compile(
+    r"\b(delay|duration|elapsed|lateness|took|overdue)\b|\b(days|hours|time) (to|late)\b"
+)
 OUTCOME = re.compile(r"\b(status|outcome|result|reason|final|actual|resolution)\b")
-TOTAL = re.compile(r"\b(totals?|count|cnt|sum|n|num|lifetime|ltv|last|latest|current|ever|so far)\b")
+TOTAL = re.compile(
+    r"\b(totals?|count|cnt|sum|n|num|lifetime|ltv|last|latest|current|ever|so far)\b"
+)
 
 
 def words(name: str) -> str:

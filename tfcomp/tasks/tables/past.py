@@ -15,10 +15,16 @@ ALWAYS = -(2**62)  # and of a row in a table without dates
 
 def pick(values: np.ndarray, rows: np.ndarray, otherwise: float) -> np.ndarray:
     """`values[rows]`, with `otherwise` where a row is -1."""
-    return np.where(rows >= 0, values[rows], otherwise) if len(values) else np.full(len(rows), otherwise)
+    return (
+        np.where(rows >= 0, values[rows], otherwise)
+        if len(values)
+        else np.full(len(rows), otherwise)
+    )
 
 
-def _joined(theirs: Sequence[np.ndarray], ours: Sequence[np.ndarray], sizes: tuple[int, int]) -> list[np.ndarray]:
+def _joined(
+    theirs: Sequence[np.ndarray], ours: Sequence[np.ndarray], sizes: tuple[int, int]
+) -> list[np.ndarray]:
     """One small number for each key of any number of columns; -1 where a part is missing."""
     keys = np.zeros(sum(sizes), np.int64)
     for part in map(np.concatenate, zip(theirs, ours, strict=True)):
@@ -34,7 +40,11 @@ class Past:
     """Rows with keys and times, as some queries see them. Keys are codes, with -1 for none."""
 
     def __init__(
-        self, keys: Sequence[np.ndarray], times: np.ndarray, query_keys: Sequence[np.ndarray], query_times: np.ndarray
+        self,
+        keys: Sequence[np.ndarray],
+        times: np.ndarray,
+        query_keys: Sequence[np.ndarray],
+        query_times: np.ndarray,
     ) -> None:
         theirs, ours = _joined(keys, query_keys, (len(times), len(query_times)))
         asked = np.zeros(max(theirs.max(initial=0), ours.max(initial=0)) + 2, bool)
@@ -46,7 +56,9 @@ class Past:
         self._packed = np.sort(theirs[by_time] * span + np.arange(len(by_time)))
         self._keys, places = np.divmod(self._packed, span)
         self.rows, self.times = by_time[places], self._times[places]
-        sorted_keys, self._order = np.divmod(np.sort(ours * len(ours) + np.arange(len(ours))), max(len(ours), 1))
+        sorted_keys, self._order = np.divmod(
+            np.sort(ours * len(ours) + np.arange(len(ours))), max(len(ours), 1)
+        )
         self._bases = sorted_keys * span
         self.first, self.now = self._edge(np.zeros(len(ours), np.int64)), self.before(query_times)
         self._cache: dict[object, np.ndarray] = {}
@@ -67,12 +79,18 @@ class Past:
             del self._cache[next(iter(self._cache))]
         return self._cache[name]
 
-    def span(self, window: int = 0, last: int = 0, future: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def span(
+        self, window: int = 0, last: int = 0, future: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each query's range: all of its past, `window` seconds of it, or its `last` rows. `future` is every row."""
         if future:
-            return self.first, self.kept("end", lambda: self.before(np.full(len(self.first), NEVER)))
+            return self.first, self.kept(
+                "end", lambda: self.before(np.full(len(self.first), NEVER))
+            )
         if window:
-            return self.kept(window, lambda: self.before(self._query_times - window * 10**6)), self.now
+            return self.kept(
+                window, lambda: self.before(self._query_times - window * 10**6)
+            ), self.now
         return np.maximum(self.first, self.now - last) if last else self.first, self.now
 
     def latest(self) -> np.ndarray:
@@ -87,12 +105,16 @@ class Past:
         frame = pl.DataFrame({"key": self._keys, "value": values}).set_sorted("key")
         return frame.select(getattr(pl.col("value"), how)().over("key")).to_series().to_numpy()
 
-    def total(self, name: object, values: Callable[[], np.ndarray], start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    def total(
+        self, name: object, values: Callable[[], np.ndarray], start: np.ndarray, end: np.ndarray
+    ) -> np.ndarray:
         """The sum over each range of `values()`, which have no NaN. `name` tells them from others."""
 
         def accumulate() -> np.ndarray:
             x = values()
-            return np.append(np.cumsum(x) if x.dtype == bool else self.running(x, "cum_sum"), 0)  # counts are exact
+            return np.append(
+                np.cumsum(x) if x.dtype == bool else self.running(x, "cum_sum"), 0
+            )  # counts are exact
 
         sums = self.kept(name, accumulate)
         if sums.dtype.kind == "i":
@@ -102,6 +124,6 @@ class Past:
 
     def is_new(self, codes: np.ndarray) -> np.ndarray:
         """Whether each of `rows` is its key's first with that code."""
-        return pl.Series(self._keys * (codes.max(initial=0) + 2) + codes + 1).is_first_distinct().to_numpy() & (
-            codes >= 0
-        )
+        return pl.Series(
+            self._keys * (codes.max(initial=0) + 2) + codes + 1
+        ).is_first_distinct().to_numpy() & (codes >= 0)

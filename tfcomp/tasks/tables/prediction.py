@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfcomp.core import files
-from tfcomp.core.run import Run
 from tfcomp.core.settings import ExportSettings, PredictSettings
+from tfcomp.runs.run import Run
 from tfcomp.tasks.tables import exporting, reading
 from tfcomp.tasks.tables.data import kdd_test_rows
 from tfcomp.tasks.tables.model import Model
@@ -37,7 +37,9 @@ def predict(run: Run, settings: PredictSettings) -> Prediction:
     log.info("Scored %d rows. %s", len(scores), " ".join(f"Wrote {path}." for path in outputs))
     if target.problem != "binary":
         return Prediction(target.outputs, scores)
-    return Prediction([target.heading], 1 - scores if target.scored(target.heading) == 0 else scores)
+    return Prediction(
+        [target.heading], 1 - scores if target.scored(target.heading) == 0 else scores
+    )
 
 
 def export(run: Run, settings: ExportSettings) -> None:

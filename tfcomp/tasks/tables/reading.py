@@ -29,7 +29,9 @@ def read(source: Path | reader.Source, decimal_mark: str = "auto") -> Table:
 
 def write(path: Path, frame: pl.DataFrame) -> None:
     """A CSV or, by its suffix, a Parquet file. Text that a spreadsheet would run gets a leading apostrophe."""
-    headings = [name[:-1] if name == safe_name(name[:-1]) != name[:-1] else name for name in frame.columns]
+    headings = [
+        name[:-1] if name == safe_name(name[:-1]) != name[:-1] else name for name in frame.columns
+    ]
     with files.atomic(path) as partial:
         if path.suffix.lower() in reader.PARQUET:
             pl.DataFrame(dict(zip(headings, frame, strict=True))).write_parquet(partial)
@@ -38,7 +40,9 @@ def write(path: Path, frame: pl.DataFrame) -> None:
         frame = frame.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join(","))
         frame = frame.with_columns(text.str.replace(f"(?s)^({writing.FORMULA.pattern})", "'$1"))
         frame = frame.with_columns(pl.col(pl.Duration).dt.to_string("iso"))
-        pl.DataFrame(dict(zip(map(str, writing.guarded(headings)), frame, strict=True))).write_csv(partial)
+        pl.DataFrame(dict(zip(map(str, writing.guarded(headings)), frame, strict=True))).write_csv(
+            partial
+        )
 
 
 def digest(frames: Sequence[pl.DataFrame]) -> str:

@@ -41,7 +41,11 @@ class _Column:
     @cached_property
     def lists_a_key(self) -> bool:
         cells = self.raw.frame[self.name]
-        once = not cells.null_count() and cells.head(_SAMPLE).is_unique().all() and cells.n_unique() == len(cells)
+        once = (
+            not cells.null_count()
+            and cells.head(_SAMPLE).is_unique().all()
+            and cells.n_unique() == len(cells)
+        )
         return bool(once and self.may_be_key)
 
     @cached_property
@@ -50,12 +54,19 @@ class _Column:
         if plain(self.name) not in _BARE:
             return (plain(self.name),)
         table = plain(self.table)
-        stems = {table, table.removesuffix("s"), table.removesuffix("es"), re.sub("ies$", "y", table)}
+        stems = {
+            table,
+            table.removesuffix("s"),
+            table.removesuffix("es"),
+            re.sub("ies$", "y", table),
+        }
         return tuple(stem + end for stem in stems for end in (*_BARE, ""))
 
     def _codes(self, every: int) -> pl.Series:
         """Loosely spelt, so that ids which lost their zeros still show the relation."""
-        some = Table(self.raw.path, pl.DataFrame({"key": self.raw.frame[self.name].gather_every(every)}))
+        some = Table(
+            self.raw.path, pl.DataFrame({"key": self.raw.frame[self.name].gather_every(every)})
+        )
         return loosely(columns.convert(some, "key", "category").drop_nulls().unique()).unique()
 
     @cached_property
@@ -79,7 +90,9 @@ class _Column:
         return Relation(self.table, [self.name], other.table, [other.name], kind)
 
 
-def infer_relations(raws: Mapping[str, Table], kinds: Mapping[str, Mapping[str, str]]) -> list[Relation]:
+def infer_relations(
+    raws: Mapping[str, Table], kinds: Mapping[str, Mapping[str, str]]
+) -> list[Relation]:
     everything = [
         _Column(table, name, kind, raw)
         for table, raw in raws.items()
@@ -96,14 +109,24 @@ def infer_relations(raws: Mapping[str, Table], kinds: Mapping[str, Mapping[str, 
     for column in everything:
         # Of several tables with one row a key, the others hang on the one that is named after it, or the longest.
         name = plain(column.name)
-        fitting = [other for start in range(len(name)) for other in called.get(name[start:], ()) if other.lists_a_key]
+        fitting = [
+            other
+            for start in range(len(name))
+            for other in called.get(name[start:], ())
+            if other.lists_a_key
+        ]
         fitting.sort(key=place.__getitem__)
-        ranked = sorted(fitting, key=lambda other: (not name.startswith(plain(other.table)[:-2]), -other.raw.height))
+        ranked = sorted(
+            fitting,
+            key=lambda other: (not name.startswith(plain(other.table)[:-2]), -other.raw.height),
+        )
         owner = next(filter(column.points_to, ranked), None)
         if owner and owner_of.get(owner) is not column:
             owner_of[column] = owner
     relations = [
-        column.relation(owner, "one_to_one" if column.table != MAIN and column.lists_a_key else "many_to_one")
+        column.relation(
+            owner, "one_to_one" if column.table != MAIN and column.lists_a_key else "many_to_one"
+        )
         for column, owner in owner_of.items()
     ]
 
@@ -121,6 +144,10 @@ def infer_relations(raws: Mapping[str, Table], kinds: Mapping[str, Mapping[str, 
     for ours, theirs in sorted(pairs, key=lambda pair: (place[pair[0]], place[pair[1]])):
         alike = ours.table != theirs.table
         last_chance = ours.table == MAIN and not main_is_linked
-        if alike and (ours.named_as_key or (last_chance and theirs.may_be_key)) and ours.overlaps(theirs):
+        if (
+            alike
+            and (ours.named_as_key or (last_chance and theirs.may_be_key))
+            and ours.overlaps(theirs)
+        ):
             relations.append(ours.relation(theirs, "many_to_many"))
     return relations

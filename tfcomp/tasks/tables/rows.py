@@ -33,7 +33,9 @@ class TrainingRows:
         in_test = {} if test is None else keys.match_rates(inputs.schema, frames | {MAIN: test})
         self.key_drops = keys.drops(self.key_matches, in_test)
         sides = {name: frames[name] for name in inputs.sides}
-        self.database, self.labels, self.test_places = assemble(inputs.schema, sides, self.history, test)
+        self.database, self.labels, self.test_places = assemble(
+            inputs.schema, sides, self.history, test
+        )
         if np.ptp(self.y[self.timeline.training_rows(0)]) == 0:
             raise InputError(
                 f"All rows before the first fold have one value of {inputs.target.name!r}. Is --time_column right?"
@@ -44,7 +46,9 @@ class TrainingRows:
         self.fingerprints = {
             "rows": reading.digest([self.history.drop(KNOWN)]),
             "labels": files.digest(self.order, self.timeline.times, self.y, self.timeline.starts),
-            "tables": files.digest(self.database.schema.as_json(), reading.digest(list(inputs.sides.values()))),
+            "tables": files.digest(
+                self.database.schema.as_json(), reading.digest(list(inputs.sides.values()))
+            ),
             "test rows": reading.digest([] if test is None else [test]),
             "submission's rows or columns": files.digest(
                 *((self.layout.rows, self.layout.headings) if self.layout else ())

@@ -25,7 +25,9 @@ class TableSchema:
     time: str | None = None  # the column that dates a row
     known_after: float = 0  # seconds from that date until a row can be seen
     known_at: dict[str, str] = field(default_factory=dict)  # for columns that are filled in later
-    known_when_named: bool = False  # a main row sees the row that it names from that row's first day
+    known_when_named: bool = (
+        False  # a main row sees the row that it names from that row's first day
+    )
     formats: dict[str, TimeFormat] = field(default_factory=dict)  # of the times
 
     def lasts(self, total: Sum) -> float:
@@ -73,9 +75,13 @@ class Schema:
         for r in self.relations:
             left_many, right_many = r.type.startswith("many"), r.type.endswith("many")
             if r.left == table:
-                found.append(Link(r.right, tuple(r.left_key), tuple(r.right_key), right_many, left_many))
+                found.append(
+                    Link(r.right, tuple(r.left_key), tuple(r.right_key), right_many, left_many)
+                )
             if r.right == table:
-                found.append(Link(r.left, tuple(r.right_key), tuple(r.left_key), left_many, right_many))
+                found.append(
+                    Link(r.left, tuple(r.right_key), tuple(r.left_key), left_many, right_many)
+                )
         return [link for link in found if link.table != MAIN]
 
     def keys(self, table: str) -> list[str]:
@@ -88,7 +94,9 @@ class Schema:
 
     def key_columns(self, table: str) -> list[str]:
         """Those of a table that are in any relation."""
-        sides = (side for r in self.relations for side in ((r.left, r.left_key), (r.right, r.right_key)))
+        sides = (
+            side for r in self.relations for side in ((r.left, r.left_key), (r.right, r.right_key))
+        )
         return list(dict.fromkeys(column for name, key in sides if name == table for column in key))
 
     def is_listing(self, table: str) -> bool:
@@ -100,7 +108,9 @@ class Schema:
 
     def as_json(self) -> dict[str, Any]:
         """Without what is empty, so that there is less to read."""
-        return asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v or k in _ALWAYS_SHOWN})
+        return asdict(
+            self, dict_factory=lambda pairs: {k: v for k, v in pairs if v or k in _ALWAYS_SHOWN}
+        )
 
     def checked(self, source: object) -> "Schema":
         def need(condition: object, problem: str) -> None:
@@ -109,11 +119,20 @@ class Schema:
 
         check_zone(self.time_zone)
         need(self.version <= VERSION, "it is from a later tfcomp. Upgrade tfcomp to use it")
-        need(MAIN in self.tables and self.tables[MAIN].time, f"the table {MAIN!r} needs a time column")
-        need(self.target not in self.tables[MAIN].columns, f"the target {self.target!r} cannot also be a feature")
+        need(
+            MAIN in self.tables and self.tables[MAIN].time,
+            f"the table {MAIN!r} needs a time column",
+        )
+        need(
+            self.target not in self.tables[MAIN].columns,
+            f"the target {self.target!r} cannot also be a feature",
+        )
         for name, table in self.tables.items():
             for column, kind in table.columns.items():
-                need(kind in KINDS, f"{name}.{column} is {kind!r}; expected one of {', '.join(KINDS)}")
+                need(
+                    kind in KINDS,
+                    f"{name}.{column} is {kind!r}; expected one of {', '.join(KINDS)}",
+                )
             need(
                 table.time in (None, *table.of_kind("time")),
                 f"{name} is dated by {table.time!r}, which is not of kind time",
@@ -126,7 +145,10 @@ class Schema:
                 if when == ALWAYS:
                     continue
                 fixed = (table.time, *self.key_columns(name))
-                need(column not in fixed, f"{name}.{column} links or dates its row, and is known with it")
+                need(
+                    column not in fixed,
+                    f"{name}.{column} links or dates its row, and is known with it",
+                )
                 try:
                     Sum.parse(when, table.columns)
                 except ValueError as error:
@@ -136,8 +158,14 @@ class Schema:
                 f"{name}: known_after must be 0 or more seconds",
             )
         for r in self.relations:
-            need(r.type in RELATIONS, f"a relation is {r.type!r}; expected one of {', '.join(RELATIONS)}")
-            need(0 < len(r.left_key) == len(r.right_key), f"{r.left} and {r.right} need keys of as many columns")
+            need(
+                r.type in RELATIONS,
+                f"a relation is {r.type!r}; expected one of {', '.join(RELATIONS)}",
+            )
+            need(
+                0 < len(r.left_key) == len(r.right_key),
+                f"{r.left} and {r.right} need keys of as many columns",
+            )
             for name, key in ((r.left, r.left_key), (r.right, r.right_key)):
                 need(name in self.tables, f"a relation names the unknown table {name!r}")
                 need(
@@ -161,13 +189,17 @@ def read_schema(path: Path) -> Schema:
         stored = json.loads(read_text(path), object_hook=_with_safe_names)
         tables = {}
         for name, table in stored["tables"].items():
-            formats = {column: TimeFormat(**form) for column, form in table.pop("formats", {}).items()}
+            formats = {
+                column: TimeFormat(**form) for column, form in table.pop("formats", {}).items()
+            }
             tables[name] = TableSchema(**table, formats=formats)
         relations = [Relation(**relation) for relation in stored["relations"]]
         zone, version = stored.get("time_zone", ""), stored.get("version", 1)
         return Schema(stored["target"], tables, relations, zone, version).checked(path)
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a schema as runs write them ({type(error).__name__}: {error}).") from None
+        raise InputError(
+            f"{path} is not a schema as runs write them ({type(error).__name__}: {error})."
+        ) from None
 
 
 def from_kdd(path: Path, target: str) -> tuple[Schema, float | None]:
@@ -182,7 +214,12 @@ def from_kdd(path: Path, target: str) -> tuple[Schema, float | None]:
             )
             for name, columns in info["tables"].items()
         }
-        relations = [Relation(r["table_A"], r["key"], r["table_B"], r["key"], r["type"]) for r in info["relations"]]
+        relations = [
+            Relation(r["table_A"], r["key"], r["table_B"], r["key"], r["type"])
+            for r in info["relations"]
+        ]
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not in the KDD Cup's form ({type(error).__name__}: {error}).") from None
+        raise InputError(
+            f"{path} is not in the KDD Cup's form ({type(error).__name__}: {error})."
+        ) from None
     return Schema(target, tables, relations).checked(path), info.get("time_budget")

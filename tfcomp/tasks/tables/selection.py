@@ -27,12 +27,18 @@ class Plan:
 
     def as_json(self) -> dict[str, Any]:
         features = [{"name": str(feature)} | feature.as_json() for feature in self.features]
-        return {"features": features, "recipes": list(map(asdict, self.recipes)), "stages": self.stages}
+        return {
+            "features": features,
+            "recipes": list(map(asdict, self.recipes)),
+            "stages": self.stages,
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":
         return cls(
-            list(map(Feature.from_json, stored["features"])), [Recipe(**r) for r in stored["recipes"]], stored["stages"]
+            list(map(Feature.from_json, stored["features"])),
+            [Recipe(**r) for r in stored["recipes"]],
+            stored["stages"],
         )
 
 
@@ -57,7 +63,9 @@ def choose(
     deadline = time.perf_counter() + seconds
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[: limits.sample])
     builder, y = Builder(database, labels, rows), labels.values[rows]
-    cut = int(np.searchsorted(builder.times, builder.times[int(0.8 * len(rows))])) or int(0.8 * len(rows))
+    cut = int(np.searchsorted(builder.times, builder.times[int(0.8 * len(rows))])) or int(
+        0.8 * len(rows)
+    )
     early, late, everything = np.arange(cut), np.arange(cut, len(rows)), np.arange(len(rows))
     candidates = Candidates(database, int(builder.times[-1]) + 1, look_ahead)
     proposals = {
@@ -91,16 +99,32 @@ def choose(
         tried = len(trial) - len(kept)
         if not tried:
             continue
-        ranker = Recipe(leaves=15, rate=0.08, rounds=120, random_splits=len(rows) < 30_000, recency=3)
-        gains = learner(trial).fit(everything, ranker, 0, 0.2 * allowed).booster.feature_importance("gain")
+        ranker = Recipe(
+            leaves=15, rate=0.08, rounds=120, random_splits=len(rows) < 30_000, recency=3
+        )
+        gains = (
+            learner(trial)
+            .fit(everything, ranker, 0, 0.2 * allowed)
+            .booster.feature_importance("gain")
+        )
         order = np.argsort(-gains, kind="stable")
-        count = int(np.clip(np.searchsorted(np.cumsum(gains[order]), 0.99 * gains.sum()) + 1, 10, None))
+        count = int(
+            np.clip(np.searchsorted(np.cumsum(gains[order]), 0.99 * gains.sum()) + 1, 10, None)
+        )
         ranked = list(trial)
-        trial = {ranked[number]: trial[ranked[number]] for number in order[: min(count, limits.features)]}
+        trial = {
+            ranked[number]: trial[ranked[number]] for number in order[: min(count, limits.features)]
+        }
         after = learner(trial).fit(early, Recipe(rate=0.1, recency=3), 0, 0.1 * allowed, late).loss
         if helps := after < loss or not kept:
             kept, loss, before = trial, after, kept
-        stages.append({"stage": stage, "tried": tried, "kept": len(kept.keys() - before.keys()) if helps else 0})
+        stages.append(
+            {
+                "stage": stage,
+                "tried": tried,
+                "kept": len(kept.keys() - before.keys()) if helps else 0,
+            }
+        )
         log.info("  %(stage)s: kept %(kept)d of %(tried)d features", stages[-1])
     kept = kept or {Feature("weekday"): builder.build(Feature("weekday"))}
     return Plan(list(kept), learner(kept).tune(early, late, deadline - time.perf_counter()), stages)

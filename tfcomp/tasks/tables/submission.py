@@ -8,10 +8,10 @@ import polars as pl
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.core.run import Run
 from tfcomp.inputs import binary
 from tfcomp.inputs.table import Table
 from tfcomp.inputs.values import as_text
+from tfcomp.runs.run import Run
 from tfcomp.tasks.tables import reading
 from tfcomp.tasks.tables.target import Target
 
@@ -42,7 +42,9 @@ class Layout:
             raise InputError(f"{sample} has no rows.")
         answers = {*target.outputs, *target.classes, wanted.find(target.name)}
         ids = [name for name in wanted.frame.columns if raw.find(name) and name not in answers]
-        ids = ids[: wanted.frame.width - 1]  # where the rows have all its columns, the last is the answer
+        ids = ids[
+            : wanted.frame.width - 1
+        ]  # where the rows have all its columns, the last is the answer
         headings = [name for name in wanted.frame.columns if name not in ids]
         if not ids or (len(headings) > 1 and set(headings) != set(target.classes)):
             raise InputError(
@@ -50,12 +52,21 @@ class Layout:
             )
         if target.problem == "binary" and len(headings) == 1 and target.scored(headings[0]) is None:
             raise binary.ask_positive_class(f"{sample}, under {headings[0]!r},", target.classes)
-        ours, theirs = (pl.DataFrame({name: as_text(one.column(name)) for name in ids}) for one in (raw, wanted))
+        ours, theirs = (
+            pl.DataFrame({name: as_text(one.column(name)) for name in ids}) for one in (raw, wanted)
+        )
         rows = theirs.join(
-            ours.with_row_index("tfcomp:row").filter(ours.is_unique()), ids, "left", maintain_order="left"
+            ours.with_row_index("tfcomp:row").filter(ours.is_unique()),
+            ids,
+            "left",
+            maintain_order="left",
         )["tfcomp:row"]
-        wanted.refuse(theirs[ids[0]], rows.is_null(), f"does not name exactly one row of {raw.path}.")
-        return cls(wanted.frame.select(pl.selectors.by_name(ids)), rows.to_numpy(), target, headings)
+        wanted.refuse(
+            theirs[ids[0]], rows.is_null(), f"does not name exactly one row of {raw.path}."
+        )
+        return cls(
+            wanted.frame.select(pl.selectors.by_name(ids)), rows.to_numpy(), target, headings
+        )
 
     def frame(self, scores: np.ndarray, by_class: bool = False) -> pl.DataFrame:
         """With several classes, one heading gets the likeliest."""
@@ -73,12 +84,17 @@ class Layout:
         else:
             answers = {self.headings[0]: np.array(target.classes)[scores.argmax(1)]}
         return self.given.hstack(
-            [pl.Series(name + "_" * (name in self.given.columns), values) for name, values in answers.items()]
+            [
+                pl.Series(name + "_" * (name in self.given.columns), values)
+                for name, values in answers.items()
+            ]
         )
 
 
 def save_test(run: Run, layout: Layout, scores: np.ndarray) -> None:
     """With the rows as they came, so that an ensemble can write its own submission."""
     reading.write(run.path / "test_rows.parquet", layout.given)
-    files.write_arrays(run.path / "test_rows.npz", {"scores": scores[layout.rows], "headings": layout.headings})
+    files.write_arrays(
+        run.path / "test_rows.npz", {"scores": scores[layout.rows], "headings": layout.headings}
+    )
     reading.write(run.path / "submission.csv", layout.frame(scores))

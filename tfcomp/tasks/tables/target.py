@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.metrics import log_loss_rows
 from tfcomp.inputs import binary
 from tfcomp.inputs.table import Table
 from tfcomp.inputs.values import as_text
+from tfcomp.scoring.classification import log_loss_rows
 from tfcomp.tasks.tables import columns
 
 MAX_CLASSES = 200
@@ -27,7 +27,9 @@ class Target:
 
     @property
     def metric(self) -> str:
-        return {"binary": "auc", "multiclass": "log_loss", "regression": "mean_squared_error"}[self.problem]
+        return {"binary": "auc", "multiclass": "log_loss", "regression": "mean_squared_error"}[
+            self.problem
+        ]
 
     @property
     def sign(self) -> int:
@@ -60,12 +62,18 @@ class Target:
         if not name:
             return self
         if self.problem != "binary":
-            raise InputError(f"--positive_class needs two classes, and {self.name!r} is {self.problem}.")
+            raise InputError(
+                f"--positive_class needs two classes, and {self.name!r} is {self.problem}."
+            )
         return replace(self, positive=self.classes[binary.positive_class(self.classes, name) or 0])
 
     def wide(self, y: np.ndarray) -> np.ndarray:
         """The truth in the shape of predictions."""
-        return y[:, None] == np.arange(len(self.classes)) if self.problem == "multiclass" else y[:, None]
+        return (
+            y[:, None] == np.arange(len(self.classes))
+            if self.problem == "multiclass"
+            else y[:, None]
+        )
 
     def losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         if self.problem == "regression":
@@ -108,7 +116,11 @@ def read_target(raw: Table, name: str, problem: str) -> tuple[Target, np.ndarray
     """Classes are numbered in their sorted order, so 1, true and yes are the positive ones."""
     numeric = problem == "regression" or columns.infer(raw, name) == "number"
     values = columns.convert(raw, name, "number" if numeric else "category")
-    raw.refuse(raw.column(name), values.is_null(), "leaves the row without a label. Fill it in, or remove the row.")
+    raw.refuse(
+        raw.column(name),
+        values.is_null(),
+        "leaves the row without a label. Fill it in, or remove the row.",
+    )
     values = values if numeric else values.cast(pl.String)
     distinct = values.unique().sort()
     if len(distinct) < 2:
@@ -126,7 +138,9 @@ def read_target(raw: Table, name: str, problem: str) -> tuple[Target, np.ndarray
     if numeric and classes == ["0", "1"]:  # true and false keep their first spelling
         classes = [as_text(raw.column(name).filter(values == value))[0] for value in distinct]
     if len({name.casefold() for name in classes}) < len(classes) and min(map(len, classes)) > 1:
-        raise InputError(f"{raw.path}: some classes of {name!r} differ only in letter case. Spell each one way.")
-    return Target(name, "binary" if len(classes) == 2 else problem, classes), distinct.search_sorted(
-        values
-    ).to_numpy().astype(float)
+        raise InputError(
+            f"{raw.path}: some classes of {name!r} differ only in letter case. Spell each one way."
+        )
+    return Target(
+        name, "binary" if len(classes) == 2 else problem, classes
+    ), distinct.search_sorted(values).to_numpy().astype(float)

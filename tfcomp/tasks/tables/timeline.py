@@ -11,7 +11,10 @@ from tfcomp.tasks.tables.database import Database
 from tfcomp.tasks.tables.past import NEVER
 from tfcomp.tasks.tables.schema import MAIN, Schema
 
-LABEL, KNOWN = "tfcomp:label", "tfcomp:known"  # the columns that a run's history has beside the rows' own
+LABEL, KNOWN = (
+    "tfcomp:label",
+    "tfcomp:known",
+)  # the columns that a run's history has beside the rows' own
 _VALIDATED = 0.3  # the last share of the rows
 _EARLY_BLOCKS = 10
 _LEAST_ROWS = 30
@@ -35,7 +38,8 @@ class Timeline:
                 "Lower --folds."
             )
         places = np.searchsorted(
-            distinct, times[(len(times) * (1 - _VALIDATED * np.arange(folds, 0, -1) / folds)).astype(int)]
+            distinct,
+            times[(len(times) * (1 - _VALIDATED * np.arange(folds, 0, -1) / folds)).astype(int)],
         )
         # Where many rows share a time, each fold still gets a time of its own.
         steps = np.arange(folds)
@@ -59,19 +63,27 @@ class Timeline:
     @property
     def known(self) -> np.ndarray:
         """A label is used from the start of the block after it became known, so a fold sees none of its own."""
-        early = self.times[np.linspace(0, (self.folds < 0).sum(), _EARLY_BLOCKS, endpoint=False).astype(int)]
+        early = self.times[
+            np.linspace(0, (self.folds < 0).sum(), _EARLY_BLOCKS, endpoint=False).astype(int)
+        ]
         edges = np.unique([*early, *self.starts, self.times[-1] + 1])
         settled = self.times + self.delay
-        return np.maximum(edges[np.minimum(np.searchsorted(edges, settled, "right"), len(edges) - 1)] - 1, settled)
+        return np.maximum(
+            edges[np.minimum(np.searchsorted(edges, settled, "right"), len(edges) - 1)] - 1, settled
+        )
 
 
 def _check_clocks(time_of: dict[str, pl.Series]) -> None:
     """Day numbers beside dates would all lie in 1970, and so show the future to every row."""
     counted = {
-        name: (times.abs() < _COUNTED).all() for name, times in time_of.items() if times.null_count() < len(times)
+        name: (times.abs() < _COUNTED).all()
+        for name, times in time_of.items()
+        if times.null_count() < len(times)
     }
     if len(set(counted.values())) > 1:
-        small, dated = (next(name for name in counted if counted[name] == side) for side in (True, False))
+        small, dated = (
+            next(name for name in counted if counted[name] == side) for side in (True, False)
+        )
         raise InputError(
             f"The times of {small} are small numbers, such as a spreadsheet's day numbers, and those of {dated} are "
             "dates. Write them all one way."
@@ -82,7 +94,9 @@ def assemble(
     schema: Schema, sides: dict[str, pl.DataFrame], history: pl.DataFrame, rows: pl.DataFrame | None
 ) -> tuple[Database, Labels, np.ndarray]:
     """The labelled rows followed by the rows to score, and where each of those is. A row among both counts once."""
-    time_of = {name: frame[column] for name, frame in sides.items() if (column := schema.tables[name].time)}
+    time_of = {
+        name: frame[column] for name, frame in sides.items() if (column := schema.tables[name].time)
+    }
     time_of |= {
         name: frame[schema.tables[MAIN].time or ""]
         for name, frame in (("the training rows", history), ("the rows to score", rows))
@@ -108,7 +122,9 @@ def assemble(
                 maintain_order="left",
             )
             places = twins["tfcomp:row"].cast(pl.Int64).fill_null(-1).to_numpy().copy()
-        new = rows.filter(places < 0).with_columns(pl.lit(None, pl.Float64).alias(LABEL), pl.lit(NEVER).alias(KNOWN))
+        new = rows.filter(places < 0).with_columns(
+            pl.lit(None, pl.Float64).alias(LABEL), pl.lit(NEVER).alias(KNOWN)
+        )
         places[places < 0] = len(history) + np.arange(len(new))
         main = pl.concat([history, new], rechunk=True)
     database = Database(schema, {MAIN: main.drop(LABEL, KNOWN), **sides})

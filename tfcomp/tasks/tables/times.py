@@ -53,7 +53,9 @@ def check_zone(zone: str) -> None:
         if zone and not _OFFSET.fullmatch(zone):
             ZoneInfo(zone)
     except (KeyError, ValueError, OSError):
-        raise InputError(f"--time_zone={zone}: expected UTC, +09:00, Asia/Tokyo or the like.") from None
+        raise InputError(
+            f"--time_zone={zone}: expected UTC, +09:00, Asia/Tokyo or the like."
+        ) from None
 
 
 def _wall_clock(times: pl.Series, zone: str) -> pl.Series:
@@ -111,7 +113,9 @@ def _from_parts(raw: Table, parts: Mapping[str, str]) -> pl.Series:
         first = (year * 100 + 1).cast(pl.Int64, strict=False).cast(pl.String) + "1"
         mondays = first.str.to_date("%G%V%u", strict=False).dt.epoch("us")
         return mondays + ((part("week") - 1) * 7 * DAY * 1e6).cast(pl.Int64, strict=False)
-    month = part("month") if "month" in parts else 3 * part("quarter") - 2 if "quarter" in parts else 1
+    month = (
+        part("month") if "month" in parts else 3 * part("quarter") - 2 if "quarter" in parts else 1
+    )
     digits = year * 10_000 + month * 100 + (part("day") if "day" in parts else 1)
     text = digits.cast(pl.Int64, strict=False).cast(pl.String)
     times = text.str.to_date("%Y%m%d", strict=False).dt.epoch("us")
@@ -124,11 +128,15 @@ def _parse(raw: Table, name: str, form: TimeFormat | None, order: str) -> Dates:
         return Dates(_from_parts(raw, form.parts), plain)
     values = raw.column(name)
     if values.dtype in (pl.Date, pl.Datetime):
-        return Dates(values.dt.epoch("us"), ~plain if getattr(values.dtype, "time_zone", None) else plain)
+        return Dates(
+            values.dt.epoch("us"), ~plain if getattr(values.dtype, "time_zone", None) else plain
+        )
     numbers = numbers_of(raw, name)
     if numbers is None:
         if form and form.spelling == "count":
-            raise InputError(f"{raw.path}: {name!r} must hold numbers, as the times of the rows do.")
+            raise InputError(
+                f"{raw.path}: {name!r} must hold numbers, as the times of the rows do."
+            )
         return dates.read(raw, columns.given(values), order, form.order if form else "")
     if form is None:
         return Dates(time_numbers.by_size(numbers), plain)
@@ -161,7 +169,9 @@ def _local(found: Dates, form: TimeFormat, zone: str) -> pl.Series:
     return times
 
 
-def examine(raw: Table, name: str, form: TimeFormat, calendar: Calendar) -> tuple[TimeFormat, pl.Series]:
+def examine(
+    raw: Table, name: str, form: TimeFormat, calendar: Calendar
+) -> tuple[TimeFormat, pl.Series]:
     """The format, completed from the values, and the times."""
     found = _parse(raw, name, form, calendar.order)
     times = _local(found, form, calendar.zone)

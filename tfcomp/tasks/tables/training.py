@@ -4,17 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfcomp.core import files, findings
-from tfcomp.core.board import Board
-from tfcomp.core.budget import Budget
-from tfcomp.core.findings import Finding
+from tfcomp.core import files
 from tfcomp.core.options import Seconds
-from tfcomp.core.run import Run
+from tfcomp.inputs import findings
+from tfcomp.inputs.findings import Finding
+from tfcomp.runs.board import Board
+from tfcomp.runs.run import Run
 from tfcomp.tasks.tables import checking, label_delay
 from tfcomp.tasks.tables.data import Inputs, read_inputs
 from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.schema import MAIN
 from tfcomp.tasks.tables.settings import TableSettings
+from tfcomp.workflow.planning import Budget
 
 
 def prepare(settings: TableSettings) -> tuple[TableSettings, TrainingRows, list[Finding]]:

@@ -5,17 +5,23 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.metrics import Metric, standard_error
-from tfcomp.core.resampling import interval
+from tfcomp.scoring.classification import Metric
+from tfcomp.scoring.resampling import interval, standard_error
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.5, 1, 2]))
 def test_scores_are_scikit_learns(seed, beta):
     random = np.random.default_rng(seed)
-    p, tags, labels = random.dirichlet(np.ones(4), 30), random.random((30, 4)) < 0.3, random.integers(4, size=30)
+    p, tags, labels = (
+        random.dirichlet(np.ones(4), 30),
+        random.random((30, 4)) < 0.3,
+        random.integers(4, size=30),
+    )
     expected = reference.fbeta_score(tags, p > 0.4, beta=beta, average="samples", zero_division=1)
     assert Metric.named(f"f{beta}", True).rows(tags, p, p > 0.4).mean() == pytest.approx(expected)
-    assert Metric("log_loss", True).rows(tags, p).mean() == pytest.approx(reference.log_loss(tags.ravel(), p.ravel()))
+    assert Metric("log_loss", True).rows(tags, p).mean() == pytest.approx(
+        reference.log_loss(tags.ravel(), p.ravel())
+    )
     onehot = np.eye(4, dtype=bool)[labels]
     assert Metric("log_loss", False).rows(onehot, p).mean() == pytest.approx(
         reference.log_loss(labels, p, labels=range(4))
@@ -29,7 +35,10 @@ def test_intervals_count_groups_and_not_rows():
     scores = np.random.default_rng(0).normal(size=400)
     error = scores.std() / 20
     assert standard_error(scores) == pytest.approx(error)
-    for rows, groups in ((scores, np.arange(400)), (np.repeat(scores, 9), np.repeat(np.arange(400), 9))):
+    for rows, groups in (
+        (scores, np.arange(400)),
+        (np.repeat(scores, 9), np.repeat(np.arange(400), 9)),
+    ):
         assert standard_error(rows, groups) == pytest.approx(error)
         assert interval(rows[:, None], groups)[0] == pytest.approx(
             scores.mean() + np.array([-1.96, 1.96]) * error, abs=0.25 * error
@@ -42,7 +51,9 @@ def test_intervals_on_very_many_rows_keep_their_width():
     assert high - low == pytest.approx(2 * 1.96 * scores.std() / len(scores) ** 0.5, rel=0.08)
 
 
-@pytest.mark.parametrize(("name", "multilabel"), [("f2", False), ("accuracy", True), ("auc", True), ("f0", True)])
+@pytest.mark.parametrize(
+    ("name", "multilabel"), [("f2", False), ("accuracy", True), ("auc", True), ("f0", True)]
+)
 def test_unfit_metrics_are_refused(name, multilabel):
     with pytest.raises(InputError, match="does not fit"):
         Metric.named(name, multilabel)

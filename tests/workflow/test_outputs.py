@@ -1,8 +1,8 @@
 import pytest
 
 from tfcomp import api
-from tfcomp.core import outputs
 from tfcomp.core.errors import InputError
+from tfcomp.workflow import outputs
 
 
 def test_only_what_tfcomp_wrote_is_replaced(tmp_path):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.folds import link, make_folds, read_groups
+from tfcomp.scoring.folds import link, make_folds, read_groups
 
 
 def names(count):
@@ -33,12 +33,19 @@ def test_rare_tags_reach_every_fold():
 @given(st.integers(0, 10**6))
 def test_groups_hold_and_order_does_not_matter(seed):
     random = np.random.default_rng(seed)
-    truth, groups, ids = random.random((60, 4)) < 0.3, random.integers(0, 20, 60), np.array(names(60))
+    truth, groups, ids = (
+        random.random((60, 4)) < 0.3,
+        random.integers(0, 20, 60),
+        np.array(names(60)),
+    )
     folds = make_folds(ids.tolist(), truth, 4, 1, groups)
     assert set(folds) == {0, 1, 2, 3}
     assert all(len(set(folds[groups == g])) == 1 for g in set(groups))
     order = random.permutation(60)
-    assert (make_folds(ids[order].tolist(), truth[order][:, ::-1], 4, 1, 99 - groups[order]) == folds[order]).all()
+    assert (
+        make_folds(ids[order].tolist(), truth[order][:, ::-1], 4, 1, 99 - groups[order])
+        == folds[order]
+    ).all()
 
 
 def test_the_seed_matters():
@@ -64,5 +71,16 @@ def test_every_row_needs_a_group(tmp_path):
 
 def test_spellings_of_one_group_stay_together(tmp_path):
     cells = ["plate 1", "Plate\u00a01", "7", "7.0", "caf\u00e9", "cafe\u0301", "", ""]
-    (tmp_path / "g.csv").write_text("id,group\n" + "".join(f"i{n},{cell}\n" for n, cell in enumerate(cells)), "utf-8")
-    assert link(8, read_groups(tmp_path / "g.csv", [f"i{n}" for n in range(8)])).tolist() == [0, 0, 2, 2, 4, 4, 6, 7]
+    (tmp_path / "g.csv").write_text(
+        "id,group\n" + "".join(f"i{n},{cell}\n" for n, cell in enumerate(cells)), "utf-8"
+    )
+    assert link(8, read_groups(tmp_path / "g.csv", [f"i{n}" for n in range(8)])).tolist() == [
+        0,
+        0,
+        2,
+        2,
+        4,
+        4,
+        6,
+        7,
+    ]

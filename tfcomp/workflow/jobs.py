@@ -16,7 +16,7 @@ from typing import Any
 
 from tfcomp.core.errors import InputError
 
-_START = "from tfcomp.core.jobs import die_with_parent as d; d(); from tfcomp.train import main; main()"
+_START = "from tfcomp.workflow.jobs import die_with_parent as d; d(); from tfcomp.train import main; main()"
 
 
 def die_with_parent() -> None:
@@ -32,25 +32,36 @@ def die_with_parent() -> None:
 def run_job(arguments: Sequence[str], gpu: str | None = None) -> str:
     """Train, and return the end of the job's output if it failed."""
     environment = os.environ | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", _START, *arguments], env=environment, **pipes) as job:
+    pipes: dict[str, Any] = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.PIPE,
+    }
+    with subprocess.Popen(
+        [sys.executable, "-c", _START, *arguments], env=environment, **pipes
+    ) as job:
         assert job.stderr
         notes = job.stderr.read().decode(errors="replace")
         status = job.wait()
     return (
         ""
         if status == 0
-        else notes[max(notes.rfind("tfcomp train: "), len(notes) - 2000, 0) :].strip() or f"status {status}"
+        else notes[max(notes.rfind("tfcomp train: "), len(notes) - 2000, 0) :].strip()
+        or f"status {status}"
     )
 
 
 def visible_gpus() -> list[str]:
     """As `CUDA_VISIBLE_DEVICES` names them."""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return [name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name not in ("", "-1")]
+        return [
+            name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name not in ("", "-1")
+        ]
     try:
         query = subprocess.run(
-            ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
+            ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"],
+            capture_output=True,
+            text=True,
         )
     except FileNotFoundError:
         return []
@@ -68,7 +79,9 @@ class Workers:
         for future in [self.executor.submit(self.job, arguments) for arguments in jobs]:
             try:
                 yield future.result()
-            except Exception as error:  # such as a job that took several of a cluster's workers down with it
+            except (
+                Exception
+            ) as error:  # such as a job that took several of a cluster's workers down with it
                 yield f"{type(error).__name__}: {error}"
 
 
@@ -103,4 +116,6 @@ def _connect(address: str) -> Any:
     try:
         return Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"--cluster={address}: no Dask scheduler answers there ({error}).") from None
+        raise InputError(
+            f"--cluster={address}: no Dask scheduler answers there ({error})."
+        ) from None

@@ -21,11 +21,15 @@ def check(path: Path, inputs: Collection[Path], overwrite: bool) -> None:
     if not path.exists():
         return
     if any(one.exists() and path.samefile(one) for one in inputs):
-        raise InputError(f"{path} is an input of this command, and would be overwritten. Choose another name.")
+        raise InputError(
+            f"{path} is an input of this command, and would be overwritten. Choose another name."
+        )
     if not path.stat().st_size or _is_ours(path):
         return
     if folders := [one for one in inputs if one in path.parents]:
-        raise InputError(f"{path} is part of the input {folders[0]}, and would be overwritten. Choose another name.")
+        raise InputError(
+            f"{path} is part of the input {folders[0]}, and would be overwritten. Choose another name."
+        )
     if not overwrite:
         raise InputError(
             f"{path} exists, and tfcomp did not write it, or it has been changed since. "

@@ -9,14 +9,15 @@ from typing import TypeVar
 import filelock
 import numpy as np
 
-from tfcomp.core import files, findings
+from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
-from tfcomp.core.findings import Finding
 from tfcomp.core.fold_settings import FoldSettings
-from tfcomp.core.folds import link, make_folds, read_column, read_groups
-from tfcomp.core.run import Run
+from tfcomp.inputs import findings
+from tfcomp.inputs.findings import Finding
 from tfcomp.inputs.ids import IdIndex
 from tfcomp.inputs.reader import read_rows
+from tfcomp.runs.run import Run
+from tfcomp.scoring.folds import link, make_folds, read_column, read_groups
 
 NEVER_HELD_OUT = -1
 _FILE = "folds.npz"

@@ -20,7 +20,9 @@ class Exhibit:
 class Listing(Exhibit):
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
-    file: str = ""  # if given, all the rows also go to a CSV of this name, and the page shows the first
+    file: str = (
+        ""  # if given, all the rows also go to a CSV of this name, and the page shows the first
+    )
 
 
 @dataclass(frozen=True)

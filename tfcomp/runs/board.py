@@ -13,7 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import metadata, plugin_data_pb2
 
 from tfcomp.core import files, tfrecord
-from tfcomp.core.run import Run
+from tfcomp.runs.run import Run
 
 
 class Board:
@@ -64,7 +64,9 @@ class Board:
         png = io.BytesIO()
         Image.fromarray(pixels).save(png, "PNG", compress_level=1)
         height, width, _ = pixels.shape
-        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png.getvalue())
+        image = Summary.Image(
+            height=height, width=width, colorspace=3, encoded_image_string=png.getvalue()
+        )
         self._add(Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def projector(self, vectors: np.ndarray, notes: Mapping[str, Sequence[str]]) -> None:

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from tfcomp.core import splits
 from tfcomp.core.errors import InputError
 from tfcomp.core.fold_settings import FoldSettings
-from tfcomp.core.run import Run
+from tfcomp.runs.run import Run
+from tfcomp.scoring import splits
 
 IDS = [f"i{number}" for number in range(6)]
 

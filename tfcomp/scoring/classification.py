@@ -2,19 +2,17 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tfcomp.core import resampling
 from tfcomp.core.errors import InputError
-from tfcomp.core.files import digest
-from tfcomp.core.run import Run
 
 SMALLEST_PROBABILITY = 1e-7
 
 
-def fbeta_from_counts(hits: np.ndarray, true: np.ndarray, chosen: np.ndarray, beta: float) -> np.ndarray:
+def fbeta_from_counts(
+    hits: np.ndarray, true: np.ndarray, chosen: np.ndarray, beta: float
+) -> np.ndarray:
     """F-beta of each row. Choosing nothing where nothing is true scores 1."""
     denominator = beta**2 * true + chosen
     return np.where(denominator > 0, (1 + beta**2) * hits / np.maximum(denominator, 1e-12), 1.0)
@@ -30,7 +28,9 @@ def log_loss_rows(truth: np.ndarray, probabilities: np.ndarray, multilabel: bool
     if multilabel:
         right = np.where(truth, probabilities, 1 - probabilities)
         return -np.log(np.maximum(right, SMALLEST_PROBABILITY), dtype=float).mean(-1)
-    right = (probabilities * truth).sum(-1) / np.maximum(probabilities.sum(-1), SMALLEST_PROBABILITY)
+    right = (probabilities * truth).sum(-1) / np.maximum(
+        probabilities.sum(-1), SMALLEST_PROBABILITY
+    )
     return -np.log(np.maximum(right, SMALLEST_PROBABILITY), dtype=float)
 
 
@@ -47,7 +47,11 @@ class Metric:
             name = "f2" if multilabel else "log_loss"
         fbeta = re.fullmatch(r"f\d+(\.\d+)?", name) and float(name[1:]) > 0
         if name != "log_loss" and not (fbeta if multilabel else name == "accuracy"):
-            fits = "multi-label data: use f2, f1, another f<beta>" if multilabel else "one class a row: use accuracy"
+            fits = (
+                "multi-label data: use f2, f1, another f<beta>"
+                if multilabel
+                else "one class a row: use accuracy"
+            )
             raise InputError(f"--metric={name} does not fit {fits} or log_loss.")
         return cls(name, multilabel)
 
@@ -70,34 +74,14 @@ class Metric:
         """Multiplying by it makes higher better."""
         return -1 if self.name == "log_loss" else 1
 
-    def rows(self, truth: np.ndarray, probabilities: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
+    def rows(
+        self, truth: np.ndarray, probabilities: np.ndarray, chosen: np.ndarray | None = None
+    ) -> np.ndarray:
         """The score of each row. Without `chosen`, tags are cut at the flat threshold."""
         if self.is_fbeta:
-            return fbeta_rows(truth, probabilities > self.flat_threshold if chosen is None else chosen, self.beta)
+            return fbeta_rows(
+                truth, probabilities > self.flat_threshold if chosen is None else chosen, self.beta
+            )
         if self.name == "accuracy":
             return (probabilities.argmax(-1) == truth.argmax(-1)).astype(float)
         return log_loss_rows(truth, probabilities, self.multilabel)
-
-
-def standard_error(scores: np.ndarray, groups: np.ndarray | None = None) -> float:
-    """The standard error of the mean of row scores, whose groups are the independent units."""
-    unit = np.arange(len(scores)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    return float(np.linalg.norm(np.bincount(unit, scores - scores.mean())) / len(scores))
-
-
-def summarise(
-    run: Run, metric: str, ids: np.ndarray, scores: np.ndarray, folds: np.ndarray, groups: np.ndarray, truth: np.ndarray
-) -> dict[str, Any]:
-    """Store each out-of-fold row's score, by which runs are compared. Returns what `metrics.json` says of them."""
-    run.write_frame("scores.parquet", {"id": ids, "fold": folds, "group": groups}, ["score"], scores[:, None])
-    numbers = np.unique(folds).tolist()
-    return {
-        "metric": metric,
-        "oof": float(scores.mean()),
-        "interval": resampling.interval(scores[:, None], groups)[0].tolist(),
-        "folds": [float(scores[folds == fold].mean()) for fold in numbers],
-        "fold_numbers": numbers,
-        "rows": len(scores),
-        # Tells data sets with the same ids apart, whatever the order of their rows and classes.
-        "truth": digest(np.sort(truth[truth != 0]), np.sort(np.count_nonzero(truth, axis=0), axis=None)),
-    }

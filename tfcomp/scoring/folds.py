@@ -94,7 +94,9 @@ def make_folds(
     """
     order = np.argsort([without_suffix(name) for name in ids], kind="stable")
     strata = np.column_stack([strata[order], np.ones(len(ids), bool)])
-    strata = strata[:, sorted(range(strata.shape[1]), key=lambda c: np.packbits(strata[:, c]).tobytes())]
+    strata = strata[
+        :, sorted(range(strata.shape[1]), key=lambda c: np.packbits(strata[:, c]).tobytes())
+    ]
     linked = np.arange(len(ids)) if groups is None else link(len(ids), groups[order].tolist())
     _, unit, sizes = np.unique(linked, return_inverse=True, return_counts=True)
     if len(sizes) < folds:
@@ -121,7 +123,9 @@ def make_folds(
     return result
 
 
-def tuning_parts(ids: Sequence[str], strata: np.ndarray, folds: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def tuning_parts(
+    ids: Sequence[str], strata: np.ndarray, folds: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
     """For each out-of-fold row, the part to tune without: its fold or, if there is only one, a fifth of it."""
     count = min(5, len(set(groups)))
     return folds if len(set(folds)) > 1 or count < 2 else make_folds(ids, strata, count, 0, groups)

@@ -25,7 +25,13 @@ def left_out(names: Sequence[object], what: str) -> list[Finding]:
     if not names:
         return []
     examples = ", ".join(map(str, names[:3])) + (", ..." if names[3:] else "")
-    return [Finding("Left out", f"{len(names):,} {what}: {examples}", list(map(str, names)) if names[3:] else ())]
+    return [
+        Finding(
+            "Left out",
+            f"{len(names):,} {what}: {examples}",
+            list(map(str, names)) if names[3:] else (),
+        )
+    ]
 
 
 def class_counts(counts: Mapping[str, int], kind: str = "classes") -> Finding:
@@ -55,7 +61,9 @@ def show(findings: Iterable[Finding]) -> None:
 
 
 def save(folder: Path, findings: Iterable[Finding]) -> None:
-    files.write_json(folder / _FILE, {"findings": [asdict(finding) for finding in in_order(findings)]})
+    files.write_json(
+        folder / _FILE, {"findings": [asdict(finding) for finding in in_order(findings)]}
+    )
 
 
 def load(folder: Path) -> list[Finding]:

@@ -1,0 +1,1 @@
+"""The run folder: its files, its claims and its format versions."""

@@ -1,0 +1,21 @@
+"""A run's scores in a few lines."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def summarise(metrics: Mapping[str, Any]) -> list[str]:
+    low, high = metrics["interval"]
+    lines = [
+        f"Out-of-fold {metrics['metric']} {metrics['oof']:.4f} "
+        f"(95 % interval {low:.4f} to {high:.4f}; baseline {metrics['baseline']:.4f})"
+    ]
+    for name, score in metrics["scores"].items():
+        if name != metrics["metric"]:
+            lines.append(f"  {name} {score:.4f}")
+    kept = metrics.get("kept", {})
+    for name, score in metrics.get("stages", {}).items():
+        use = f"  kept in {kept[name]} of {len(metrics['folds'])}" if name in kept else ""
+        lines.append(f"  {name:<12}{score:.4f}{use}")
+    lines.append(f"  by fold {' '.join(f'{score:.4f}' for score in metrics['folds'])}")
+    return lines

@@ -1,0 +1,1 @@
+"""Metrics, folds, intervals and paired comparisons."""
