@@ -1,8 +1,12 @@
+import os
+import time
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
 
+from tfcomp import api
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, pipeline
@@ -20,11 +24,8 @@ def shard(tmp_path):
     for path, pixels in zip(paths, PIXELS, strict=True):
         Image.fromarray(pixels).save(path)
 
-    def shard(views=8, label=300, size=(8, 8), **options):
-        notes = [{"id": b"i%d" % row, "labels": [row, label][: row % 3]} for row in range(COUNT)]
-        return shard_images(
-            tmp_path / "records", decode.survey(paths), notes, size, views, **options
-        )[0]
+    def shard(views=8, size=(8, 8), **options):
+        return shard_images(tmp_path / "records", decode.survey(paths), size, views, **options)[0]
 
     return shard
 
@@ -44,8 +45,7 @@ def test_shards_are_plain_tfrecords_without_loss(shard):
         features = tf.train.Example.FromString(record).features.feature
         (row,), (view,) = features["row"].int64_list.value, features["view"].int64_list.value
         assert features["image"].bytes_list.value == [turn(PIXELS, view)[row].tobytes()]
-        assert features["id"].bytes_list.value == [b"i%d" % row]
-        assert features["labels"].int64_list.value == [row, 300][: row % 3]
+        assert set(features) == {"image", "row", "view"}
         seen.add((row, view))
     assert len(seen) == 8 * COUNT
 
@@ -91,17 +91,29 @@ def test_reuse_and_repair(shard):
 def test_changes_are_noticed(shard, tmp_path):
     folders = {
         shard().folder,
-        shard(label=1).folder,
         shard(views=4).folder,
         shard(size=(9, 9)).folder,
     }
     Image.fromarray(PIXELS[1]).save(tmp_path / "0.png")
     changed = shard()
-    assert len(folders | {changed.folder}) == 5
+    assert len(folders | {changed.folder}) == 4
     assert (
         gather(pipeline.ordered_batches(changed, np.arange(COUNT) == 0, [0], 4))["image"]
         == PIXELS[1]
     ).all()
+
+
+def test_sets_are_listed_and_pruned_by_their_last_use(shard, tmp_path):
+    old, reused = shard(views=1).folder, shard(views=2).folder
+    (old / "notes.txt").write_text("mine")
+    for path in (*old.iterdir(), *reused.iterdir()):
+        os.utime(path, (time.time() - 10 * 86_400,) * 2)
+    shard(views=2)
+    listed = api.records(records=tmp_path / "records")
+    assert old.name in listed and reused.name in listed and "deleted" not in listed
+    api.records(records=tmp_path / "records", prune="7d")
+    assert [path.name for path in old.iterdir()] == ["notes.txt"]
+    assert list(reused.glob("*.tfrecord"))
 
 
 def test_a_shard_that_ends_early_is_not_passed_over(shard):

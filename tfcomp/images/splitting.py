@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from tfcomp.images import decode, thumbnails
 from tfcomp.images.thumbnails import Thumbnails
-from tfcomp.inputs import findings
 from tfcomp.inputs.findings import Finding
 from tfcomp.runs.run import Run
 from tfcomp.scoring import splits
@@ -37,18 +35,21 @@ class Splitter:
     seed: int
 
     def for_run(self, run: Run, read: Callable[[], Thumbnails]) -> Split:
-        """The split that a run started with, or else a new one. `read` gives the thumbnails."""
+        """The split that a claimed run started with, or else a new one, which it then keeps.
+
+        `read` gives the thumbnails, and is called only if they are needed.
+        """
         # Looked at first: a job beside this one stores its split before it starts a fold.
         started = any(run.path.glob("fold_*/*"))
         if stored := splits.load(run, self.given):
             return stored
         if not started:
-            return self.split(read())
+            return splits.store(run, self.ids, self.split(read()))
         # Runs that store no split were made when only identical pixels were joined.
         groups = link(len(self.ids), self.given.groups.tolist(), read().digests)
         split = self._deal(groups, [Finding("Folds", "as when the run was started")])
         splits.check_same(run, split, self.given)
-        return split
+        return splits.store(run, self.ids, split)
 
     def split(self, small: Thumbnails) -> Split:
         from tfcomp.images.bursts import find_bursts  # SciPy is slow to load
@@ -136,23 +137,9 @@ class Splitter:
         return Split(folds, groups, [_sizes(folds), *found])
 
 
-def describe_tests(folder: Path | None, used: Sequence[decode.ImageFile]) -> list[Finding]:
-    """The test folder's files, and those that are not predicted."""
-    if folder is None:
-        return []
-    names, skipped = decode.scan_folder(folder)
-    paths = {image.path for image in used}
-    unlisted = [name for name in names if folder / name not in paths]
-    return [
-        Finding("Files", f"{folder.name}: {len(paths):,} test images"),
-        *findings.left_out(skipped, f"file(s) in {folder.name} are hidden or not images"),
-        *findings.left_out(unlisted, "test image(s) have no row in the sample submission"),
-    ]
-
-
 def _sizes(folds: np.ndarray) -> Finding:
     sizes = np.bincount(folds[folds != splits.NEVER_HELD_OUT])
-    spread = f"{sizes.min():,} to " * bool(np.ptp(sizes)) + f"{sizes.max():,}"
+    spread = f"{sizes.min():,} to {sizes.max():,}" if np.ptp(sizes) else f"{sizes.max():,}"
     return Finding("Folds", f"{len(sizes)} folds of {spread} images")
 
 

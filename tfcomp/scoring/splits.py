@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-import filelock
 import numpy as np
 
 from tfcomp.core import files
@@ -149,11 +148,11 @@ def _from_column(
 def _from_run(path: Path, ids: Sequence[str], groups: np.ndarray) -> Split:
     if not (path / "run.json").is_file():
         raise InputError(f"--folds_from: {path} is not a run: it has no run.json.")
-    if Run(path).identity["task"] not in ("classify", "segment"):
-        raise InputError(f"--folds_from: {path} is not a run on images.")
     stored = _read(Run(path))
     if stored is None:
-        raise InputError(f"--folds_from: {path} has not stored its folds yet. Let it finish.")
+        raise InputError(
+            f"--folds_from: {path} has no folds to take. It is unfinished, or of another task."
+        )
     order = IdIndex(ids).order_of(stored["ids"].tolist(), f"--folds_from={path}", "this run")
     linked = link(len(ids), groups.tolist(), stored["groups"][order].tolist())
     return Split(stored["folds"][order], linked, [Finding("Folds", f"from the run {path}")])
@@ -163,7 +162,8 @@ def _read(run: Run) -> dict[str, np.ndarray] | None:
     """Ensembles, and runs from before there was a file of folds, have them among their rows."""
     for name in (_FILE, "rows.npz"):
         if (run.path / name).is_file():
-            return files.read_arrays(run.path / name, "ids", "folds", "groups")
+            stored = files.read_arrays(run.path / name)
+            return stored if {"ids", "folds", "groups"} <= stored.keys() else None
     return None
 
 
@@ -183,15 +183,15 @@ def check_same(run: Run, split: Split, given: Given) -> None:
         raise InputError(f"{run.path} was started with other folds. Choose another --run.")
 
 
-def store(run: Run, ids: Sequence[str], split: Split, found: Sequence[Finding]) -> Split:
-    """Write a split and all findings into a claimed run. Returns the split that the run then has.
+def store(run: Run, ids: Sequence[str], split: Split) -> Split:
+    """Write a split into a claimed run. Returns the split that the run then has.
 
     Of jobs that start together, the first decides, since machines may round differently.
     """
-    with filelock.FileLock(run.path / ".lock"):
-        split = load(run, Given(split.groups)) or split
-        findings.save(run.path, [*found, *split.findings])
-        if not (run.path / _FILE).exists():
-            arrays = {"ids": np.array(ids), "folds": split.folds, "groups": split.groups}
-            files.write_arrays(run.path / _FILE, arrays)
+    with run.locked():
+        if stored := load(run, Given(split.groups)):
+            return stored
+        findings.save(run.path, split.findings)
+        arrays = {"ids": np.array(ids), "folds": split.folds, "groups": split.groups}
+        files.write_arrays(run.path / _FILE, arrays)
     return split

@@ -33,6 +33,8 @@ _TRAINING_ONLY = (
     "*.csv",
     "tensorboard",
     "trials",
+    "*.tfrecord",
+    "thumbnails.npz",
     ".*",
 )
 log = logging.getLogger(__name__)

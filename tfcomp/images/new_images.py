@@ -1,0 +1,37 @@
+"""A folder of images to predict."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcomp.images import decode, levels
+from tfcomp.images.tiff import Bands
+from tfcomp.inputs.findings import Finding, left_out
+
+
+@dataclass(frozen=True)
+class NewImages:
+    """List the folder, match `names` with the submission's rows, and then `read` those."""
+
+    folder: Path
+    names: list[str]  # paths within the folder
+    skipped: list[str]
+
+    @classmethod
+    def list_folder(cls, folder: Path) -> "NewImages":
+        return cls(folder, *decode.scan_folder(folder))
+
+    def read(self, rows: Iterable[int], bands: Bands) -> list[decode.ImageFile]:
+        """The files at these positions in `names`. Each is decoded once, to be sure of it."""
+        paths = [self.folder / self.names[row] for row in rows]
+        levels.check_fit(paths, bands)
+        return decode.check_all(paths, bands)
+
+    def findings(self, rows: Iterable[int]) -> list[Finding]:
+        used = set(map(int, rows))
+        unlisted = [name for row, name in enumerate(self.names) if row not in used]
+        return [
+            Finding("Files", f"{self.folder.name}: {len(used):,} images to predict"),
+            *left_out(self.skipped, f"file(s) in {self.folder.name} are hidden or not images"),
+            *left_out(unlisted, "image(s) to predict have no row in the sample submission"),
+        ]
