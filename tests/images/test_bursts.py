@@ -44,7 +44,7 @@ def test_short_and_long_bursts_stay_whole(count, each, tests):
 
 
 def test_bursts_are_found_in_blocks(monkeypatch):
-    monkeypatch.setattr(neighbours, "_BLOCK", 250)
+    monkeypatch.setattr(neighbours, "BLOCK", 250)
     scenes = np.repeat(np.arange(150), 4)
     assert share_joined(find(shots(150, 4, 0), scenes % 2, shots(80, 1, 1)).groups, scenes) > 0.9
 
@@ -63,6 +63,13 @@ def test_single_shots_are_not_joined_even_for_a_darker_camera(tests):
 
 def test_classes_of_their_own_look_are_no_bursts():
     assert find(shots(20, 10, 0), np.arange(200) // 10).groups.tolist() == [*range(200)]
+
+
+def test_a_few_looks_are_no_bursts():
+    random = np.random.default_rng(0)
+    looks = np.repeat(shots(3, 1, 0), 30, axis=0)
+    pixels = random.normal(looks, 12).clip(0, 255).astype(np.uint8)
+    assert find(pixels, np.zeros(90, int)).groups.tolist() == [*range(90)]
 
 
 def test_a_class_is_never_swallowed():

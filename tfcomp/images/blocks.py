@@ -32,3 +32,17 @@ def blocks(
         least = int(_LEAST_SHARE * len(rows))
         cut = np.clip((along <= along.mean()).sum(), least, len(rows) - least)
         waiting += np.split(rows[np.argsort(along, kind="stable")], [cut])
+
+
+def blocks_by_class(vectors: np.ndarray, classes: np.ndarray, limit: int) -> Iterator[np.ndarray]:
+    """Blocks of whole classes, which part no neighbours of one class. Only larger ones are cut."""
+    random = np.random.default_rng(0)
+    filling = np.zeros(0, int)
+    for kind in np.unique(classes):
+        rows = np.flatnonzero(classes == kind)
+        for part in blocks(vectors[rows], limit, random, steps=8):
+            if len(filling) + len(part) > limit:
+                yield filling
+                filling = filling[:0]
+            filling = np.union1d(filling, rows[part])
+    yield filling

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from tfcomp.images import descriptors
+from tfcomp.images import descriptors, neighbours
+from tfcomp.images.blocks import blocks_by_class
 from tfcomp.images.neighbours import FURTHEST, Neighbours, cosine_distances, find_neighbours
 from tfcomp.images.thumbnails import in_batches, unit_rows
 
@@ -68,13 +69,13 @@ def find_bursts(
         tests = _compare(near, groups)
 
     if tests == "far":
-        merges = _cluster(vectors, near)
+        merges = _cluster(vectors, near.radii, classes)
         for cut in _CUTS:
             matched = _join(merges, cut / _MARGIN, groups, classes, largest)
             if not _tests_are_further(near, matched):
                 break
-    elif tests != "near" and join_evident and (cut := _evident_cut(pixels, near, classes)):
-        merges = _cluster(vectors, near)
+    elif tests != "near" and join_evident and (cut := _evident_cut(pixels, near, strata)):
+        merges = _cluster(vectors, near.radii, classes)
     else:
         return Bursts(groups, tests)
     return Bursts(_join(merges, cut, groups, classes, largest), tests)
@@ -111,9 +112,11 @@ def _tests_are_further(near: Neighbours, groups: np.ndarray) -> bool:
     return _chance_larger(tests, held_out) > 0.5 + max(0.05, 3 * standard_error)
 
 
-def _evident_cut(pixels: np.ndarray, near: Neighbours, classes: np.ndarray) -> float:
+def _evident_cut(pixels: np.ndarray, near: Neighbours, strata: np.ndarray) -> float:
     """The cut that the training images alone call for, or 0."""
-    count = len(classes)
+    count = len(strata)
+    classes = _rarest_classes(strata)
+    label_sets = np.unique(np.packbits(strata, axis=1), axis=0, return_inverse=True)[1]
     distances = near.distances[:count]
     radii = near.radii[:count]
     edges = in_batches(descriptors.edges, pixels)
@@ -121,10 +124,10 @@ def _evident_cut(pixels: np.ndarray, near: Neighbours, classes: np.ndarray) -> f
     # A class of its own look, or images that share only their colours, are no burst.
     classmates = classes[near.rows[:count]] == classes[:, None]
     close = (classmates & (distances < 0.8 * radii[:, None])).sum(1)
-    burst_sizes = np.maximum(close + 1, near.islands)
     plausible = (
         classmates[:, 0]
-        & (burst_sizes <= _most_of_each(classes)[classes])
+        & (close < _most_of_each(classes)[classes])
+        & (near.islands <= _most_of_each(label_sets)[label_sets])
         & ((edges * edges[near.rows[:count, 0]]).sum(1) > 0.3)
     )
     # In a burst of more than ten, the tenth neighbour is near too, and far inside the radius.
@@ -141,11 +144,13 @@ def _most_of_each(classes: np.ndarray) -> np.ndarray:
     return np.maximum(np.bincount(classes) * 3 // 4, 2)
 
 
-def _cluster(vectors: np.ndarray, near: Neighbours) -> list[_Merge]:
+def _cluster(vectors: np.ndarray, radii: np.ndarray, classes: np.ndarray) -> list[_Merge]:
     """The steps of average linkage, from the lowest."""
     merges = []
-    for rows in near.blocks:
-        scale = np.sqrt(near.radii[rows])
+    for rows in blocks_by_class(vectors, classes, neighbours.BLOCK):
+        if len(rows) < 2:
+            continue
+        scale = np.sqrt(radii[rows])
         distances = cosine_distances(vectors[rows], vectors[rows])
         distances /= scale
         distances /= scale[:, None]

@@ -10,7 +10,7 @@ from tfcomp.images.blocks import blocks
 from tfcomp.images.thumbnails import in_batches
 
 FURTHEST = 2.0  # of cosine distances
-_BLOCK = 5000
+BLOCK = 5000
 _KEPT = 64
 _LINKS = 10  # neighbours that tie an image to the others
 _RADIUS_RANK = 30
@@ -29,7 +29,6 @@ class Neighbours:
     distances: np.ndarray  # the same shape
     radii: np.ndarray  # (images,)
     islands: np.ndarray  # (training images,): the size of each one's island, or 0
-    blocks: list[np.ndarray]  # the training rows that were compared with each other
 
 
 def cosine_distances(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -45,9 +44,8 @@ def find_neighbours(vectors: np.ndarray, groups: np.ndarray) -> Neighbours:
         distances=np.full((len(vectors), _KEPT), FURTHEST, np.float32),
         radii=np.full(len(vectors), FURTHEST, np.float32),
         islands=np.zeros(len(groups), int),
-        blocks=[],
     )
-    for block in blocks(vectors, _BLOCK, np.random.default_rng(0), steps=8):
+    for block in blocks(vectors, BLOCK, np.random.default_rng(0), steps=8):
         training = block[block < len(groups)]
         if len(training) <= _LINKS:
             continue
@@ -64,7 +62,6 @@ def find_neighbours(vectors: np.ndarray, groups: np.ndarray) -> Neighbours:
         ranks[: len(training)] = np.maximum(ranks[: len(training)], islands)
         near.radii[block] = distances[np.arange(len(block)), ranks]
         near.islands[training] = islands
-        near.blocks.append(training)
     return near
 
 
@@ -81,4 +78,4 @@ def _island_sizes(links: np.ndarray) -> np.ndarray:
     graph = coo_array((np.ones(links.size), ends), shape=(count, count))
     parts = connected_components(graph, directed=False)[1]
     sizes = np.bincount(parts)[parts]
-    return np.where(sizes <= min(_LARGEST_ISLAND, count // 3), sizes, 0)
+    return np.where(sizes <= min(_LARGEST_ISLAND, count // 5), sizes, 0)
