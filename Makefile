@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint flags-page
 
 demo: .venv/installed
-	$(BIN)/python -m tfcomp demo
+	$(BIN)/python -m tfcomp demo $(DEMO_FLAGS)
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q

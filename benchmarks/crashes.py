@@ -1,8 +1,9 @@
-"""Stop a training job at random moments until it finishes, and compare the run with an unbroken one.
+"""Stop a training job at random moments until it finishes, and compare it with an unbroken one.
 
 python benchmarks/crashes.py WORK_DIR FLAG ...
 
-A stop is a kill, Ctrl-C, or a limit on the size of files, which is how a full disk looks to the job.
+A stop is a kill, Ctrl-C, or a limit on the size of files, which is how a full disk looks to the
+job.
 """
 
 import random

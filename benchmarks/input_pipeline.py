@@ -1,4 +1,4 @@
-"""Images a second without a model: tfcomp's tf.data pipeline, and a PyTorch DataLoader on the same JPEG files.
+"""Images a second without a model: tfcomp's tf.data pipeline against a PyTorch DataLoader.
 
     python benchmarks/input_pipeline.py --images DIR --size 64 --torch_python PYTHON_WITH_TORCH
 
@@ -76,15 +76,14 @@ def main():
     for store in (True, False):
         with tempfile.TemporaryDirectory() as home:
             started = time.perf_counter()
-            records, _ = shard_images(
-                Path(home), decode.survey(paths), [{}] * len(paths), (args.size,) * 2, 8, store
-            )
+            records, _ = shard_images(Path(home), decode.survey(paths), (args.size,) * 2, 8, store)
             sharding = time.perf_counter() - started
             batches = pipeline.training_batches(records, np.arange(len(paths)) % 5 > 0, 800, 32, 0)
             ours = rate(batch["row"].shape[0] for batch in batches)
         print(
-            f"views {'stored' if store else 'turned on reading'}: {ours:,.0f} against {theirs:,.0f} images a second, "
-            f"{ours / theirs:.1f} times as fast, after {sharding:.1f} s of sharding"
+            f"views {'stored' if store else 'turned on reading'}: {ours:,.0f} against "
+            f"{theirs:,.0f} images a second, {ours / theirs:.1f} times as fast, after "
+            f"{sharding:.1f} s of sharding"
         )
 
 

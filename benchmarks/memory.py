@@ -27,16 +27,15 @@ def main():
     args = parser.parse_args()
     paths = [args.images / name for name in decode.list_images(args.images)[: args.count]]
     with tempfile.TemporaryDirectory() as home:
-        records, _ = shard_images(
-            Path(home), decode.survey(paths), [{}] * len(paths), (args.size,) * 2, 8
-        )
+        records, _ = shard_images(Path(home), decode.survey(paths), (args.size,) * 2, 8)
         print(f"{len(paths)} images sharded: {peak()}")
         nets.start()
         from tfcomp.images import pipeline
 
         batches = pipeline.training_batches(records, np.ones(len(paths), bool), 8, 32, 0)
         print(
-            f"{sum(batch['row'].shape[0] for batch in batches)} views read, with TensorFlow loaded: {peak()}"
+            f"{sum(batch['row'].shape[0] for batch in batches)} views read, with TensorFlow "
+            f"loaded: {peak()}"
         )
 
 

@@ -2,7 +2,8 @@
 
 python benchmarks/width.py WORK_DIR small|large [TASK ...]
 
-Large is ten times the other benchmarks' data. Training is cut short, so that all that surrounds it shows.
+Large is ten times the other benchmarks' data. Training is cut short, so that all that surrounds it
+shows.
 """
 
 import multiprocessing

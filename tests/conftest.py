@@ -18,13 +18,24 @@ settings.load_profile("quick")
 
 COLOURS = ("blue", "green", "red")
 TINY = {
-    "backbone": "vgg_like", "filters": 8, "hidden_layers": 1, "hidden_width": 32, "convolutions": 4, "dropout": 0.1,
-    "image_size": 16, "folds": 3, "passes": 5, "batch_size": 16, "learning_rate": 3e-3, "precision": "float32",
-}  # fmt: skip
+    "backbone": "vgg_like",
+    "filters": 8,
+    "hidden_layers": 1,
+    "hidden_width": 32,
+    "convolutions": 4,
+    "dropout": 0.1,
+    "image_size": 16,
+    "folds": 3,
+    "passes": 5,
+    "batch_size": 16,
+    "learning_rate": 3e-3,
+    "precision": "float32",
+}
 TWO_DEVICES = (
     "import sys, tensorflow as tf; from tfcomp import train; from tfcomp.nets import hardware\n"
     "cpu, = tf.config.list_physical_devices('CPU'); tf.config.set_visible_devices([], 'GPU')\n"
-    "tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)\n"
+    "two = [tf.config.LogicalDeviceConfiguration()] * 2\n"
+    "tf.config.set_logical_device_configuration(cpu, two)\n"
     "assert hardware.detect().strategy().num_replicas_in_sync == 2; train.main(sys.argv[1:])"
 )
 

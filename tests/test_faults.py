@@ -195,7 +195,10 @@ def test_input_past_a_limit_is_refused_in_little_memory(detector, tmp_path, limi
         flags = [f"--events={shutil.copytree(detector, tmp_path / 'events')}"]
         meta = pd.read_parquet(path := tmp_path / "events/train_meta.parquet")
         meta.assign(last_pulse_index=meta.last_pulse_index + 10**11).to_parquet(path)
-    program = "import resource as r; from tfcomp import train; r.setrlimit(r.RLIMIT_DATA, (2 * 2**30,) * 2); train.main()"
+    program = (
+        "import resource as r; from tfcomp import train\n"
+        "r.setrlimit(r.RLIMIT_DATA, (2 * 2**30,) * 2); train.main()"
+    )
     command = [
         sys.executable,
         "-c",

@@ -33,7 +33,8 @@ def draw_chip(random: np.random.Generator, tags: Sequence[str], side: int = 64) 
     )
     pen = ImageDraw.Draw(image)
     if "lake" in tags:
-        (x, y), (a, b) = random.uniform(0.1, 0.9, 2) * side, random.uniform(0.05, 0.25, 2) * side
+        (x, y) = random.uniform(0.1, 0.9, 2) * side
+        (a, b) = random.uniform(0.05, 0.25, 2) * side
         pen.ellipse((x - a, y - b, x + a, y + b), fill=(50, 85, 130))
     if "road" in tags:
         ends = np.column_stack([(0, side), random.uniform(0, side, 2)])

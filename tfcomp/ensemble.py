@@ -15,9 +15,7 @@ def _ensemble(**flags: Any) -> None:
         kept = "  kept" if name == metrics["method"] else ""
         print(f"{name:<18}{row['score']:>10.4f}{row['behind']:>14.4f} +- {row['noise']:.4f}{kept}")
     if flags.get("method", "auto") == "auto":
-        print(
-            "The score below is of the choice too: each fold has the method that the other folds chose."
-        )
+        print("For the score below, each fold has the method that the other folds would choose.")
     print(run.summary())
 
 

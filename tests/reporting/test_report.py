@@ -40,8 +40,8 @@ def test_the_shake_up_follows_the_normal_law():
     shaken = resampling.shake_up(
         np.column_stack([first + gap, first]), np.arange(2000), 1, 100, 900
     )
-    assert shaken["tops public"][0] == pytest.approx(stats.norm.cdf(0.5), abs=0.04)
-    assert shaken["tops private"][0] == pytest.approx(stats.norm.cdf(1.5), abs=0.03)
+    assert shaken.public_wins[0] == pytest.approx(stats.norm.cdf(0.5), abs=0.04)
+    assert shaken.private_wins[0] == pytest.approx(stats.norm.cdf(1.5), abs=0.03)
 
 
 def test_gaps_are_paired_and_runs_on_other_rows_stand_apart(full_run, fast_run, class_runs):

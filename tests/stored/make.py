@@ -1,6 +1,7 @@
-"""How `format_1.zip` was made: `python tests/stored/make.py`. Never run it again for a released format.
+"""Stores runs of the current format, once, when it is released: `python tests/stored/make.py`.
 
-The archive has a tiny run of each task on generated data, some inputs, and what was predicted for them.
+The archive has a tiny run of each task on generated data, some inputs, and what was predicted for
+them.
 """
 
 import shutil
@@ -13,6 +14,7 @@ from PIL import Image
 
 from tfcomp import api
 from tfcomp.demo import make_data
+from tfcomp.runs.migrations import FORMAT_VERSION
 from tfcomp.tasks.direction.simulate import simulate
 
 HERE = Path(__file__).parent
@@ -89,4 +91,4 @@ with tempfile.TemporaryDirectory() as scratch:
         path.write_text(path.read_text().replace(scratch, "."))
     for path in list(kept.rglob("tensorboard")):
         shutil.rmtree(path)
-    shutil.make_archive(str(HERE / "format_1"), "zip", kept)
+    shutil.make_archive(str(HERE / f"format_{FORMAT_VERSION}"), "zip", kept)

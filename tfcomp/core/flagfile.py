@@ -1,4 +1,4 @@
-"""Flagfiles: absl's format, safe from byte-order marks, trailing comments and the working directory."""
+"""Flagfiles in absl's format, with trailing comments, and includes found beside their parent."""
 
 import json
 import re

@@ -95,7 +95,8 @@ class Settings:
     def __post_init__(self) -> None:
         kinds = field_types(type(self))
         for field in dataclasses.fields(self):
-            given, rules = getattr(self, field.name), field.metadata
+            given = getattr(self, field.name)
+            rules = field.metadata
             if given is None or (given == "" and field.default is None):
                 object.__setattr__(self, field.name, field.default)
                 continue

@@ -1,1 +1,4 @@
-"""Image files, their orientations, TFRecords and tf.data. Only `pipeline` and `in_graph` need TensorFlow."""
+"""Image files, their orientations, copies, TFRecords and tf.data.
+
+Only `pipeline` and `in_graph` need TensorFlow.
+"""

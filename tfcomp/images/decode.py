@@ -30,19 +30,11 @@ MAX_PIXELS = 80_000_000
 PLAIN = Bands()
 _ZEROS = 128
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
-_DAMAGE = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    KeyError,
-    struct.error,
-    zlib.error,
-    RuntimeError,
-)  # the last from imagecodecs
+# imagecodecs raises RuntimeError.
+_DAMAGE = (OSError, ValueError, SyntaxError, KeyError, struct.error, zlib.error, RuntimeError)
 T = TypeVar("T")
-PngImagePlugin.MAX_TEXT_CHUNK = (
-    PngImagePlugin.MAX_TEXT_MEMORY
-)  # its own 1 MB refuses printers' colour profiles
+# Pillow's limit of 1 MB would refuse PNGs with a printer's colour profile.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 @dataclass(frozen=True)
@@ -67,7 +59,7 @@ def list_images(folder: Path) -> list[str]:
 
 
 def scan_folder(folder: Path) -> tuple[list[str], list[str]]:
-    """The sorted paths, relative to a folder, of its images; and of its hidden and other files, which are not used."""
+    """The images under a folder, and its other or hidden files, as sorted relative paths."""
     if not folder.is_dir():
         raise InputError(
             f"{folder} is not a folder." + (" Unpack it first." if folder.suffix == ".zip" else "")
@@ -91,9 +83,8 @@ def scan_folder(folder: Path) -> tuple[list[str], list[str]]:
     if not names:
         raise InputError(f"{folder} holds no JPEG, PNG, BMP, GIF, WebP or TIFF files.")
     readable = {name for name in names if not name.lower().endswith(UNREADABLE_SUFFIXES)}
-    converted = set(
-        map(without_suffix, readable)
-    )  # an original beside its readable copy is no further image
+    # An original beside its readable copy is no further image.
+    converted = set(map(without_suffix, readable))
     originals = {
         name for name in names if name not in readable and without_suffix(name) in converted
     }
@@ -106,10 +97,9 @@ def _check_size(height: int, width: int) -> None:
 
 
 def _has_its_end(image: Image.Image, data: bytes, start: int) -> bool:
-    """For a file that ends in zeros, with its pixels after `start`. In BMP and TIFF they may be black pixels."""
-    if (
-        image.format == "WEBP"
-    ):  # it has no end mark, and a blank area is coded as up to a zero for 7,000 pixels
+    """Whether a file that ends in zeros is whole. In BMP and TIFF they may be black pixels."""
+    # WebP has no end mark, and it codes a blank area as up to one zero for 7,000 pixels.
+    if image.format == "WEBP":
         return any(
             data[: 8 + int.from_bytes(data[4:8], "little")][
                 -_ZEROS - image.width * image.height // 1000 :
@@ -172,7 +162,7 @@ def inspect(path: Path, bands: Bands = PLAIN) -> ImageFile:
 
 
 def _png_values(data: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """A 16-bit PNG's colour and its alpha, which may have no channel. Pillow would keep only a colour's upper byte."""
+    """A 16-bit PNG's colour and its alpha, if any. Pillow would drop a colour's lower byte."""
     import imagecodecs
 
     values = np.atleast_3d(imagecodecs.png_decode(data))
@@ -223,7 +213,8 @@ def _over_white(image: Image.Image) -> Image.Image:
 
 def resize(image: Image.Image, height: int, width: int, channels: int = 3) -> np.ndarray:
     """Pixels `(height, width, channels)`. The image is stretched, so nothing is cut away."""
-    # Across and then down, as `in_graph` does. In one call, Pillow picks the order, and rounds differently.
+    # Across and then down, as `in_graph` does. In one call, Pillow picks the order, and rounds
+    # differently.
     for size in ((width, image.height), (width, height)):
         image = image.resize(size, Image.Resampling.BILINEAR)
     pixels = np.asarray(image)
@@ -263,7 +254,7 @@ def refuse(faults: list[str]) -> None:
 
 @contextmanager
 def naming_all(bands: Bands, *folders: Path | None) -> Iterator[None]:
-    """Once one image is bad, decode all in the folders: truncated ones have whole headers, and show only so."""
+    """Once one image is bad, decode all in the folders, so that all the bad ones are named."""
     try:
         yield
     except BadImages as first:

@@ -25,7 +25,8 @@ def list_and_prune(home: Path, unused_seconds: float | None) -> str:
     for folder in sorted(sets, key=_last_use):
         used = _last_use(folder)
         size = sum(path.stat().st_size for path in _own_files(folder))
-        line = f"{folder.name:<{width}}{size / 1e9:>8.2f}  {datetime.fromtimestamp(used):%Y-%m-%d %H:%M}"
+        when = datetime.fromtimestamp(used).strftime("%Y-%m-%d %H:%M")
+        line = f"{folder.name:<{width}}{size / 1e9:>8.2f}  {when}"
         if unused_seconds is not None and time.time() - used >= unused_seconds:
             _delete(folder)
             line += "  deleted"

@@ -11,15 +11,16 @@ from tfcomp.images.tiff import Bands
 from tfcomp.images.views import VIEW_OF_EXIF, turn
 
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+# Both byte orders.
 _EXIF_ENTRIES = (
     b"\x01\x12\x00\x03\x00\x00\x00\x01\x00",
     b"\x12\x01\x03\x00\x01\x00\x00\x00",
-)  # both byte orders
+)
 _FRACTION = 2.0**22  # Pillow's fixed point
 
 
 def decode(data: tf.Tensor, bands: Bands) -> tf.Tensor:
-    """Upright uint8 pixels `(height, width, 3)` from a JPEG or PNG file's bytes. Other formats raise."""
+    """Upright uint8 `(height, width, 3)` from a JPEG or PNG file's bytes. Other formats raise."""
     is_jpeg = tf.strings.substr(data, 0, 2) == b"\xff\xd8"
     is_png = tf.strings.substr(data, 0, 4) == b"\x89PNG"
     with tf.control_dependencies(
@@ -34,7 +35,8 @@ def decode(data: tf.Tensor, bands: Bands) -> tf.Tensor:
 
 def _jpeg(data: tf.Tensor) -> tf.Tensor:
     # Pillow reads every four-channel JPEG by Adobe's inverted convention. TensorFlow does so only
-    # after Adobe's marker, and without one returns black. So put it in; a file's own comes later and wins.
+    # after Adobe's marker, and without one returns black. So put it in; a file's own comes later
+    # and wins.
     marked = tf.strings.join([b"\xff\xd8", _ADOBE_MARKER, tf.strings.substr(data, 2, -1)])
     data = tf.where(tf.image.extract_jpeg_shape(data)[2] == 4, marked, data)
     return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
@@ -66,7 +68,8 @@ def _png(data: tf.Tensor, bands: Bands) -> tf.Tensor:
     def opaque(read: Callable[[int], tf.Tensor]) -> tf.Tensor:
         def over_white() -> tf.Tensor:
             pixels = tf.cast(read(4), tf.float32)
-            colour, alpha = pixels[..., :3], pixels[..., 3:] / 255
+            colour = pixels[..., :3]
+            alpha = pixels[..., 3:] / 255
             return tf.cast(tf.round(colour * alpha + 255 * (1 - alpha)), tf.uint8)
 
         # TensorFlow makes up a wrong alpha channel for some PNGs that have none.
@@ -93,7 +96,7 @@ def _exif_orientation(data: tf.Tensor) -> tf.Tensor:
 
 
 def resize(pixels: tf.Tensor, height: int | tf.Tensor, width: int | tf.Tensor) -> tf.Tensor:
-    """Pillow's bilinear resize of uint8 `(height, width, 3)`, to the bit: across first, then down."""
+    """Pillow's bilinear resize of uint8 `(height, width, 3)`, exactly: across, then down."""
     for length in (width, height):
         lines = tf.cast(tf.transpose(pixels, (1, 0, 2)), tf.float64)
         mixed = tf.tensordot(_triangle_weights(tf.shape(lines)[0], length), lines, 1)
@@ -117,13 +120,17 @@ def signatures(
     answer: Callable[[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]], dict[str, tf.Tensor]],
     bands_of_models: Iterable[Bands],
 ) -> dict[str, tuple[Callable[[tf.Tensor], dict[str, tf.Tensor]], list[tf.TensorSpec]]]:
-    """Functions of files' bytes and of pixels, with their specs. `answer(items, read)` gets pixels from `read`."""
+    """Functions of files' bytes and of pixels, with their specs.
+
+    `answer(items, read)` gets each item's pixels from `read`.
+    """
     bands, *others = {
         replace(one, numbers=()) if one.has_levels else Bands() for one in bands_of_models
     }
     if others:
         raise InputError(
-            "The members have different --white_level, --black_level or --stretch. Export each alone."
+            "The members have different --white_level, --black_level or --stretch. Export each "
+            "alone."
         )
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:

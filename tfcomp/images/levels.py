@@ -1,6 +1,7 @@
 """The values that become black and white in images of more than 8 bits.
 
-A 16-bit file often holds 10 or 12 bits, or a narrow band around an offset. Its upper byte alone would be nearly flat.
+A 16-bit file often holds 10 or 12 bits, or a narrow band around an offset. Its upper byte alone
+would be nearly flat.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,8 @@ def fit(paths: Sequence[Path], given: Bands) -> Bands:
     """Levels for the whole training set, so that brightness can still tell classes apart."""
     if given.stretch and (given.white, given.black) != (None, None):
         raise InputError(
-            "--stretch takes each image's own levels, so it goes without --white_level and --black_level."
+            "--stretch takes each image's own levels, so it goes without --white_level and "
+            "--black_level."
         )
     deep = _deep_files(paths)
     if not deep:
@@ -49,8 +51,9 @@ def fit(paths: Sequence[Path], given: Bands) -> Bands:
         len(np.unique(samples[path])) > 200 for path in flat
     ):
         raise InputError(
-            f"The images' values reach {white:g}, but in {flat[0]} and others only {samples[flat[0]].max():g}. "
-            f"If they have different bit depths, pass --stretch; if they are just dark, --white_level={white:g}."
+            f"The images' values reach {white:g}, but in {flat[0]} and others only "
+            f"{samples[flat[0]].max():g}. If they have different bit depths, pass --stretch; if "
+            f"they are just dark, --white_level={white:g}."
         )
     return replace(given, black=black if given.black is None else given.black, white=white)
 
@@ -67,8 +70,9 @@ def check_fit(paths: Sequence[Path], bands: Bands) -> None:
     span = bands.white - bands.black
     if np.mean((values > bands.white + span) | (values < bands.black - span)) > 0.5:
         raise InputError(
-            f"{next(iter(samples))} and the others have values around {np.median(values):g}, and the training images "
-            f"from {bands.black:g} to {bands.white:g}. Save them at the same bit depth, or train with --stretch."
+            f"{next(iter(samples))} and the others have values around {np.median(values):g}, and "
+            f"the training images from {bands.black:g} to {bands.white:g}. Save them at the same "
+            "bit depth, or train with --stretch."
         )
 
 

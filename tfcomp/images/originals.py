@@ -26,7 +26,8 @@ def finder(run: Run) -> Callable[[str], Image.Image | None]:
         names = decode.list_images(folder)
     except ValueError:
         names = []
-    index, read = IdIndex(names), partial(decode.decode, bands=bands_of(run))
+    index = IdIndex(names)
+    read = partial(decode.decode, bands=bands_of(run))
 
     def find(name: str) -> Image.Image | None:
         row = index.position(name)

@@ -1,4 +1,4 @@
-"""tf.data pipelines over records. A batch is a dict of the records' fields, with `row` and `view`."""
+"""tf.data pipelines over records. A batch is a dict of their fields, with `row` and `view`."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,8 @@ from tfcomp.images.views import turn
 
 _SHUFFLE_BYTES = 2**25
 _OPEN_SHARDS = 16
-plain = (
-    tf.autograph.experimental.do_not_convert
-)  # AutoGraph has nothing to do here, and takes its time
+# AutoGraph has nothing to do here, and takes its time.
+plain = tf.autograph.experimental.do_not_convert
 
 
 def training_batches(

@@ -18,7 +18,8 @@ def parse_size(flag: str, text: str) -> tuple[int, int]:
     size = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
     if not 8 <= min(size) <= max(size) <= MAX_SIDE:
         raise InputError(
-            f"--{flag}={text}: expected a side such as 128, or height x width such as 64x256, from 8 to {MAX_SIDE}."
+            f"--{flag}={text}: expected a side such as 128, or height x width such as 64x256, "
+            f"from 8 to {MAX_SIDE}."
         )
     return size
 
@@ -35,7 +36,8 @@ class ImageSettings(Settings):
     records: Path = option("tfrecords", "Where to keep the TFRecords.", shapes_result=False)
     orientations: int | None = option(
         None,
-        "Views of each image: 8 (flips and turns), 4 (flips), 2 (mirrored; for upright images) or 1.",
+        "Views of each image: 8 (flips and turns), 4 (flips), 2 (mirrored; for upright images) "
+        "or 1.",
     )
     bands: tuple[int, ...] = option(
         (), "TIFF: the one band, or the three, to show as grey or RGB; counted from 1."
@@ -69,7 +71,8 @@ class TrainingImageSettings(ImageSettings):
     test_images: Path | None = place("A folder of images to predict and write a submission for.")
     crop_size: str | None = option(
         None,
-        "Train on random crops of this size: 128, or height x width. Classes: with --recipe=full only.",
+        "Train on random crops of this size: 128, or height x width. Classes: with --recipe=full "
+        "only.",
     )
 
 

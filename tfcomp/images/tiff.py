@@ -14,7 +14,7 @@ _MOST_VALUES = 2**30
 
 @dataclass(frozen=True)
 class Bands:
-    """Which bands become grey, or red, green and blue, counted from 1; and which values become black and white."""
+    """Which bands to show, counted from 1, and which values become black and white."""
 
     numbers: tuple[int, ...] = ()
     white: float | None = None
@@ -48,11 +48,14 @@ class Bands:
     def to_bytes(self, values: np.ndarray) -> np.ndarray:
         """uint8 of the same shape."""
         full = 1 if values.dtype == bool or values.dtype.kind == "f" else np.iinfo(values.dtype).max
-        black, white = self.black or 0, full if self.white is None else self.white
+        black = self.black or 0
+        white = full if self.white is None else self.white
         if self.has_levels and values.itemsize == 1 and not self.scales_eight_bits:
-            black, white = 0, full
+            black = 0
+            white = full
         elif self.stretch:
-            black, white = float(np.nanmin(values)), float(np.nanmax(values))
+            black = float(np.nanmin(values))
+            white = float(np.nanmax(values))
         scaled = (values.astype(np.float32) - black) * (255 / ((white - black) or 1))
         return np.clip(np.nan_to_num(scaled) + 0.5, 0, 255).astype(np.uint8)
 
@@ -83,17 +86,19 @@ def layout(path: Path, bands: Bands) -> Layout | None:
     with tifffile.TiffFile(path) as tiff:
         if not tiff.series:
             raise ValueError("the TIFF holds no image")
-        page, sizes = (
-            tiff.series[0].keyframe,
-            dict(zip(tiff.series[0].axes, tiff.series[0].shape, strict=True)),
-        )
-        values, height, width = tiff.series[0].size, sizes["Y"], sizes["X"]
-    count, depth = values // (height * width), page.bitspersample
+        page = tiff.series[0].keyframe
+        sizes = dict(zip(tiff.series[0].axes, tiff.series[0].shape, strict=True))
+        values = tiff.series[0].size
+        height = sizes["Y"]
+        width = sizes["X"]
+    count = values // (height * width)
+    depth = page.bitspersample
     alpha = (
         any(extra in _ALPHA for extra in page.extrasamples)
         or page.photometric == tifffile.PHOTOMETRIC.SEPARATED
     )
-    # Satellites' near infrared is often marked as transparency or ink, which 16-bit pictures hardly ever have.
+    # Satellites' near infrared is often marked as transparency or ink, which 16-bit pictures hardly
+    # ever have.
     plain = count == page.samplesperpixel and (
         count in (1, 3) or (count in (2, 4) and alpha and depth <= 8)
     )
@@ -121,7 +126,8 @@ def layout(path: Path, bands: Bands) -> Layout | None:
 def read(path: Path, bands: Bands, channels: int) -> np.ndarray:
     """The stored values of the chosen bands, `(height, width, channels)`."""
     with tifffile.TiffFile(path) as tiff:
-        axes, values = tiff.series[0].axes, tiff.series[0].asarray()
+        axes = tiff.series[0].axes
+        values = tiff.series[0].asarray()
     values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1))
     return values.reshape(*values.shape[:2], -1)[
         ..., np.subtract(bands.numbers or range(1, channels + 1), 1)

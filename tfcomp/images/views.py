@@ -8,17 +8,8 @@ from typing import Any
 
 import numpy as np
 
-VIEW_OF_EXIF = (
-    0,
-    0,
-    1,
-    3,
-    2,
-    4,
-    5,
-    7,
-    6,
-)  # the view that sets an image of each EXIF orientation upright
+# The view that sets an image of each EXIF orientation upright.
+VIEW_OF_EXIF = (0, 0, 1, 3, 2, 4, 5, 7, 6)
 
 
 def turn(images: Any, view: int, xp: Any = np) -> Any:

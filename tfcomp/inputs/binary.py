@@ -11,7 +11,7 @@ _NEGATION = re.compile(r"(not|non|no|un)[ _-]?")
 
 
 def evident_positive(classes: Sequence[str]) -> int | None:
-    """The position of the class that says yes, if the other says no. Its score needs no further name."""
+    """The position of the class that means yes, if the other means no."""
     for position in (1, 0):
         if classes[position].casefold() in _YES and classes[1 - position].casefold() in _NO:
             return position
@@ -19,7 +19,7 @@ def evident_positive(classes: Sequence[str]) -> int | None:
 
 
 def positive_class(classes: Sequence[str], given: str = "", heading: str = "") -> int | None:
-    """By `--positive_class`, by the classes' names, or by a heading such as is_fraud. None if these leave it open."""
+    """By the flag, the classes' names, or a heading such as is_fraud. None if it stays open."""
     names = [name.casefold() for name in classes]
     if given:
         if given not in classes and given.casefold() not in names:
@@ -50,8 +50,8 @@ def score_heading(target: str, classes: Sequence[str], positive: int) -> str:
 
 def ask_positive_class(place: str, classes: Sequence[str]) -> InputError:
     return InputError(
-        f"{place} takes one score for two classes. "
-        f"Pass --positive_class={classes[0]} or --positive_class={classes[1]} to say whose probability it is."
+        f"{place} takes one score for two classes. Pass --positive_class={classes[0]} or "
+        f"--positive_class={classes[1]} to say whose probability it is."
     )
 
 

@@ -16,7 +16,7 @@ _BATCH = re.compile(r"(fold|batch|part|split|shard|chunk|set|images?)[ _-]?\d+",
 
 
 def read_class_folders(folder: Path, names: Sequence[str], level: int | None) -> list[str | None]:
-    """Each image's class, or None for one in a folder of test images. `level` counts folders from 1."""
+    """Each image's class, or None in a folder of test images. `level` counts folders from 1."""
     paths: dict[int, list[str]] = {row: name.split("/")[:-1] for row, name in enumerate(names)}
     depth = 0 if level is None else level - 1
     while level is None and not _names_classes(folder, paths, depth):
@@ -24,7 +24,8 @@ def read_class_folders(folder: Path, names: Sequence[str], level: int | None) ->
         depth += 1
     if loose := [names[row] for row, path in paths.items() if len(path) <= depth]:
         raise InputError(
-            f"Without --labels, each image in {folder} must be in its class's folder. These are not:{listing(loose, 3)}"
+            f"Without --labels, each image in {folder} must be in its class's folder. These are "
+            f"not:{listing(loose, 3)}"
         )
     if level is None:
         paths = _without_tests(paths, depth + 1)
@@ -83,15 +84,17 @@ def _names_classes(folder: Path, paths: dict[int, list[str]], depth: int) -> boo
         if nested:
             return False
         raise InputError(
-            f"{folder} holds {', '.join(sorted(folders)[:5])}, which look like splits and not like classes. "
-            f"Pass --labels; or, if they are the classes, --class_level={depth + 1}."
+            f"{folder} holds {', '.join(sorted(folders)[:5])}, which look like splits and not "
+            f"like classes. Pass --labels; or, if they are the classes, --class_level={depth + 1}."
         )
     if len(folders) < 2:
         return not nested
     shared = set.intersection(*inside.values())
     if len(shared) > 1 and not _are_splits(shared) and not all(map(_BATCH.fullmatch, shared)):
         raise InputError(
-            f"In {folder}, each of {', '.join(sorted(folders)[:3])} holds {', '.join(sorted(shared)[:3])}. Which are "
-            f"the classes? Pass --class_level={depth + 1} for the former, or --class_level={depth + 2} for the latter."
+            f"In {folder}, each of {', '.join(sorted(folders)[:3])} holds "
+            f"{', '.join(sorted(shared)[:3])}. Which are the classes? Pass "
+            f"--class_level={depth + 1} for the former, or --class_level={depth + 2} for the "
+            "latter."
         )
     return True

@@ -1,4 +1,7 @@
-"""What was made of a job's input: `check` prints it, `train` prints its short form, and the report opens with it."""
+"""How a job's input was read.
+
+`check` prints this, `train` prints its short form, and the report opens with it.
+"""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,7 +24,7 @@ class Finding:
 
 
 def left_out(names: Sequence[object], what: str) -> list[Finding]:
-    """Names that are not used, if there are any. `what` completes "3 ...", as in "files are not images"."""
+    """A finding if there are any `names`. `what` follows their count: "files are not images"."""
     if not names:
         return []
     examples = ", ".join(map(str, names[:3])) + (", ..." if names[3:] else "")
@@ -47,7 +50,8 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def as_text(findings: Iterable[Finding], details: bool) -> str:
-    lines, topic = [], ""
+    lines = []
+    topic = ""
     for finding in in_order(findings):
         lines.append(f"{'' if finding.topic == topic else finding.topic:<10}{finding.summary}")
         lines += [f"{'':<12}{line}" for line in finding.details if details]

@@ -26,20 +26,22 @@ class Folder:
         for other, theirs in self.tables.items():
             if other.casefold() == name.casefold():
                 raise InputError(
-                    f"{theirs.path} and {source.path} are both the table {name!r}. Keep or rename one."
+                    f"{theirs.path} and {source.path} are both the table {name!r}. Keep or rename "
+                    "one."
                 )
         self.tables[name] = source
 
 
 def find_tables(folder: Path, known: Collection[str] = (), taken: Collection[Path] = ()) -> Folder:
-    """A table is a file, a sheet, a folder of parts, or numbered or dated files with the same columns.
+    """A table is a file, a sheet, a folder of parts, or a series of numbered or dated files.
 
-    The names of a schema's tables are `known`, and settle which files belong together. Paths that other flags have
-    `taken` are passed over.
+    The names of a schema's tables are `known`, and settle which files belong together. Paths that
+    other flags have `taken` are passed over.
     """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    found, known = Folder(), {name.casefold() for name in known}
+    found = Folder()
+    known = {name.casefold() for name in known}
     series: dict[str, list[Path]] = defaultdict(list)
     for path in sorted(set(folder.iterdir()) - set(taken)):
         if reader.is_hidden(path, folder) and _stem(path).casefold() not in known:
@@ -72,7 +74,7 @@ def _series_name(path: Path) -> str:
 
 
 def _are_parts(paths: list[Path]) -> bool:
-    """Whether files of one series are one table. `orders.csv` beside `orders_2.csv` is more likely its copy."""
+    """Whether numbered files are one table. `orders_2.csv` beside `orders.csv` may be a copy."""
     if (
         len(paths) < 2
         or len(set(map(_stem, paths))) < len(paths)

@@ -1,4 +1,4 @@
-"""DataFrames in Python calls. They are saved as Parquet for the call's length, and then read like any file."""
+"""DataFrames in Python calls. They are saved as Parquet during the call, and read like any file."""
 
 import tempfile
 from collections.abc import Iterator, Mapping

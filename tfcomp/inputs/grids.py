@@ -1,7 +1,8 @@
-"""From a text file or a sheet to a table: parse the grid of cells, then find the header and the rows in it.
+"""From a text file or a sheet to a table: parse the cells, then find the header and the rows.
 
-Polars parses, and the layout is found here. DuckDB's sniffer would find it in one call, but it takes a padded title for
-the header, and drops rows without a word if they start with "#" or come before longer ones.
+Polars parses, and the layout is found here. DuckDB's sniffer would find it in one call, but it
+takes a padded title for the header, and drops rows without a word if they start with "#" or come
+before longer ones.
 """
 
 import bz2
@@ -74,18 +75,20 @@ def _rows(text: str, separator: str) -> Any:
 
 def find_separator(head: str, separators: str = SEPARATORS) -> tuple[str, int]:
     """The separator that cuts the most rows to one width, and the greatest width that it gives."""
-    most, best = 0, (",", 1)
+    most = 0
+    best = (",", 1)
     for separator in (mark for mark in separators if mark in head):
         widths = Counter(
             len(row) for row in islice(_rows(head, separator), _HEAD_ROWS) if len(row) > 1
         )
         if widths and max(widths.values()) > most:
-            most, best = max(widths.values()), (separator, max(widths))
+            most = max(widths.values())
+            best = (separator, max(widths))
     return best
 
 
 def _standard_quoting(path: Path, data: bytes, separator: str) -> bytes:
-    """Polars takes RFC 4180 only. People also write `1, "a, b"` and `5" disk`, and end lines with a bare CR."""
+    """Polars takes RFC 4180 only. People also write `1, "a, b"`, `5" disk` and bare CRs."""
     rows = list(_rows(data.decode("utf-8-sig") + "\n\nend", separator))
     if rows.pop() != ["end"]:  # the added line has become part of a cell
         raise InputError(f"{path}, line {len(rows) + 1}: a quote is left open.")
@@ -121,7 +124,7 @@ def text_table(path: Path, data: bytes, separators: str = SEPARATORS) -> Table:
 
 
 def from_grid(path: Path, grid: pl.DataFrame, separator: str = "") -> Table:
-    """The table in a grid of text cells, without titles, empty rows and columns, a row of units and a total."""
+    """The table in a grid of text cells, without titles, empty lines, units and totals."""
     grid = grid.select(pl.nth(n).alias(str(n)) for n in range(grid.width))
     grid = grid.with_columns(pl.all().str.strip_chars().replace("", None))
     grid = pl.DataFrame([_unguarded(column) for column in grid if column.count()])
@@ -173,7 +176,7 @@ def _extent(row: tuple[str | None, ...]) -> int:
 
 
 def _header_row(rows: list[tuple[str | None, ...]]) -> int:
-    """Titles and headings of groups of columns fill at most half of what the header does, or stop short of its end."""
+    """A title fills at most half as many cells as the header, or stops short of its end."""
     # The first cell counts as filled, since an index column has no heading.
     filled = [1 + sum(map(bool, row[1:])) for row in rows]
     full = [n for n in range(min(len(rows), 30)) if filled[n] > max(1, max(filled[n : n + 10]) / 2)]
@@ -203,7 +206,8 @@ def _repeated_headers(table: Table) -> list[int]:
     """What is left of joining files end to end."""
     if len(table.names) < 2:
         return []
-    first, last = table.names[0], table.names[-1]
+    first = table.names[0]
+    last = table.names[-1]
     return ((table.column(first) == first) & (table.column(last) == last)).arg_true().to_list()
 
 

@@ -56,7 +56,7 @@ def ids_for(names: list[str], suffixed: bool) -> list[str]:
 
 
 def _spellings(name: str) -> list[str]:
-    """From the most exact to the loosest: with and without the suffix, then the folder, then a number's zeros."""
+    """From the most exact to the loosest: without the suffix, the folder, and a number's zeros."""
     name = unicodedata.normalize("NFC", name).replace("\\", "/")
     base = name.rpartition("/")[2]
     stem = without_suffix(base)
@@ -115,16 +115,15 @@ class IdIndex:
         return len({self._find(cell) for cell in set(cells)} - {None})
 
     def id_column(self, table: "Table", given: str = "", usual: str = "") -> str:
-        """The column that names the known things. Asks if two do, differently, and nothing speaks for one.
+        """The column that names the known things. Asks if two fit equally well.
 
-        It is the one `given` by `--id_column`, if the table has that. The `usual` heading settles a tie.
+        It is the one `given` by `--id_column`, if the table has that. The `usual` heading settles a
+        tie.
         """
         if given and (column := table.find(given)):
             return column
-        for rows in (
-            _SAMPLE,
-            table.height,
-        ):  # a table that holds many other rows too may have to be read through
+        # A table that holds many other rows too may have to be read through.
+        for rows in (_SAMPLE, table.height):
             cells = {name: table.text(name, rows) for name in table.frame.columns}
             known = {name: self.count_known(column) for name, column in cells.items()}
             if max(known.values()) >= min(20, len(self.names)):
@@ -153,7 +152,8 @@ class IdIndex:
         """For each row of the table, the position of its id; -1 for unknown ids if `extra_ok`."""
         if self._find(column) is not None:
             raise InputError(
-                f"{table.path} starts with the id {column!r}. Add a header line that names the columns."
+                f"{table.path} starts with the id {column!r}. Add a header line that names the "
+                "columns."
             )
         ids = table.text(column)
         found = [self._find(name) for name in ids]

@@ -26,8 +26,8 @@ _CLASS_WORD = re.compile(
 # Columns that are kept beside labels, and are hardly ever the labels.
 _SPLIT = re.compile(r"k?fold([ _]?id)?|is[ _]?(train|test|val|valid)", re.IGNORECASE)
 _BOOKKEEPING = re.compile(
-    r"index|idx|level_0|row([ _]?(id|number))?|split|(sub)?set|usage|group|remarks?|notes?|comments?"
-    r"|(patient|subject|study|case|group|lesion)[ _]?id",
+    r"index|idx|level_0|row([ _]?(id|number))?|split|(sub)?set|usage|group"
+    r"|remarks?|notes?|comments?|(patient|subject|study|case|group|lesion)[ _]?id",
     re.IGNORECASE,
 )
 _DESCRIPTIVE = re.compile(
@@ -60,7 +60,8 @@ def read_labels(
     columns = _label_columns(table, id_column, settings.label_column, reserved)
     heading = columns[0] if len(columns) == 1 else None
     if heading is None:
-        classes, separator = columns, ""
+        classes = columns
+        separator = ""
         truth = _read_bit_columns(table, columns)
     else:
         if settings.problem == "auto":
@@ -104,8 +105,9 @@ def encode(tags: Sequence[Sequence[str]]) -> tuple[list[str], np.ndarray]:
 def _check_size(rows: int, classes: int) -> None:
     if classes > MAX_CLASSES or rows * classes > MAX_CELLS:
         raise InputError(
-            f"The labels have {rows:,} rows and {classes:,} classes. The limits are {MAX_CLASSES:,} classes and "
-            f"{MAX_CELLS:,} for rows times classes. If that is the wrong column, name another with --label_column."
+            f"The labels have {rows:,} rows and {classes:,} classes. The limits are "
+            f"{MAX_CLASSES:,} classes and {MAX_CELLS:,} for rows times classes. If that is the "
+            "wrong column, name another with --label_column."
         )
 
 
@@ -172,8 +174,9 @@ def _label_columns(
         return columns
     candidates = [*(non_bits[name] for name in columns if name in non_bits), *bits]
     raise InputError(
-        f"{table.path}: cannot tell which columns hold the labels. Name one with --label_column=NAME, "
-        f"or several 0/1 columns with --label_column=A,B,C:{listing(candidates)}"
+        f"{table.path}: cannot tell which columns hold the labels. Name one with "
+        "--label_column=NAME, or several 0/1 columns with "
+        f"--label_column=A,B,C:{listing(candidates)}"
     )
 
 
@@ -198,7 +201,8 @@ def _refuse_measurements(table: Table, heading: str) -> None:
         )
     if not are_classes:
         raise InputError(
-            f"{table.path}: {heading!r} has {len(distinct):,} different numbers, from {distinct[0]:g} to "
-            f"{distinct[-1]:g}. They look like measurements, and tfcomp does not predict numbers from images. "
-            "If each is a class, pass --problem=multiclass; if another column has the labels, pass --label_column."
+            f"{table.path}: {heading!r} has {len(distinct):,} different numbers, from "
+            f"{distinct[0]:g} to {distinct[-1]:g}. They look like measurements, and tfcomp does "
+            "not predict numbers from images. If each is a class, pass --problem=multiclass; if "
+            "another column has the labels, pass --label_column."
         )

@@ -174,7 +174,8 @@ def _read_sheet(path: Path, sheet: str | None) -> Table:
     names = [sheet] if sheet else sheets_with_tables(path)
     if len(names) > 1:
         raise InputError(
-            f"{path} has several sheets with tables. Save the one to read as a file:{listing(names)}"
+            f"{path} has several sheets with tables. Save the one to read as a "
+            f"file:{listing(names)}"
         )
     book = fastexcel.read_excel(grids.read_bytes(path))
     cells = book.load_sheet(names[0] if names else 0, header_row=None, skip_rows=0, dtypes="string")
@@ -195,8 +196,8 @@ def _joined(source: Source, parts: list[Table]) -> Table:
         shared = [name for name in part.names if widest.find(name)]
         if 2 * len(shared) <= len(widest.names) and widest.names:
             raise InputError(
-                f"{part.path} and {widest.path} have different columns, so they are not parts of one table. "
-                "Each part needs the header."
+                f"{part.path} and {widest.path} have different columns, so they are not parts of "
+                "one table. Each part needs the header."
             )
         frame = pl.DataFrame(
             [column.alias(widest.find(column.name) or column.name) for column in part.frame]
@@ -228,7 +229,7 @@ def _joined(source: Source, parts: list[Table]) -> Table:
 
 
 def _partition_keys(path: Path) -> dict[str, str | None]:
-    """Spark and Hive keep a column's value in a folder's name, as in `day=2024-01-31/part-0.parquet`."""
+    """Spark and Hive keep a column's value in a folder's name, as in `day=2024-01-31/`."""
     pairs = (unquote(folder).split("=", 1) for folder in path.parts[:-1] if "=" in folder)
     return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
 

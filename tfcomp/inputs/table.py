@@ -29,7 +29,7 @@ def _plain(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Text files and sheets give text columns, so that no id loses a digit or a zero. An empty cell is null.
+    """Text files and sheets give text columns, so no id loses a zero. An empty cell is null.
 
     Take columns with `column`, and never by name in a Polars expression.
     """
@@ -59,7 +59,7 @@ class Table:
         return replace(self, frame=pl.DataFrame([self.frame[name] for name in names]))
 
     def find(self, name: str) -> str | None:
-        """How this table spells a name. Letter case, spaces and underscores count only where they tell two apart."""
+        """How this table spells a name. Case, spaces and underscores count only in a tie."""
         if name in self.frame.columns:
             return name
         fits = self._spellings.get(_plain(name), [])
@@ -81,7 +81,7 @@ class Table:
         return found
 
     def column(self, name: str) -> pl.Series:
-        """Polars reads a name such as "^a$" as a pattern, even in a Series's methods. Such a one gains a space."""
+        """The values. A name that Polars would take for a pattern gains a space."""
         values = self.frame[self.require(name)]
         return values.alias(f"{values.name} ") if _PATTERN.fullmatch(values.name) else values
 
@@ -97,7 +97,7 @@ class Table:
         return numbers.to_numpy(writable=True)
 
     def parse_numbers(self, cells: pl.Series) -> pl.Series:
-        """Float64, with null for what is no number. Asks if 1.234 may as well be a fraction as above a thousand."""
+        """Float64, with null for what is no number. Asks if the decimal mark is ambiguous."""
         if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
             return cells.cast(pl.Float64)
         text = cells if cells.dtype == pl.String else values.as_text(cells)
@@ -120,13 +120,14 @@ class Table:
         if doubtful.str.contains(likely, literal=True).all():
             return by_mark[likely]
         raise InputError(
-            f"{self.path}: is {doubtful[0]!r} under {cells.name.strip()!r} a fraction, or above a thousand? "
-            "Pass --decimal_mark=point or --decimal_mark=comma, or save it without marks between thousands."
+            f"{self.path}: is {doubtful[0]!r} under {cells.name.strip()!r} a fraction, or above a "
+            "thousand? Pass --decimal_mark=point or --decimal_mark=comma, or save it without "
+            "marks between thousands."
         )
 
     @cached_property
     def _usual_mark(self) -> str:
-        """The decimal mark that the user gave, or that the table's other numbers show; "" if it is open."""
+        """The mark that the user gave, or that other columns show. It is empty if they do not."""
         if self.decimal_mark:
             return self.decimal_mark
         if not self.separator:

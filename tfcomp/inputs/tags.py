@@ -1,4 +1,4 @@
-"""A column whose cells each hold a class, or several tags: reading it, and spelling answers the same way."""
+"""A column whose cells each hold a class or several tags: reading it, and writing one like it."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _BOOLEANS = {"0": False, "false": False, "no": False, "1": True, "true": True, "
 
 
 def read_tags(table: Table, heading: str, separator: str) -> tuple[list[list[str]], str]:
-    """Each row's tags, and what separates them: "" if nothing does, a character, or one of `LIST_STYLES`."""
+    """Each row's tags, and what separates them: nothing, a character, or one of `LIST_STYLES`."""
     cells = _without_missing(table.text(heading))
     values = set(cells) - {""}
     if values and all(map(_WHOLE.fullmatch, (value for value in values if not value.isdigit()))):
@@ -133,7 +133,7 @@ def _separator(table: Table, heading: str, cells: list[str]) -> str:
 
 
 def _is_naming_scheme(values: set[str], mark: str) -> bool:
-    """Whether all cells have as many words, each at its own place, as "red apple" and "green pear" have."""
+    """Whether each word has a fixed place in the cells, as in "red apple" and "green pear"."""
     words = [_split(value, mark) for value in values]
     places = {(place, word) for row in words for place, word in enumerate(row)}
     return len(set(map(len, words))) == 1 and len(places) == len({word for _, word in places})

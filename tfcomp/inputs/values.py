@@ -1,4 +1,4 @@
-"""Cells as text and as numbers. A value means the same whether a file stores it as text, an integer or a decimal."""
+"""Cells as text and as numbers. A value means the same however a file stores it."""
 
 import re
 import unicodedata
@@ -14,12 +14,12 @@ _FRACTION = re.compile(
 
 
 def one_spelling(name: str) -> str:
-    """Names that look the same are the same, whatever their kinds of space and however their accents are coded."""
+    """Names that look the same get the same spaces, and the same coding of accents."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def as_text(values: pl.Series) -> pl.Series:
-    """Whole numbers lose their ".0", accents get one coding, and lists are written as JSON writes them."""
+    """Whole numbers lose their ".0", accents get one coding, and lists are spelt as in Python."""
     if values.dtype.is_integer():
         return values.cast(pl.String)
     if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Duration, pl.Object):
@@ -45,13 +45,13 @@ def as_text(values: pl.Series) -> pl.Series:
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
-    """The point or the comma, if some cells can only be read with that one and none needs the other; else ""."""
+    """The point or the comma, if some cells need that one and none needs the other."""
     marks = {match[1] or match[2] for match in map(_FRACTION.fullmatch, cells) if match}
     return marks.pop() if len(marks) == 1 else ""
 
 
 def without_units(text: pl.Series) -> pl.Series:
-    """Numbers as spreadsheets show them, less their currency or per cent sign, spaced thousands and other minus."""
+    """Spreadsheet numbers without currency signs and spaces, and with a plain minus."""
     text = text.str.normalize("NFKC").str.replace("\u2212", "-")
     text = text.str.replace_all(r" ?[\p{Sc}%] ?", "")
     text = text.str.replace_all(r"[ '](\d{3})\b", "$1")
@@ -59,7 +59,7 @@ def without_units(text: pl.Series) -> pl.Series:
 
 
 def as_numbers(text: pl.Series, mark: str) -> pl.Series:
-    """Float64 by this decimal mark, and null for what is no number. The other mark may separate thousands."""
+    """Float64, with null for what is no number. The other mark may separate thousands."""
     other = "," if mark == "." else "."
     grouped = text.str.contains(
         rf"^-?[1-9]\d{{0,2}}(\{other}\d{{2,3}})*\{other}\d{{3}}(\{mark}\d+)?$"

@@ -35,7 +35,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Board:
+class Leaderboard:
     """Runs of one task and metric on the same rows, the best first."""
 
     entries: list[Entry]
@@ -60,11 +60,16 @@ class Board:
 
     @cached_property
     def gaps(self) -> np.ndarray:
-        """`(runs, 2)`: the 95 % interval of how far each run is behind the first, on the same resampled rows."""
+        """`(runs, 2)`: the paired 95 % interval of how far each run is behind the first."""
         return resampling.interval(self.sign * (self.scores[:, :1] - self.scores), self.groups)
 
+    def gap(self, place: int) -> str:
+        return "{:.4f} to {:.4f}".format(*self.gaps[place]) if place else ""
+
     def verdict(self, place: int) -> str:
-        return "best" if not place else "behind" if self.gaps[place, 0] > 0 else "within noise"
+        if place == 0:
+            return "best"
+        return "behind" if self.gaps[place, 0] > 0 else "within noise"
 
     def __str__(self) -> str:
         width = max(8, *(len(entry.name) for entry in self.entries)) + 2
@@ -73,15 +78,14 @@ class Board:
             f"{'run':<{width}}{'score':>9}{'+- folds':>10}{'behind the best':>22}{'seconds':>10}",
         ]
         for place, entry in enumerate(self.entries):
-            gap = "{:.4f} to {:.4f}".format(*self.gaps[place]) if place else ""
+            metrics = entry.metrics
             public = "" if entry.public is None else f", public {entry.public:g}"
             lines.append(
-                f"{entry.name:<{width}}{entry.metrics['oof']:>9.4f}{np.std(entry.metrics['folds']):>10.4f}{gap:>22}"
-                f"{entry.metrics['seconds']:>10.0f}  {self.verdict(place)}{public}"
+                f"{entry.name:<{width}}{metrics['oof']:>9.4f}{np.std(metrics['folds']):>10.4f}"
+                f"{self.gap(place):>22}{metrics['seconds']:>10.0f}  {self.verdict(place)}{public}"
             )
-        return "\n".join(
-            [*lines, f"{'baseline':<{width}}{self.entries[0].metrics['baseline']:>9.4f}"]
-        )
+        lines.append(f"{'baseline':<{width}}{self.entries[0].metrics['baseline']:>9.4f}")
+        return "\n".join(lines)
 
 
 def _runs_under(folder: Path) -> Iterator[Path]:
@@ -120,17 +124,19 @@ def record_public_scores(runs: Mapping[str, Run], pairs: Sequence[str]) -> None:
             scores[name] = math.nan
         if name not in runs or not math.isfinite(scores[name]):
             raise InputError(
-                f"--public_scores: expected NAME=SCORE, not {pair!r}. The names are:{listing(list(runs))}"
+                f"--public_scores: expected NAME=SCORE, not {pair!r}. The names "
+                f"are:{listing(list(runs))}"
             )
     for name, score in scores.items():
         files.write_json(runs[name].path / "public.json", {"score": score})
 
 
-def rank(runs: Mapping[str, Run]) -> list[Board]:
-    boards: dict[tuple[str, ...], Board] = {}
+def rank(runs: Mapping[str, Run]) -> list[Leaderboard]:
+    boards: dict[tuple[str, ...], Leaderboard] = {}
     orders: dict[str, tuple[np.ndarray, str]] = {}
     for name, run in runs.items():
-        metrics, table = run.metrics, files.read_parquet(run.path / "scores.parquet")
+        metrics = run.metrics
+        table = files.read_parquet(run.path / "scores.parquet")
         ids = table["id"].to_pylist()
         if (spelt := files.digest(ids)) not in orders:
             plain = np.array(
@@ -140,7 +146,7 @@ def rank(runs: Mapping[str, Run]) -> list[Board]:
             orders[spelt] = order, files.digest(plain[order].tolist())
         order, rows = orders[spelt]
         key = (metrics["task"], metrics["metric"], rows, metrics["truth"])
-        board = boards.setdefault(key, Board([], table["group"].to_numpy()[order]))
+        board = boards.setdefault(key, Leaderboard([], table["group"].to_numpy()[order]))
         board.entries.append(Entry(name, run, metrics, order, table["score"].to_numpy()[order]))
     for board in boards.values():
         sign = board.sign

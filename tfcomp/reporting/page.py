@@ -14,7 +14,7 @@ from tfcomp.inputs import findings
 from tfcomp.inputs.writing import write_table
 from tfcomp.reporting import charts, overview
 from tfcomp.reporting.exhibits import Bars, Exhibit, Grid, Lines, Listing, Pictures, Points
-from tfcomp.reporting.leaderboard import Board
+from tfcomp.reporting.leaderboard import Leaderboard
 from tfcomp.runs.run import Run
 from tfcomp.workflow import outputs
 
@@ -31,10 +31,8 @@ def _card(exhibit: Exhibit, csv_stem: Path, overwrite: bool = False) -> dict[str
             outputs.check(path, (), overwrite)
             write_table(path, exhibit.header, rows)
             outputs.remember([path])
-            rows, card["note"] = (
-                rows[:_ROWS_SHOWN],
-                f"{exhibit.note} All {len(rows):,} are in {path.name}.",
-            )
+            rows = rows[:_ROWS_SHOWN]
+            card["note"] = f"{exhibit.note} All {len(rows):,} are in {path.name}."
         cells = [
             ["" if c is None else f"{c:.4f}" if isinstance(c, float) else str(c) for c in row]
             for row in rows
@@ -59,20 +57,30 @@ def _card(exhibit: Exhibit, csv_stem: Path, overwrite: bool = False) -> dict[str
     return card
 
 
-def _findings(board: Board) -> list[findings.Finding]:
+def _findings(board: Leaderboard) -> list[findings.Finding]:
     """Of the best run that has read the data."""
     return next(filter(None, (findings.load(entry.run.path) for entry in board.entries)), [])
 
 
 def write(
     path: Path,
-    boards: list[Board],
+    boards: list[Leaderboard],
     settings: ReportSettings,
     explain: Callable[[Run], list[Exhibit]],
 ) -> None:
     sections = []
     for board in boards:
-        parts = [("", [_card(exhibit, path) for exhibit in overview.exhibits(board, settings)])]
+        parts = [
+            (
+                "",
+                [
+                    _card(exhibit, path)
+                    for exhibit in overview.exhibits(
+                        board, settings.public_rows, settings.private_rows
+                    )
+                ],
+            )
+        ]
         for entry in board.entries[: settings.details]:
             stem = path.with_name(path.stem + "_" + re.sub(r"[^\w.-]+", "_", entry.name))
             parts.append(

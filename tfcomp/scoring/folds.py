@@ -78,7 +78,8 @@ def link(count: int, *groupings: Sequence[Hashable]) -> np.ndarray:
         first: dict[Hashable, int] = {}
         for row, key in enumerate(grouping):
             if key is not None:
-                a, b = root(row), root(first.setdefault(key, row))
+                a = root(row)
+                b = root(first.setdefault(key, row))
                 parent[max(a, b)] = min(a, b)
     return np.array([root(row) for row in range(count)])
 
@@ -101,7 +102,8 @@ def make_folds(
     _, unit, sizes = np.unique(linked, return_inverse=True, return_counts=True)
     if len(sizes) < folds:
         raise InputError(
-            f"{folds} folds need as many groups or distinct rows, and there are {len(sizes)}. Lower --folds."
+            f"{folds} folds need as many groups or distinct rows, and there are {len(sizes)}. "
+            "Lower --folds."
         )
 
     totals = strata.sum(0)
@@ -126,6 +128,6 @@ def make_folds(
 def tuning_parts(
     ids: Sequence[str], strata: np.ndarray, folds: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:
-    """For each out-of-fold row, the part to tune without: its fold or, if there is only one, a fifth of it."""
+    """For each out-of-fold row, its fold or, if there is only one, a fifth of it."""
     count = min(5, len(set(groups)))
     return folds if len(set(folds)) > 1 or count < 2 else make_folds(ids, strata, count, 0, groups)

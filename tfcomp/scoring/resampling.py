@@ -1,5 +1,7 @@
 """How scores would vary on other rows like ours."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 DRAWS = 1000
@@ -14,9 +16,11 @@ def standard_error(scores: np.ndarray, groups: np.ndarray | None = None) -> floa
 
 
 def means(scores: np.ndarray, groups: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """`(DRAWS, runs)`: every run's mean on the same random sets of about `size` rows, drawn as whole groups."""
-    random, (names, unit) = np.random.default_rng(seed), np.unique(groups, return_inverse=True)
-    # Very many groups are dealt into blocks, whose means vary in the same way and are far quicker to draw.
+    """`(DRAWS, runs)`: each run's mean on the same draws of whole groups, of about `size` rows."""
+    random = np.random.default_rng(seed)
+    names, unit = np.unique(groups, return_inverse=True)
+    # Very many groups are dealt into blocks, whose means vary in the same way and are far quicker
+    # to draw.
     if (block := min(size, len(groups)) * len(names) // (len(groups) * _BLOCKS)) > 1:
         unit = random.permutation(len(names))[unit] // block
     sums = np.column_stack([*(np.bincount(unit, column) for column in scores.T), np.bincount(unit)])
@@ -42,21 +46,36 @@ def interval(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.quantile(means(scores, groups, len(groups), seed=0), [0.025, 0.975], axis=0).T
 
 
+class ShakeUp(NamedTuple):
+    """Each field has one number a run."""
+
+    public_noise: np.ndarray  # the standard deviation of its score
+    private_noise: np.ndarray
+    public_wins: np.ndarray  # the share of draws in which it comes first
+    private_wins: np.ndarray
+    places_moved: np.ndarray  # on average, from the public to the private leaderboard
+
+
 def shake_up(
-    scores: np.ndarray, groups: np.ndarray, sign: int, public: int, private: int
-) -> dict[str, np.ndarray]:
-    """For each run: its noise on both leaderboards, how often it would top each, and how far its place would move."""
-    boards = [
-        sign * means(scores, groups, size, seed) for seed, size in enumerate((public, private), 1)
-    ]
-    places = [(board[:, None] > board[:, :, None]).sum(2) for board in boards]
-    wins = [
-        ((place == 0) / (place == 0).sum(1, keepdims=True)).mean(0) for place in places
-    ]  # ties share
-    return {
-        "public noise": boards[0].std(0),
-        "private noise": boards[1].std(0),
-        "tops public": wins[0],
-        "tops private": wins[1],
-        "places moved": np.abs(places[0] - places[1]).mean(0),
-    }
+    scores: np.ndarray, groups: np.ndarray, sign: int, public_rows: int, private_rows: int
+) -> ShakeUp:
+    """Simulate a public and a private leaderboard from row scores `(rows, runs)`."""
+    public = sign * means(scores, groups, public_rows, seed=1)
+    private = sign * means(scores, groups, private_rows, seed=2)
+    return ShakeUp(
+        public_noise=public.std(0),
+        private_noise=private.std(0),
+        public_wins=_wins(public),
+        private_wins=_wins(private),
+        places_moved=np.abs(_places(public) - _places(private)).mean(0),
+    )
+
+
+def _places(draws: np.ndarray) -> np.ndarray:
+    """For `(draws, runs)`, how many runs are ahead of each."""
+    return (draws[:, None] > draws[:, :, None]).sum(2)
+
+
+def _wins(draws: np.ndarray) -> np.ndarray:
+    first = _places(draws) == 0
+    return (first / first.sum(1, keepdims=True)).mean(0)  # a tie is shared

@@ -7,20 +7,29 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfcomp.core.errors import InputError
 
-_START = "from tfcomp.workflow.jobs import die_with_parent as d; d(); from tfcomp.train import main; main()"
+if TYPE_CHECKING:
+    from distributed import Client
+
+_START = """
+from tfcomp import train
+from tfcomp.workflow import jobs
+
+jobs.die_with_parent()
+train.main()
+"""
 
 
 def die_with_parent() -> None:
-    """The parent holds this process's input open. A job that outlived it would keep its fold locked."""
+    """The parent holds this process's input open. An orphan would keep its fold locked."""
 
     def wait() -> None:
         os.read(0, 1)
@@ -32,23 +41,20 @@ def die_with_parent() -> None:
 def run_job(arguments: Sequence[str], gpu: str | None = None) -> str:
     """Train, and return the end of the job's output if it failed."""
     environment = os.environ | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
-    pipes: dict[str, Any] = {
-        "stdin": subprocess.PIPE,
-        "stdout": subprocess.DEVNULL,
-        "stderr": subprocess.PIPE,
-    }
     with subprocess.Popen(
-        [sys.executable, "-c", _START, *arguments], env=environment, **pipes
+        [sys.executable, "-c", _START, *arguments],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
     ) as job:
         assert job.stderr
         notes = job.stderr.read().decode(errors="replace")
         status = job.wait()
-    return (
-        ""
-        if status == 0
-        else notes[max(notes.rfind("tfcomp train: "), len(notes) - 2000, 0) :].strip()
-        or f"status {status}"
-    )
+    if status == 0:
+        return ""
+    start = max(notes.rfind("tfcomp train: "), len(notes) - 2000, 0)
+    return notes[start:].strip() or f"status {status}"
 
 
 def visible_gpus() -> list[str]:
@@ -72,7 +78,7 @@ def visible_gpus() -> list[str]:
 class Workers:
     count: int
     executor: Executor
-    job: Any = run_job
+    job: Callable[[Sequence[str]], str] = run_job
 
     def run(self, jobs: Sequence[Sequence[str]]) -> Iterator[str]:
         """For each job in order, "" or why it failed."""
@@ -110,7 +116,7 @@ def workers(cluster: str = "") -> Iterator[Workers]:
         pool.shutdown(cancel_futures=True)
 
 
-def _connect(address: str) -> Any:
+def _connect(address: str) -> "Client":
     from distributed import Client
 
     try:

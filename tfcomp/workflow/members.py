@@ -166,8 +166,8 @@ def same_partition(ours: np.ndarray, theirs: np.ndarray) -> bool:
 def _different_folds(member: Member, leader: Member) -> InputError:
     cure = f"--folds_from={leader.path}" if leader.run else "the same folds"
     return InputError(
-        f"{member.path} and {leader.path} have different folds, so one has trained on rows that would score "
-        f"the ensemble. Train all members with {cure}."
+        f"{member.path} and {leader.path} have different folds, so one has trained on rows that "
+        f"would score the ensemble. Train all members with {cure}."
     )
 
 

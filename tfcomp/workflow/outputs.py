@@ -28,7 +28,8 @@ def check(path: Path, inputs: Collection[Path], overwrite: bool) -> None:
         return
     if folders := [one for one in inputs if one in path.parents]:
         raise InputError(
-            f"{path} is part of the input {folders[0]}, and would be overwritten. Choose another name."
+            f"{path} is part of the input {folders[0]}, and would be overwritten. Choose another "
+            "name."
         )
     if not overwrite:
         raise InputError(
