@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tfcomp import cli
 from tfcomp.core import flagfile
 from tfcomp.core.errors import InputError
-from tfcomp.tasks.classify import Settings
+from tfcomp.tasks.classify.settings import ClassifySettings as Settings
 
 
 def test_windows_comments_and_nesting(tmp_path):

@@ -78,6 +78,10 @@ def test_shared_words_need_the_separator(read):
         ("id,cat,dog\n01,1,0\n02,0.5,1\n", "'cat' has '0.5' on line 3"),
         ("id,cat,dog\n01,1,0\n02,,\n", "line 3 is unlabelled"),
         ("id,label\n01,a\n02,a\n", "too few classes"),
+        ("id,label\n01,7\n02,07\n03,8\n", "leading zeros"),
+        ("id,label\n01,cat\n02,dog\n03,cat/dog\n", "--tag_separator='/'"),
+        ('id,label\n01,"[0.1, 0.9]"\n02,"[1, 0]"\n', "holds fractions"),
+        ("id,sex,sick\n01,1,0\n02,0,1\n", "cannot tell which columns"),
     ],
 )
 def test_faults_are_named(read, text, message):
@@ -129,7 +133,14 @@ def test_answers_are_spelt_as_the_labels(tmp_path, cells):
 
 
 @pytest.mark.parametrize(
-    "cells", [("1", "1.0", "0"), ("1,0", "1", "0,00"), ("1", "TRUE", "0"), ("1", "yes", "0")]
+    "cells",
+    [
+        ("1", "1.0", "0"),
+        ("1,0", "1", "0,00"),
+        ("1", "TRUE", "0"),
+        ("1", "yes", "0"),
+        ("1.000000e+00", "1", "0"),
+    ],
 )
 def test_one_class_in_two_spellings(read, cells):
     text = "id;label\n" + "".join(f"0{n};{cell}\n" for n, cell in enumerate(cells, 1))
@@ -147,6 +158,7 @@ def test_a_missing_label_is_no_class(read, gap):
     [
         ("age", np.arange(20, 80), False),
         ("label", np.arange(60) / 10, False),
+        ("label", np.arange(60) % 40 + 20, False),
         ("count", np.arange(60) % 30, False),
         ("label", np.arange(60) % 30, True),
         ("landmark_id", np.arange(60) % 30 * 17, True),

@@ -51,6 +51,7 @@ def test_decimal_commas(tmp_path):
     [
         (b"id,tags\n1,a\n2,a,b\n3,c\n", "line 3"),
         (b'id,tags\n1,"a\n2,b\n3,c\n', "quote"),
+        (b"id,tags\n" + b"1,a\n" * 300 + b"2,a,,,,b\n", "line 302"),
         (b"id,a,a\n1,0,1\n", "twice"),
         (b"id,tags\n", "header and rows"),
         (b"", "is empty"),
@@ -121,6 +122,11 @@ def test_what_is_no_row_is_left_out_and_named(tmp_path, text, note):
 def test_odd_rows_are_rows(tmp_path, last):
     (tmp_path / "t.csv").write_text("id,name,size\n" + BODY + last + "\n")
     assert cells(read_table(tmp_path / "t.csv"))[1] == [*ROWS, tuple(last.split(","))]
+
+
+def test_a_first_row_with_a_word_for_its_id_is_a_row(tmp_path):
+    (tmp_path / "t.csv").write_text("id,size\nguest,\n" + "1,2\n" * 9)
+    assert read_table(tmp_path / "t.csv").height == 10
 
 
 STORED = pd.DataFrame({"id": [7, 12], "^n.*$": ["a", "b"], "*": [1.0, 2.5], "flag": [True, False]})

@@ -13,11 +13,11 @@ import lzma
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -34,7 +34,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 csv.field_size_limit(2**30)  # a run-length mask is one cell
 
 
-def _open_zip(path: Path) -> Any:
+def _open_zip(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         names = [
             name
@@ -48,13 +48,13 @@ def _open_zip(path: Path) -> Any:
         return archive.open(names[0])
 
 
-def _open_zstd(path: Path) -> Any:
+def _open_zstd(path: Path) -> IO[bytes]:
     import pyarrow as pa
 
     return pa.input_stream(path, compression="zstd")
 
 
-COMPRESSED: dict[str, Callable[[Path], Any]] = {
+COMPRESSED: dict[str, Callable[[Path], IO[bytes] | io.BufferedIOBase]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -63,13 +63,13 @@ COMPRESSED: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def read_bytes(path: Path, most: int | None = None) -> bytes:
+def read_bytes(path: Path, most: int = -1) -> bytes:
     opener = COMPRESSED.get(path.suffix.lower())
     with opener(path) if opener else path.open("rb") as file:
-        return file.read(most)
+        return file.read(most) if most > 0 else file.read()
 
 
-def _rows(text: str, separator: str) -> Any:
+def _rows(text: str, separator: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
@@ -87,46 +87,48 @@ def find_separator(head: str, separators: str = SEPARATORS) -> tuple[str, int]:
     return best
 
 
-def _standard_quoting(path: Path, data: bytes, separator: str) -> bytes:
-    """Polars takes RFC 4180 only. People also write `1, "a, b"`, `5" disk` and bare CRs."""
+def _standard_form(path: Path, data: bytes, separator: str) -> tuple[bytes, int]:
+    """The text as RFC 4180, which is all that Polars takes, and the width of its longest row.
+
+    People also write `1, "a, b"` and `5" disk`, and end lines with a bare CR.
+    """
     rows = list(_rows(data.decode("utf-8-sig") + "\n\nend", separator))
     if rows.pop() != ["end"]:  # the added line has become part of a cell
         raise InputError(f"{path}, line {len(rows) + 1}: a quote is left open.")
     written = io.StringIO()
     csv.writer(written, delimiter=separator).writerows(rows)
-    return written.getvalue().encode()
+    return written.getvalue().encode(), max(map(len, rows))
 
 
 def text_table(path: Path, data: bytes, separators: str = SEPARATORS) -> Table:
     head = data[:HEAD_BYTES].decode("utf-8-sig", errors="ignore")
     separator, width = find_separator(head, separators)
 
-    def parse(data: bytes) -> pl.DataFrame:
-        # Spare columns catch the cells of rows that are too long, so that their lines can be named.
-        schema = {str(number): pl.String for number in range(width + 2)}
-        options: dict[str, Any] = {
-            "missing_columns": "insert",
-            "truncate_ragged_lines": True,
-            "raise_if_empty": False,
-        }
-        return pl.read_csv(data, has_header=False, separator=separator, schema=schema, **options)
+    def parse(data: bytes, width: int) -> pl.DataFrame:
+        return pl.read_csv(
+            data,
+            has_header=False,
+            separator=separator,
+            schema={str(number): pl.String for number in range(max(width, 1))},
+            missing_columns="insert",
+            raise_if_empty=False,
+        )
 
-    loose = (
-        separator == " "
-        or re.search(r"\r[^\n]", head)
-        or (b'"' in data and f'{separator} "'.encode() in data)
-    )
+    space_before_quote = b'"' in data and f'{separator} "'.encode() in data
+    if separator == " " or space_before_quote or re.search(r"\r[^\n]", head):
+        data, width = _standard_form(path, data, separator)
     try:
-        grid = parse(_standard_quoting(path, data, separator) if loose else data)
+        grid = parse(data, width)
     except pl.exceptions.ComputeError:
-        grid = parse(_standard_quoting(path, data, separator))
+        grid = parse(*_standard_form(path, data, separator))
     return from_grid(path, grid, separator)
 
 
 def from_grid(path: Path, grid: pl.DataFrame, separator: str = "") -> Table:
     """The table in a grid of text cells, without titles, empty lines, units and totals."""
     grid = grid.select(pl.nth(n).alias(str(n)) for n in range(grid.width))
-    grid = grid.with_columns(pl.all().str.strip_chars().replace("", None))
+    grid = grid.with_columns(pl.all().str.strip_chars())
+    grid = grid.with_columns(pl.when(pl.all() != "").then(pl.all()))
     grid = pl.DataFrame([_unguarded(column) for column in grid if column.count()])
     if grid.is_empty():
         return Table(path, grid)
@@ -213,7 +215,10 @@ def _repeated_headers(table: Table) -> list[int]:
 
 def _has_units(table: Table) -> bool:
     """Whether the first row has no number, and its words all stand above numbers."""
-    if table.height < 5 or table.frame.width < 2:
+    if table.height < 5:
+        return False
+    first = table.frame.row(0)
+    if first[0] is not None and sum(map(bool, first)) < 3:  # such as the id "guest" above numbers
         return False
     for column in (table.column(name)[:_HEAD_ROWS] for name in table.frame.columns):
         if column[0] is None:

@@ -9,20 +9,20 @@ import numpy as np
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs import tags as tag_cells
+from tfcomp.inputs import values
 from tfcomp.inputs.settings import LabelSettings
 from tfcomp.inputs.table import Table
 
 MAX_CLASSES = 20_000
 MAX_CELLS = 100_000_000  # rows times classes: every row's predictions are held in memory
-_WORDS = {"": False, "false": False, "no": False, "true": True, "yes": True}
+_WORDS = {"": False, "false": False, "no": False, "n": False, "true": True, "yes": True, "y": True}
 _LABEL_HEADING = re.compile(
     r"(tag|label|class|category|target|grade|diagnosis)([ _]?(id|name|index|idx))?|"
     + tag_cells.TAG_HEADING.pattern,
     re.IGNORECASE,
 )
-_CLASS_WORD = re.compile(
-    r"label|class|categor|code|kind|type|species|(^|[ _])id$|[a-z]I[dD]$", re.IGNORECASE
-)
+_CLASS_WORD = re.compile(r"label|class|categor|code|kind|type|species", re.IGNORECASE)
+_ID_WORD = re.compile(r"(?i:(^|[ _])id)$|[a-z]I[dD]$")
 # Columns that are kept beside labels, and are hardly ever the labels.
 _SPLIT = re.compile(r"k?fold([ _]?id)?|is[ _]?(train|test|val|valid)", re.IGNORECASE)
 _BOOKKEEPING = re.compile(
@@ -31,7 +31,8 @@ _BOOKKEEPING = re.compile(
     re.IGNORECASE,
 )
 _DESCRIPTIVE = re.compile(
-    r"(.*[ _])?(id|age|sex|gender|side|site|source|view|width|height|date|path|url)", re.IGNORECASE
+    r"(.*[ _])?(id|age|sex|gender|male|female|side|site|source|view|width|height|date|path|url)",
+    re.IGNORECASE,
 )
 _MOST_NUMBERED_CLASSES = 20  # past this, numbers are classes only if something else says so
 
@@ -120,28 +121,43 @@ def _bit(cell: str) -> bool | None:
         return _WORDS.get(cell.lower())
 
 
+def _spellings(table: Table, column: str) -> list[str]:
+    return values.as_text(table.column(column).unique()).fill_null("").to_list()
+
+
 def _first_non_bit(table: Table, column: str) -> str | None:
     """The first cell that is no 0 or 1, with its place."""
-    cells = table.text(column)
-    if all(_bit(cell) is not None for cell in set(cells)):
+    if all(_bit(cell) is not None for cell in _spellings(table, column)):
         return None
+    cells = table.text(column)
     row = next(row for row, cell in enumerate(cells) if _bit(cell) is None)
     return f"{column!r} has {cells[row]!r} on {table.line(row)}"
 
 
 def _read_bit_columns(table: Table, columns: list[str]) -> np.ndarray:
     _check_size(table.height, len(columns))
-    if reasons := [reason for column in columns if (reason := _first_non_bit(table, column))]:
-        raise InputError(
-            f"{table.path}: several columns of labels must each hold 0 or 1:{listing(reasons)}"
+    truth = np.empty((len(columns), table.height), bool)
+    blank = np.ones(table.height, bool)
+    for number, column in enumerate(columns):
+        cells = table.column(column)
+        distinct = cells.unique()
+        bits = list(map(_bit, values.as_text(distinct).fill_null("")))
+        if None in bits:
+            raise InputError(
+                f"{table.path}: several columns of labels must each hold 0 or 1, and "
+                f"{_first_non_bit(table, column)}."
+            )
+        truth[number] = (
+            cells.is_in(distinct.filter(list(map(bool, bits))).implode())
+            .fill_null(False)
+            .to_numpy()
         )
-    truth = np.array([[_bit(cell) for cell in table.text(column)] for column in columns], bool).T
-    blank = np.all([table.column(column).is_null().to_numpy() for column in columns], axis=0)
+        blank &= cells.is_null().to_numpy()
     if blank.any():
         raise InputError(
             f"{table.where(int(blank.argmax()))} is unlabelled. Fill in 0 or 1, or remove it."
         )
-    return truth
+    return truth.T.copy()
 
 
 def _label_columns(
@@ -170,7 +186,8 @@ def _label_columns(
     ] or columns
     if len(headed := list(filter(_LABEL_HEADING.fullmatch, columns))) == 1:
         return headed
-    if len(columns) == 1 or (columns and not non_bits.keys() & columns):
+    all_bits = not non_bits.keys() & columns and not any(map(_DESCRIPTIVE.fullmatch, columns))
+    if len(columns) == 1 or (columns and all_bits):
         return columns
     candidates = [*(non_bits[name] for name in columns if name in non_bits), *bits]
     raise InputError(
@@ -194,11 +211,11 @@ def _refuse_measurements(table: Table, heading: str) -> None:
     else:
         counted = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1
         few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, max(5, len(numbers) / 3))
-        are_classes = (
-            few
-            or bool(_CLASS_WORD.search(heading))
-            or (counted and heading.casefold() in ("target", "y"))
-        )
+        repeated = len(distinct) <= len(numbers) / 5
+        if _LABEL_HEADING.fullmatch(heading) and not _ID_WORD.search(heading):
+            are_classes = few or counted or (repeated and heading.casefold() != "target")
+        else:
+            are_classes = few or bool(_ID_WORD.search(heading) or _CLASS_WORD.search(heading))
     if not are_classes:
         raise InputError(
             f"{table.path}: {heading!r} has {len(distinct):,} different numbers, from "

@@ -14,6 +14,7 @@ LIST_STYLES = ("python", "json", "numbers", "bit_list", "bits")
 _LIST = re.compile(r"\[(.*)\]|\{(.*)\}|c?\((.*)\)|(?:set|character)\(0?\)", re.DOTALL)
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
+_EXPONENT = re.compile(r"-?\d\.\d+e\+0\d", re.IGNORECASE)
 _MISSING = {"nan", "<na>", "null", "\\n", "#n/a", "n/a"}
 _MISSING_AMONG_NUMBERS = {"na", "none", "?", "-"}
 _BOOLEANS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
@@ -25,9 +26,15 @@ def read_tags(table: Table, heading: str, separator: str) -> tuple[list[list[str
     values = set(cells) - {""}
     if values and all(map(_WHOLE.fullmatch, (value for value in values if not value.isdigit()))):
         cells = [_number(cell) for cell in cells]  # 1,0 is not the tags 1 and 0
-    if separator != "none" and values and all(map(_LIST.fullmatch, values)):
+    if separator != "none" and _are_lists(values):
         items = {cell: _items(cell) for cell in set(cells)}
         separator = _list_style(values)
+        for row, cell in enumerate(cells):
+            if any(re.fullmatch(r"-?\d*\.\d+(e-\d+)?", item) for item in items[cell]):
+                raise InputError(
+                    f"{table.where(row)}: {cell!r} under {heading!r} holds fractions, and not "
+                    "tags. Name the column of labels with --label_column."
+                )
     else:
         separator = _separator(table, heading, cells) if separator == "auto" else separator
         separator = {"space": " ", "none": ""}.get(separator, separator)
@@ -73,14 +80,27 @@ def _without_missing(cells: list[str]) -> list[str]:
 
 
 def _number(tag: str) -> str:
+    if _EXPONENT.fullmatch(tag) and float(tag).is_integer():  # as NumPy's savetxt writes
+        return str(int(float(tag)))
     match = _WHOLE.fullmatch(tag)
     return match[1] if match else tag
+
+
+def _are_lists(values: set[str]) -> bool:
+    """Beside lists of quoted tags, a bare word is a list of one. "(a)" alone is a name."""
+    lists = [value for value in values if _LIST.fullmatch(value)]
+    if any(_QUOTED.search(value) for value in lists):
+        return True
+    only_brackets = all(value.startswith("(") and "," not in value for value in lists)
+    return len(lists) == len(values) and not only_brackets
 
 
 def _items(cell: str) -> list[str]:
     """Of a list as Python, NumPy, JSON, R or PostgreSQL write it."""
     match = _LIST.fullmatch(cell)
-    inside = "".join(filter(None, match.groups())) if match else ""
+    if not match:
+        return _split(cell, "")
+    inside = "".join(filter(None, match.groups()))
     if _QUOTED.sub("", inside).strip(", \n") or not inside:
         parts = (
             re.findall(r'(?:"[^"]*"|[^,])+', inside)
@@ -117,6 +137,10 @@ def _separator(table: Table, heading: str, cells: list[str]) -> str:
     """Tell "cat dog" (two tags) from "sea lion" (one class), or ask."""
     values = set(cells) - {""}
     mark = next((mark for mark in "|;," if any(mark in value for value in values)), " ")
+    for joiner in "/+&":  # as in "cat/dog" beside "cat" and "dog"
+        joined = [value for value in values if joiner in value]
+        if joined and all(_joins_others(value, joiner, values) for value in joined):
+            raise _ask_separator(table, heading, cells, joiner)
     parts = [part for value in values for part in set(_split(value, mark))]
     if len(parts) == len(values):
         return mark
@@ -125,8 +149,17 @@ def _separator(table: Table, heading: str, cells: list[str]) -> str:
         return mark
     if len(parts) == len(set(parts)):  # no word is shared, so these are names
         return ""
+    raise _ask_separator(table, heading, cells, mark)
+
+
+def _joins_others(value: str, mark: str, values: set[str]) -> bool:
+    parts = _split(value, mark)
+    return len(parts) > 1 and set(parts) <= values
+
+
+def _ask_separator(table: Table, heading: str, cells: list[str], mark: str) -> InputError:
     row = next(row for row, cell in enumerate(cells) if len(_split(cell, mark)) > 1)
-    raise InputError(
+    return InputError(
         f"{table.where(row)}: is {cells[row]!r} under {heading!r} one class or several tags? "
         f"Pass --tag_separator=none or --tag_separator={'space' if mark == ' ' else repr(mark)}."
     )
@@ -157,6 +190,11 @@ def _refuse_two_spellings(table: Table, tags: list[list[str]]) -> None:
     first: dict[str, str] = {}
     for row, names in enumerate(tags):
         for name in names:
+            if name.isdecimal() and first.setdefault(f"#{int(name)}", name) != name:
+                raise InputError(
+                    f"{table.where(row)}: {name!r} and {first[f'#{int(name)}']!r} differ only in "
+                    "leading zeros. Spell one class one way, or give two classes different names."
+                )
             # Single letters are exempt: "a" and "A" are classes in character sets.
             if len(name) > 1 and first.setdefault(name.casefold(), name) != name:
                 raise InputError(
