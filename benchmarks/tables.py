@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 
 from tfcomp import api
 from tfcomp.tasks.tables import reading
-from tfcomp.tasks.tables.model import Model
+from tfcomp.tasks.tables.model import TableModel
 
 
 def train(run, *flags):
@@ -67,7 +67,7 @@ def features(data, run, peer):
     )
     started = time.perf_counter()
     parts = [reading.read(Path(data, name)) for name in ("train.csv", "test_labels.csv")]
-    _, x = Model(api.Run.open(run)).features(
+    _, x = TableModel(api.Run.open(run)).features(
         Path(data, "tables"), reading.Table(Path(data), pl.concat(p.frame for p in parts))
     )
     seconds = time.perf_counter() - started

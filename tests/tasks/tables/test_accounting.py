@@ -177,7 +177,9 @@ def test_flags_that_would_be_ignored_are_refused(fraud, tmp_path):
         with pytest.raises(InputError, match=f"--{name} does not apply"):
             api.check(**flags, **{name: value})
     for name, value in {"answers": "labels", "id_column": "a", "precision": "float32"}.items():
-        with pytest.raises(InputError, match=f"--{name} does not apply"):
+        with pytest.raises(
+            InputError, match=f"--{name} does not apply|do not apply here: --{name}"
+        ):
             api.predict(
                 run=run.path, tables=flags["tables"], rows=flags["test_rows"], **{name: value}
             )

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfcomp import api
+from tfcomp.tasks.tables.as_of import NEVER, AsOfIndex
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.candidates import Candidates
 from tfcomp.tasks.tables.data import read_inputs
 from tfcomp.tasks.tables.features import Feature
-from tfcomp.tasks.tables.past import NEVER, Past
 from tfcomp.tasks.tables.settings import TableSettings
 from tfcomp.tasks.tables.timeline import KNOWN, LABEL, Timeline, assemble
 
@@ -30,9 +30,14 @@ def world(shop):
     )
     database, labels, _ = assemble(inputs.schema, inputs.sides, history, None)
     stages = Candidates(database, NEVER, look_ahead=False)
-    first = stages.first()
+    first = stages.basic()
     features, x = Builder(database, labels).matrix(
-        [*first, *stages.second(first), *stages.third(first), *stages.fourth(first, 2)]
+        [
+            *first,
+            *stages.key_crosses(first),
+            *stages.pairs(first),
+            *stages.target_encodings(first, 2),
+        ]
     )
     return inputs, history, timeline, features, x
 
@@ -144,7 +149,7 @@ def test_looking_ahead_is_a_choice(world):
     inputs, history, _, features, _ = world
     database, labels, _ = assemble(inputs.schema, inputs.sides, history, None)
     ahead = {
-        str(f): f for f in Candidates(database, NEVER, look_ahead=True).first() if f not in features
+        str(f): f for f in Candidates(database, NEVER, look_ahead=True).basic() if f not in features
     }
     assert ahead and all("looks ahead" in name for name in ahead)
     total = Builder(database, labels).build(ahead["count of rows by user_id (looks ahead)"])
@@ -159,7 +164,7 @@ def test_ranges_hold_the_earlier_rows_of_a_key_of_two_columns(rows, queries):
     (*keys, times), (*asked, now) = (
         np.array(part, np.int64).reshape(-1, 3).T for part in (rows, queries)
     )
-    past = Past(keys, times, asked, now)
+    past = AsOfIndex(keys, times, asked, now)
     for (a, b, time), start, end in zip(queries, *past.span(), strict=True):
         seen = [
             n

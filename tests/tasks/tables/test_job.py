@@ -14,18 +14,22 @@ from sklearn.metrics import roc_auc_score
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
+from tfcomp.scoring.continuous import Auc
 from tfcomp.tasks.tables import reading
-from tfcomp.tasks.tables.boosting import Learner, Recipe
-from tfcomp.tasks.tables.ensembling import fit_weights
+from tfcomp.tasks.tables.boosting import Hyperparameters, Learner
 from tfcomp.tasks.tables.features import Feature
-from tfcomp.tasks.tables.model import Model
-from tfcomp.tasks.tables.target import Target, auc_rows
+from tfcomp.tasks.tables.model import TableModel
+from tfcomp.tasks.tables.target import Target
+from tfcomp.workflow.averaging import fit_weights
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), max_size=30))
 def test_row_scores_average_to_the_auc(rows):
     positive, scores = np.array([*rows, (True, 2), (False, 2)]).T
-    assert auc_rows(positive == 1, scores).mean() == pytest.approx(roc_auc_score(positive, scores))
+    one_fold = np.zeros(len(scores))
+    each = Auc().row_scores(positive[:, None], scores[:, None], one_fold, np.arange(len(scores)))
+    assert each.mean() == pytest.approx(roc_auc_score(positive, scores))
+    assert Auc().score(positive[:, None], scores[:, None]) == pytest.approx(each.mean())
 
 
 def test_under_sampling_is_corrected():
@@ -39,13 +43,11 @@ def test_under_sampling_is_corrected():
         Target("y", "binary", ["0", "1"]),
         0,
     )
-    boosters, predicted = learner.bag(
-        rows, [Recipe(leaves=4, rounds=60, rate=0.1)], 3, np.inf, rows
-    )
-    assert predicted.mean() == pytest.approx(chance.mean(), rel=0.15)
+    bag = learner.bag(rows, [Hyperparameters(leaves=4, rounds=60, rate=0.1)], 3, np.inf, rows)
+    assert bag.predictions.mean() == pytest.approx(chance.mean(), rel=0.15)
     sizes = [
         booster.dump_model()["tree_info"][1]["tree_structure"]["internal_count"]
-        for booster in boosters
+        for booster in bag.boosters
     ]
     assert max(sizes) < 5000 and len(set(sizes)) > 1
 
@@ -166,7 +168,7 @@ def test_an_ensemble_predicts_its_submission_and_exports_plain_models(shop, tabl
     np.testing.assert_allclose(pd.read_csv(run.path / "submission.csv").churn, result.scores[:, 0])
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").p, result.scores[::-1, 0])
     api.export(run=run.path, output=tmp_path / "model")
-    _, x = Model(table_runs[0]).features(where["tables"], reading.read(where["rows"]))
+    _, x = TableModel(table_runs[0]).features(where["tables"], reading.read(where["rows"]))
     models = [
         lightgbm.Booster(model_file=path)
         for path in (tmp_path / "model/members/0").glob("lightgbm_*.txt")

@@ -15,7 +15,7 @@ from tfcomp.tasks.tables.data import read_inputs
 from tfcomp.tasks.tables.settings import TableSettings
 from tfcomp.tasks.tables.submission import Layout
 from tfcomp.tasks.tables.target import Target
-from tfcomp.tasks.tables.times import Calendar, TimeFormat
+from tfcomp.tasks.tables.times import DateOptions, TimeFormat
 
 MOMENTS = [pd.Timestamp(text).value // 1000 for text in ("2024-02-01", "2024-03-25")]
 
@@ -26,7 +26,7 @@ def typed(tmp_path, text, dates="auto"):
     kinds = {name: columns.infer(raw, name) for name in raw.names}
     return {
         name.lower(): (
-            times.read(raw, name, TimeFormat(), Calendar(dates))
+            times.read(raw, name, TimeFormat(), DateOptions(dates))
             if kind == "time"
             else columns.convert(raw, name, kind)
         ).to_list()
@@ -63,7 +63,7 @@ def test_every_spelling_gives_the_same_table(tmp_path, text):
 )
 def test_times_as_numbers(tmp_path, cells):
     raw = Table(tmp_path, pl.DataFrame({"t": cells}))
-    assert times.read(raw, "t", TimeFormat(), Calendar()).to_list() == MOMENTS
+    assert times.read(raw, "t", TimeFormat(), DateOptions()).to_list() == MOMENTS
 
 
 def test_numbers_as_spreadsheets_show_them_and_a_typo_among_them(tmp_path):

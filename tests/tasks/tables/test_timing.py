@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from tfcomp.core.errors import InputError
+from tfcomp.tasks.tables.as_of import NEVER
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.candidates import Candidates
-from tfcomp.tasks.tables.past import NEVER
+from tfcomp.tasks.tables.job import prepare
 from tfcomp.tasks.tables.settings import TableSettings
-from tfcomp.tasks.tables.training import prepare
 
 ROWS = 400
 USERS = np.arange(ROWS)
@@ -42,9 +42,9 @@ def seen(tmp_path):
             "labels": tmp_path / "train.csv",
             "time_column": "date",
         }
-        _, data, _ = prepare(TableSettings(**given | flags))
+        data = prepare(TableSettings(**given | flags)).data
         features, x = Builder(data.database, data.labels).matrix(
-            Candidates(data.database, NEVER, False).first()
+            Candidates(data.database, NEVER, False).basic()
         )
         return dict(zip(map(str, features), x.T, strict=True))
 
@@ -311,4 +311,4 @@ def test_labels_of_separate_windows_are_not_and_a_name_may_give_the_delay(seen, 
     settings = TableSettings(
         tables=tmp_path / "tables", labels=tmp_path / "named.csv", target="buys_10d"
     )
-    assert prepare(settings)[0].label_delay == 10 * 86_400
+    assert prepare(settings).config.label_delay == 10 * 86_400

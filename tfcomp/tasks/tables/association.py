@@ -88,7 +88,7 @@ def strength(
     return Strength(float(np.mean(ginis)), pure)
 
 
-class Probe:
+class LabelledSample:
     """Tries features on a sample of the labelled rows."""
 
     def __init__(self, database: Database, labels: Labels, count: int, target: Target) -> None:

@@ -1,15 +1,17 @@
 """Computing features for some of the main rows."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
+from tfcomp.tasks.tables.as_of import NEVER, AsOfIndex, take
 from tfcomp.tasks.tables.database import Database, codes_of
 from tfcomp.tasks.tables.features import AGGREGATES, ARITHMETIC, CALENDAR, Feature
-from tfcomp.tasks.tables.past import NEVER, Past, pick
 from tfcomp.tasks.tables.schema import MAIN, Link
 
 _PRIOR_ROWS = 20  # a key's mean target is pulled towards everyone's, as by this many rows
@@ -59,22 +61,23 @@ class Builder:
         return np.where(np.abs(values) <= _LARGEST, values, np.nan).astype(np.float32)
 
     def matrix(
-        self, features: Sequence[Feature], go_on: Callable[[], bool] = lambda: True
+        self, features: Sequence[Feature], seconds: float = math.inf
     ) -> tuple[list[Feature], np.ndarray]:
         """The features that were built while `go_on()`, at least one, and their values `(rows, features)`."""
+        deadline = time.perf_counter() + seconds
         matrix, built = (
             np.empty((len(self.rows), len(features)), np.float32, order="F"),
             list[Feature](),
         )
         for number, feature in enumerate(in_cheap_order(features)):
-            if built and not go_on():
+            if built and time.perf_counter() > deadline:
                 break
             matrix[:, number] = self.build(feature)
             built.append(feature)
-        self.forget()
+        self.clear_caches()
         return built, matrix[:, : len(built)]
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         for builder in (self, self.whole):
             for cache in (builder._past, builder._reach, builder._values):
                 cache.cache_clear()
@@ -84,7 +87,7 @@ class Builder:
         if len(hops) == 1 and not hops[0].many:
             table, database = hops[0].table, self.database
             codes = database.codes(table, hops[0].theirs)
-            return Past(
+            return AsOfIndex(
                 codes, database.named_times(table), self._key((), hops[0].ours), self.times
             ).latest()
         return self._past(hops[:-1], hops[-1:], (), False, "")[0].latest() if hops else self.rows
@@ -95,7 +98,7 @@ class Builder:
         ):  # the key holds whether or not the table between has a row for it
             return self._key(hops[:-1], hops[-1].ours)
         return [
-            pick(codes, self._reach(hops), -1)
+            take(codes, self._reach(hops), -1)
             for codes in self.database.codes(hops[-1].table if hops else MAIN, columns)
         ]
 
@@ -106,7 +109,7 @@ class Builder:
         )
         hidden = rows < 0
         if when := self.database.when_known(table, feature.column):
-            known = pick(self.database.known_times(table, when), rows.to_numpy(), NEVER)
+            known = take(self.database.known_times(table, when), rows.to_numpy(), NEVER)
             hidden |= pl.Series(known >= self.times if feature.hops else known > self.times)
         return self.database.frames[table][feature.column].gather(rows.set(hidden, None))
 
@@ -124,7 +127,7 @@ class Builder:
         keys: tuple[Feature, ...],
         of_labels: bool,
         when: str,
-    ) -> tuple[Past, np.ndarray]:
+    ) -> tuple[AsOfIndex, np.ndarray]:
         """The rows to aggregate, and where each one's values are in the last table.
 
         For a column that is filled in later, a row counts from `when` that is.
@@ -132,7 +135,7 @@ class Builder:
         database = self.database
         if not source:
             times = self.labels.known if of_labels else self.whole.times
-            past = Past(
+            past = AsOfIndex(
                 [self.whole.codes(key) for key in keys],
                 times,
                 [self.codes(key) for key in keys],
@@ -155,13 +158,13 @@ class Builder:
                 far.table, Link(near.table, far.theirs, far.ours, False, True)
             )
             codes, times = (
-                [pick(part, parents, -1) for part in codes],
-                np.maximum(far_times, pick(times, parents, NEVER)),
+                [take(part, parents, -1) for part in codes],
+                np.maximum(far_times, take(times, parents, NEVER)),
             )
         else:  # children take the values of their other parent
             places = database.parents(near.table, far)
-            times = np.maximum(times, pick(far_times, places, NEVER))
-        past = Past(codes, times, self._key(hops, near.ours), self.times)
+            times = np.maximum(times, take(far_times, places, NEVER))
+        past = AsOfIndex(codes, times, self._key(hops, near.ours), self.times)
         return past, past.rows if places is None else places[past.rows]
 
     def _compute(self, feature: Feature) -> np.ndarray:
@@ -224,14 +227,14 @@ class Builder:
         if op in ("since_last", "since_first"):
             return (
                 self.times
-                - pick(
+                - take(
                     past.times, np.where(some, end - 1 if op == "since_last" else start, -1), np.nan
                 )
             ) / 1e6
         if op == "until_next":
             later = past.before(self.times + 1)
             return (
-                pick(past.times, np.where(later < past.span(future=True)[1], later, -1), np.nan)
+                take(past.times, np.where(later < past.span(future=True)[1], later, -1), np.nan)
                 - self.times
             ) / 1e6
 
@@ -261,7 +264,7 @@ class Builder:
             )
         if op in ("min", "max"):
             worst = np.inf if op == "min" else -np.inf
-            return pick(
+            return take(
                 past.running(np.where(np.isnan(values()), worst, values()), f"cum_{op}"),
                 np.where(some, end - 1, -1),
                 np.nan,

@@ -8,9 +8,9 @@ from itertools import combinations, permutations
 import numpy as np
 import polars as pl
 
+from tfcomp.tasks.tables.as_of import AsOfIndex
 from tfcomp.tasks.tables.database import Database
 from tfcomp.tasks.tables.features import CALENDAR, Feature
-from tfcomp.tasks.tables.past import Past
 from tfcomp.tasks.tables.schema import MAIN, Link
 
 _WINDOWS = (
@@ -82,7 +82,7 @@ class Candidates:
         rows = np.flatnonzero(self.database.times[table] < self.until)
         keys, times = self.database.codes(table, key), self.database.times[table][rows]
         some = np.arange(0, len(rows), 1 + len(rows) // 2000)
-        latest = Past(
+        latest = AsOfIndex(
             [k[rows] for k in keys], times, [k[rows[some]] for k in keys], times[some]
         ).latest()
         gaps = (times[some] - times[latest])[latest >= 0] / 1e6
@@ -226,7 +226,7 @@ class Candidates:
         if self.look_ahead:
             yield from (replace(base, future=True), replace(base, op="until_next"))
 
-    def first(self) -> list[Feature]:
+    def basic(self) -> list[Feature]:
         """Columns, joins and aggregates; counts and gaps of the keys; calendar parts."""
         near, far = [*self._of_row(()), *map(Feature, CALENDAR)], list[Feature]()
         for path in self._paths()[1:]:
@@ -271,7 +271,7 @@ class Candidates:
                 Feature("over", inputs=(both, count)),
             )
 
-    def second(self, best: Sequence[Feature]) -> list[Feature]:
+    def key_crosses(self, best: Sequence[Feature]) -> list[Feature]:
         """Keys crossed with the best numbers and categories."""
         found: list[Feature] = []
         for key in self.keys[:3]:
@@ -287,7 +287,7 @@ class Candidates:
                 found += self._distinct(key, category)
         return found
 
-    def third(self, best: Sequence[Feature]) -> list[Feature]:
+    def pairs(self, best: Sequence[Feature]) -> list[Feature]:
         """Time bins and the best columns, in pairs."""
         numbers = [f for f in best if f.op != "category"][:7]
         categories = list(
@@ -313,7 +313,7 @@ class Candidates:
             for number in numbers[:3]
         ]
 
-    def fourth(self, best: Sequence[Feature], classes: int) -> list[Feature]:
+    def target_encodings(self, best: Sequence[Feature], classes: int) -> list[Feature]:
         """Click rates and mean encodings, from the labels of earlier time blocks."""
         own = [
             self._category((), column)

@@ -1,4 +1,4 @@
-"""What was made of a job's tables, as findings."""
+"""The findings that `check` prints: how the tables were read, and what training will do."""
 
 import numpy as np
 
@@ -10,132 +10,143 @@ from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import Database
 from tfcomp.tasks.tables.dates import DAY
 from tfcomp.tasks.tables.rows import TrainingRows
-from tfcomp.tasks.tables.schema import MAIN, TableSchema
-from tfcomp.tasks.tables.settings import TableSettings
+from tfcomp.tasks.tables.schema import TableSchema
+from tfcomp.tasks.tables.settings import Config
 
-_TABLES_IN_SHORT = 12
+_MAX_TABLES_IN_SUMMARY = 12
 
 
-def describe(settings: TableSettings, inputs: Inputs, data: TrainingRows) -> list[Finding]:
-    schema = data.database.schema
-    columns = [_table(data.database, name) for name in schema.tables]
-    if len(columns) > _TABLES_IN_SHORT:
-        lines = [
-            line for one in columns for line in (one.summary, *(f"  {d}" for d in one.details))
-        ]
-        columns = [
-            Finding(
-                "Columns", f"{len(columns)} tables, {len(data.database.dated)} of them dated", lines
-            )
-        ]
-    relations = [
-        f"{keys.describe(r)}: {r.type.replace('_', ' ')}; {data.key_matches[keys.describe(r)]:.0%} match"
-        for r in schema.relations
-    ]
+def describe(
+    inputs: Inputs, data: TrainingRows, config: Config, time_limit: float | None
+) -> list[Finding]:
+    first_file, *other_files = inputs.files
     return [
-        Finding(
-            "Files", f"{len(inputs.files)} tables were read; {inputs.files[0]}", inputs.files[1:]
-        ),
-        *columns,
-        Finding("Columns", f"{len(relations)} relations", relations),
+        Finding("Files", f"{len(inputs.files)} tables were read; {first_file}", other_files),
+        *_tables(data.database),
+        _relations(data),
         *(Finding("Columns", f"In the test rows, {line}") for line in data.key_drops),
         *_left_out(inputs),
         _target(data),
-        _folds(settings, data),
-        Finding(
-            "Plan",
-            f"up to {settings.max_features} features and {settings.max_models} LightGBM models, "
-            f"scored by {data.target.metric}"
-            + (f", within {settings.time_limit:g} s" if settings.time_limit else "")
-            + (f"; {len(data.test_places):,} test rows" if data.layout else ""),
-        ),
+        _folds(data, config.label_delay),
+        _plan(data, config, time_limit),
     ]
 
 
-def _length(seconds: float) -> str:
-    size, unit = next(
-        (s, u) for s, u in ((DAY, "d"), (3600, "h"), (1, "s")) if round(seconds) % s == 0
-    )
-    return f"{round(seconds) // size}{unit}"
-
-
-def _time(table: TableSchema, column: str) -> str:
-    form = table.formats.get(column)
-    if form is None:
-        return column
-    facts = [
-        form.spelling * (form.spelling != "date"),
-        form.order,
-        form.period and f"whole {form.period}s",
-    ]
-    return f"{column} ({', '.join(filter(None, facts))})" if any(facts) else column
+def _tables(database: Database) -> list[Finding]:
+    each = [_table(database, name) for name in database.schema.tables]
+    if len(each) <= _MAX_TABLES_IN_SUMMARY:
+        return each
+    lines = []
+    for finding in each:
+        lines.append(finding.summary)
+        lines += [f"  {line}" for line in finding.details]
+    return [Finding("Columns", f"{len(each)} tables, {len(database.dated)} of them dated", lines)]
 
 
 def _table(database: Database, name: str) -> Finding:
     table = database.schema.tables[name]
-    if table.time:
-        dating = f"dated by {table.time}"
-        dating += f", seen {_length(table.known_after)} later" if table.known_after else ""
-        dating += ", or at once by the rows that name it" if table.known_when_named else ""
-    else:
-        dating = (
-            "dated by the rows that it points to" if name in database.dated else "without dates"
-        )
-    late = [
-        f"{c} from {when}" for c, when in table.known_at.items() if when not in (c, known_at.ALWAYS)
-    ]
-    details = [
-        f"{kind}: {', '.join(_time(table, column) for column in columns)}"
-        for kind in KINDS
-        if (columns := table.of_kind(kind))
-    ]
-    if table.time and (undated := database.frames[name][table.time].null_count()):
-        dating += f"; {undated:,} rows without a time are never seen"
-    return Finding("Columns", "; ".join([f"{name}: {dating}", *late]), details)
+    facts = [f"{name}: {_dating(database, name)}"]
+    for column, when in table.known_at.items():
+        if when not in (column, known_at.ALWAYS):
+            facts.append(f"{column} from {when}")
+    details = []
+    for kind in KINDS:
+        if columns := [_with_format(table, column) for column in table.of_kind(kind)]:
+            details.append(f"{kind}: {', '.join(columns)}")
+    return Finding("Columns", "; ".join(facts), details)
+
+
+def _dating(database: Database, name: str) -> str:
+    table = database.schema.tables[name]
+    if not table.time:
+        return "dated by the rows that it points to" if name in database.dated else "without dates"
+    text = f"dated by {table.time}"
+    if table.known_after:
+        text += f", seen {_duration(table.known_after)} later"
+    if table.known_when_named:
+        text += ", or at once by the rows that name it"
+    if undated := database.frames[name][table.time].null_count():
+        text += f"; {undated:,} rows without a time are never seen"
+    return text
+
+
+def _with_format(table: TableSchema, column: str) -> str:
+    form = table.formats.get(column)
+    if form is None:
+        return column
+    facts = []
+    if form.spelling != "date":
+        facts.append(form.spelling)
+    if form.order:
+        facts.append(form.order)
+    if form.period:
+        facts.append(f"whole {form.period}s")
+    return f"{column} ({', '.join(facts)})" if facts else column
+
+
+def _duration(seconds: float) -> str:
+    whole = round(seconds)
+    for size, unit in ((DAY, "d"), (3600, "h")):
+        if whole % size == 0:
+            return f"{whole // size}{unit}"
+    return f"{whole}s"
+
+
+def _relations(data: TrainingRows) -> Finding:
+    lines = []
+    for relation in data.database.schema.relations:
+        name = keys.describe(relation)
+        kind = relation.type.replace("_", " ")
+        lines.append(f"{name}: {kind}; {data.key_matches[name]:.0%} match")
+    return Finding("Columns", f"{len(lines)} relations", lines)
 
 
 def _left_out(inputs: Inputs) -> list[Finding]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in inputs.left_out.items():
         by_reason.setdefault(reason, []).append(name)
-    return [
-        one
-        for reason, names in by_reason.items()
-        for one in findings.left_out(names, f"({reason})")
-    ]
+    found = []
+    for reason, names in by_reason.items():
+        found += findings.left_out(names, f"({reason})")
+    return found
 
 
 def _target(data: TrainingRows) -> Finding:
     target = data.target
     if target.problem == "regression":
-        return Finding(
-            "Classes", f"{target.name} is a number, from {data.y.min():g} to {data.y.max():g}"
-        )
+        span = f"from {data.y.min():g} to {data.y.max():g}"
+        return Finding("Classes", f"{target.name} is a number, {span}")
     counts = dict(zip(target.classes, np.bincount(data.y.astype(int)).tolist(), strict=True))
     found = findings.class_counts(counts, f"classes of {target.name}")
     if target.problem == "multiclass":
         return found
-    scored = target.scored(data.layout.headings[0] if data.layout else target.heading)
-    return Finding(
-        "Classes",
-        f"{found.summary}; scores are for {target.classes[1 if scored is None else scored]}",
-    )
+    headings = data.layout.headings if data.layout else target.headings
+    scored = target.classes[target.scored_class(headings[0])]
+    return Finding("Classes", f"{found.summary}; scores are for {scored}")
 
 
-def _moment(time: int, counted: bool) -> str:
-    return f"{time / 1e6:g}" if counted else str(np.datetime64(int(time) // 60_000_000, "m"))
-
-
-def _folds(settings: TableSettings, data: TrainingRows) -> Finding:
-    timeline, main = data.timeline, data.database.schema.tables[MAIN]
-    counted = main.formats[main.time or ""].spelling == "count"
-    lines = [
-        f"fold {fold}: {(timeline.folds == fold).sum():,} rows from "
-        f"{_moment(start, counted)}, "
-        f"predicted from {len(timeline.training_rows(fold)):,}"
-        for fold, start in enumerate(timeline.starts)
-    ]
-    delay = (
-        f"{_length(settings.label_delay)} after their rows" if settings.label_delay else "at once"
-    )
+def _folds(data: TrainingRows, label_delay: float) -> Finding:
+    timeline = data.timeline
+    lines = []
+    for fold, start in enumerate(timeline.starts):
+        if data.database.schema.counts_time:
+            first = f"{start / 1e6:g}"
+        else:
+            first = str(np.datetime64(int(start) // 60_000_000, "m"))
+        held_out = (timeline.folds == fold).sum()
+        training = len(timeline.training_rows(fold))
+        lines.append(f"fold {fold}: {held_out:,} rows from {first}, predicted from {training:,}")
+    delay = f"{_duration(label_delay)} after their rows" if label_delay else "at once"
     return Finding("Folds", f"{len(lines)} folds forward in time; labels are known {delay}", lines)
+
+
+def _plan(data: TrainingRows, config: Config, time_limit: float | None) -> Finding:
+    text = (
+        f"up to {config.max_features} features and {config.max_models} LightGBM models, "
+        f"scored by {data.target.metric.name}"
+    )
+    if time_limit:
+        text += f", within {time_limit:g} s"
+    if data.layout:
+        text += f"; {len(data.test_positions):,} test rows"
+    return Finding("Plan", text)

@@ -72,7 +72,7 @@ def infer(raw: Table, name: str) -> str:
         return "multi_category"
     if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object) or not len(values):
         return "ignore"
-    if KEY_NAME.search(name) and not names.of_a_time(name):
+    if KEY_NAME.search(name) and not names.suggests_time(name):
         return "category"
     if values.dtype.is_numeric() or values.dtype.is_temporal() or values.dtype == pl.Boolean:
         exact = values.dtype.is_integer() or values.dtype.is_decimal()

@@ -1,263 +1,214 @@
-"""Finding and loading a job's tables, in either layout."""
+"""Reading a training job's input: the rows, the target, the side tables and their schema."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import psutil
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.inputs.folders import find_tables
-from tfcomp.inputs.reader import Source, cell_count
+from tfcomp.core.options import Seconds
+from tfcomp.inputs.reader import Source
 from tfcomp.inputs.table import Table
-from tfcomp.tasks.tables import columns, reading
-from tfcomp.tasks.tables.answers import Answers, Place
+from tfcomp.tasks.tables import columns, inference, memory, reading, sources
 from tfcomp.tasks.tables.database import typed, typed_rows
-from tfcomp.tasks.tables.inference import complete, infer_schema
+from tfcomp.tasks.tables.inference import Inferred
+from tfcomp.tasks.tables.overrides import Overrides, Place
 from tfcomp.tasks.tables.schema import MAIN, Schema, from_kdd, read_schema
 from tfcomp.tasks.tables.settings import TableSettings
+from tfcomp.tasks.tables.sources import RESERVED_PREFIX, TableFolder
 from tfcomp.tasks.tables.submission import Layout
 from tfcomp.tasks.tables.target import Target, read_target
-from tfcomp.tasks.tables.times import Calendar, check_zone
-
-_BYTES_A_CELL = 40  # at the worst moment of reading, typing and sorting
-_OURS = "tfcomp:"
+from tfcomp.tasks.tables.times import DateOptions, check_zone
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inputs:
     schema: Schema
-    sides: dict[str, pl.DataFrame]
-    rows: pl.DataFrame  # in the order of the file
+    sides: dict[str, pl.DataFrame]  # the side tables
+    rows: pl.DataFrame  # the training rows, in the order of their file
     target: Target
     y: np.ndarray
     test: Table | None
     layout: Layout | None
-    time_budget: float | None
-    inferred: bool  # whether the schema was, and so still needs its review
-    answers: Answers
+    time_budget: Seconds | None  # from the KDD Cup's info.json
+    is_inferred: bool  # an inferred schema still has to be checked for leaks
+    overrides: Overrides
     paths: dict[str, Path]  # of the tables
-    files: list[str]  # how each was read, the training rows first
-    left_out: dict[str, str]  # files, tables and columns, with the reason
+    files: list[str]  # how each was read, starting with the training rows
+    left_out: dict[str, str]  # files, tables and columns, each with the reason
     durations: set[Place]  # the columns that are stored as lengths of time
-    rewritten: set[str]  # the tables whose rows are known to change
+    updated_in_place: set[str]  # the tables whose rows are known to change
 
 
-def kdd_folder(folder: Path) -> Path | None:
-    """The `train` folder of the KDD Cup's layout."""
-    return next(
-        (place for place in (folder / "train", folder) if (place / "info.json").is_file()), None
-    )
-
-
-def kdd_test_rows(folder: Path) -> Path | None:
-    home = kdd_folder(folder)
-    return (
-        home.parent / "test/main_test.data"
-        if home and (home.parent / "test/main_test.data").is_file()
-        else None
-    )
-
-
-def spare_bytes(limit: float | None) -> float:
-    """What this process may still take."""
-    free = 0.9 * psutil.virtual_memory().available
-    return min(free, limit * 1e9 - psutil.Process().memory_info().rss) if limit else free
-
-
-def _check_room(paths: Iterable[Source], limit: float | None) -> None:
-    needed, spare = _BYTES_A_CELL * sum(map(cell_count, paths)), spare_bytes(limit)
-    if needed > spare:
-        raise InputError(
-            f"The tables need about {needed / 1e9:.1f} GB of memory, and {spare / 1e9:.1f} GB are to be had. "
-            "Raise --memory_limit, or leave out tables, columns or old rows."
-        )
-
-
-def side_paths(folder: Path, schema: Schema) -> dict[str, Source]:
-    found = {
-        name.casefold(): path
-        for name, path in find_tables(kdd_folder(folder) or folder, schema.tables).tables.items()
-    }
-    if missing := [name for name in schema.tables if name != MAIN and name.casefold() not in found]:
-        raise InputError(f"{folder} lacks these tables of the schema:{listing(missing)}")
-    return {name: found[name.casefold()] for name in schema.tables if name != MAIN}
-
-
-def read_sides(
-    folder: Path, schema: Schema, dates: str, decimal_mark: str
-) -> dict[str, pl.DataFrame]:
-    paths = side_paths(folder, schema)
-    _check_room(paths.values(), None)
-    return {
-        name: typed(reading.read(path, decimal_mark), schema, name, dates)
-        for name, path in paths.items()
-    }
+@dataclass(frozen=True)
+class _MainFiles:
+    rows: Table
+    labels: Table  # the same table, except in the KDD Cup's layout
+    test: Table | None
+    schema: Schema | None  # from --schema or info.json
+    time_budget: Seconds | None = None
 
 
 def read_inputs(settings: TableSettings) -> Inputs:
-    folder, mark = settings.required("tables"), settings.decimal_mark
-    kdd, time_budget = None if settings.labels else kdd_folder(folder), None
     check_zone(settings.time_zone)
-    schema = read_schema(settings.schema) if settings.schema else None
-    path = kdd / "main_train.data" if kdd else settings.required("labels")
-    test_path = settings.test_rows or (kdd and kdd_test_rows(folder))
-    _check_room(map(Source.of, filter(None, (path, test_path))), settings.memory_limit)
-    main = labelled = reading.read(path, mark)
-    if kdd:
-        labelled = reading.read(kdd / "main_train.solution", mark)
-        if len(labelled.frame) != len(main.frame):
-            raise InputError(
-                f"{labelled.path} has {len(labelled.frame)} labels for the {len(main.frame)} rows of {path.name}."
-            )
-        given, time_budget = from_kdd(kdd / "info.json", labelled.frame.columns[0])
-        schema = schema or given
-    if schema:
-        _check_agreement(settings, schema)
-    if clashing := [name for name in main.names if name.startswith(_OURS)]:
-        raise InputError(
-            f"{path}: rename {clashing[0]!r}. Names that start with {_OURS!r} are tfcomp's own."
-        )
-    # What concerns the rows alone is checked first: the tables take longer to read.
-    target, y = read_target(
-        labelled, schema.target if schema else _target_name(settings, main), settings.problem
-    )
+    # The main rows are checked first, since the side tables take longer to read.
+    main = _read_main_files(settings)
+    name = main.schema.target if main.schema else _target_name(settings, main.rows)
+    target, y = read_target(main.labels, name, settings.problem)
     target = target.with_positive(settings.positive_class)
-    test = reading.read(test_path, mark) if test_path else None
-    if settings.sample_submission and not test:
+    if settings.sample_submission and not main.test:
         raise InputError("--sample_submission needs --test_rows.")
-    layout = Layout.plan(test, target, settings.sample_submission) if test else None
+    layout = Layout.plan(main.test, target, settings.sample_submission) if main.test else None
 
-    raws, left_out = _read_tables(settings, schema, main, target.name)
-    answers = Answers.of(settings.known_at, settings.ignore, raws)
-    calendar = Calendar(settings.dates, settings.time_zone)
-    if schema:
-        found = complete(schema, raws, calendar, answers)
+    folder = _table_folder(settings, main.rows)
+    if main.schema:
+        tables, left_out = folder.read_for_schema(main.schema)
     else:
-        absent = _absent_from(test, main, target.name, settings.time_column)
-        without = replace(answers, ignored=answers.ignored | absent)
-        found = infer_schema(raws, target.name, settings.time_column, calendar, without)
-        found.left_out.update(dict.fromkeys(sorted(absent), "the test rows lack it"))
-    left_out |= {".".join(filter(None, place)): reason for place, reason in found.left_out.items()}
-    paths = {name: raw.path for name, raw in raws.items()}
-    described = [str(raw) for raw in (*raws.values(), test) if raw]
+        tables, left_out = folder.read_all(main.rows, target.name)
+    tables = {MAIN: main.rows, **tables}
+    overrides = Overrides.of(settings.known_at, settings.ignore, tables)
+    found = _find_schema(settings, main, target.name, tables, overrides)
+    for (table, column), reason in found.left_out.items():
+        left_out[f"{table}.{column}" if column else table] = reason
+
+    paths = {name: table.path for name, table in tables.items()}
+    descriptions = [str(table) for table in (*tables.values(), main.test) if table]
     durations = {
-        (name, c.name) for name, raw in raws.items() for c in raw.frame if columns.is_duration(c)
+        (name, cells.name)
+        for name, table in tables.items()
+        for cells in table.frame
+        if columns.is_duration(cells)
     }
+    # Each table's text is freed as soon as it has been converted.
     sides = {
-        name: typed(raws.pop(name), found.schema, name, settings.dates)
+        name: typed(tables.pop(name), found.schema, name, settings.dates)
         for name in found.schema.tables
         if name != MAIN
     }
     return Inputs(
         schema=found.schema,
         sides=sides,
-        rows=typed_rows(main, found.schema, settings.dates),
+        rows=typed_rows(main.rows, found.schema, settings.dates),
         target=target,
         y=y,
-        test=test,
+        test=main.test,
         layout=layout,
-        time_budget=time_budget,
-        inferred=schema is None,
-        answers=answers,
+        time_budget=main.time_budget,
+        is_inferred=main.schema is None,
+        overrides=overrides,
         paths=paths,
-        files=described,
+        files=descriptions,
         left_out=left_out,
         durations=durations,
-        rewritten=found.rewritten,
+        updated_in_place=found.updated_in_place,
     )
 
 
-def _check_agreement(settings: TableSettings, schema: Schema) -> None:
-    for flag, ours, theirs in (
-        ("target", settings.target, schema.target),
-        ("time_column", settings.time_column, schema.tables[MAIN].time),
-    ):
-        if ours and ours.strip().casefold() != (theirs or "").strip().casefold():
-            raise InputError(f"--{flag}={ours} contradicts the schema, which has {theirs!r}.")
+def _read_main_files(settings: TableSettings) -> _MainFiles:
+    folder = settings.required("tables")
+    schema = read_schema(settings.schema) if settings.schema else None
+    kdd = None if settings.labels else sources.kdd_folder(folder)
+    if kdd:
+        path = kdd / "main_train.data"
+        test_path = settings.test_rows or sources.kdd_test_rows(folder)
+    else:
+        path = settings.required("labels")
+        test_path = settings.test_rows
+    both = [Source.of(one) for one in (path, test_path) if one]
+    memory.check_room(both, memory.limit_of(settings.memory_limit))
+
+    rows = reading.read(path, settings.decimal_mark)
+    if reserved := [name for name in rows.names if name.startswith(RESERVED_PREFIX)]:
+        raise InputError(
+            f"{path}: rename {reserved[0]!r}. Names that start with {RESERVED_PREFIX!r} are "
+            "tfcomp's own."
+        )
+    test = reading.read(test_path, settings.decimal_mark) if test_path else None
+    main = _MainFiles(rows, rows, test, schema)
+    if kdd:
+        main = _with_kdd_labels(main, kdd, settings.decimal_mark)
+    if main.schema:
+        _check_agrees("target", settings.target, main.schema.target)
+        _check_agrees("time_column", settings.time_column, main.schema.time_column)
+    return main
 
 
-def _absent_from(test: Table | None, main: Table, target: str, time: str | None) -> set[Place]:
-    """The columns that only the training rows have filled in. They come with the outcome."""
-    if test is None:
+def _with_kdd_labels(main: _MainFiles, folder: Path, decimal_mark: str) -> _MainFiles:
+    labels = reading.read(folder / "main_train.solution", decimal_mark)
+    if labels.height != main.rows.height:
+        raise InputError(
+            f"{labels.path} has {labels.height} labels for the {main.rows.height} rows of "
+            f"{main.rows.path.name}."
+        )
+    schema, time_budget = from_kdd(folder / "info.json", labels.frame.columns[0])
+    return replace(main, labels=labels, schema=main.schema or schema, time_budget=time_budget)
+
+
+def _check_agrees(flag: str, given: str | None, in_schema: str) -> None:
+    if given and given.strip().casefold() != in_schema.strip().casefold():
+        raise InputError(f"--{flag}={given} contradicts the schema, which has {in_schema!r}.")
+
+
+def _target_name(settings: TableSettings, rows: Table) -> str:
+    target = settings.target or rows.find("target") or rows.find("label") or rows.find("y")
+    if target is None:
+        raise InputError(
+            f"Pass --target: which column of {rows.path} is to be predicted?"
+            f"{listing(rows.frame.columns, 30)}"
+        )
+    if settings.time_column and not rows.find(settings.time_column):
+        for part in settings.time_column.split("+"):
+            rows.require(part)
+    return rows.column(target).name
+
+
+def _table_folder(settings: TableSettings, rows: Table) -> TableFolder:
+    named = [settings.test_rows, settings.sample_submission, settings.schema, settings.run]
+    return TableFolder(
+        path=settings.required("tables"),
+        taken=[rows.path, *(path for path in named if path)],
+        decimal_mark=settings.decimal_mark,
+        memory_limit=memory.limit_of(settings.memory_limit),
+    )
+
+
+def _find_schema(
+    settings: TableSettings,
+    main: _MainFiles,
+    target: str,
+    tables: Mapping[str, Table],
+    overrides: Overrides,
+) -> Inferred:
+    options = DateOptions(settings.dates, settings.time_zone)
+    if main.schema:
+        return inference.complete(main.schema, tables, options, overrides)
+    absent = _absent_from_test(main, target, settings.time_column)
+    overrides = replace(overrides, ignored=overrides.ignored | absent)
+    found = inference.infer_schema(tables, target, settings.time_column, options, overrides)
+    found.left_out.update(dict.fromkeys(sorted(absent), "the test rows lack it"))
+    return found
+
+
+def _absent_from_test(main: _MainFiles, target: str, time_column: str | None) -> set[Place]:
+    """Columns that only the training rows have filled in were recorded with the outcome."""
+    if main.test is None:
         return set()
+    rows = main.rows
     absent = set()
-    for name in set(main.names) - {target, main.find(time or "")}:
-        empty = test.find(name) and not test.column(name).count()
-        expected = test.height * main.frame[name].count() / main.height
-        if not test.find(name) or (empty and expected >= 20):
-            # Without a key or the only time, it is the test rows that are wrong.
-            if columns.KEY_NAME.search(name) or (not time and _is_only_time(main, name)):
-                test.require(name)
-            absent.add((MAIN, name))
+    for name in rows.names:
+        if name == target or (time_column and name == rows.find(time_column)):
+            continue
+        expected_values = main.test.height * rows.frame[name].count() / rows.height
+        if main.test.find(name) and (main.test.column(name).count() or expected_values < 20):
+            continue
+        # If a key or the only time is missing, it is the test rows that are wrong.
+        if columns.KEY_NAME.search(name) or (not time_column and _is_only_time(rows, name)):
+            main.test.require(name)
+        absent.add((MAIN, name))
     return absent
 
 
-def _is_only_time(main: Table, name: str) -> bool:
-    return [one for one in main.names if columns.infer(main, one) == "time"] == [name]
-
-
-def _target_name(settings: TableSettings, main: Table) -> str:
-    target = settings.target or next(filter(None, map(main.find, ("target", "label", "y"))), None)
-    if target is None:
-        raise InputError(
-            f"Pass --target: which column of {main.path} is to be predicted?{listing(main.frame.columns, 30)}"
-        )
-    if settings.time_column and not main.find(settings.time_column):
-        for part in settings.time_column.split("+"):
-            main.require(part)
-    return main.column(target).name
-
-
-def _read_tables(
-    settings: TableSettings, schema: Schema | None, main: Table, target: str
-) -> tuple[dict[str, Table], dict[str, str]]:
-    """The tables with the main rows first, and the files that are left out with the reason."""
-    folder = settings.required("tables")
-    home = (kdd_folder(folder) if schema else None) or folder
-    given = (main.path, home / "main_train.solution", home / "info.json", settings.test_rows)
-    taken = [
-        path for path in (*given, settings.sample_submission, settings.schema, settings.run) if path
-    ]
-    found = find_tables(home, schema.tables if schema else (), taken)
-    left_out = {str(path.relative_to(home)): reason for path, reason in found.left_out.items()}
-    sources = side_paths(folder, schema) if schema else dict(found.tables)
-    for name, source in found.tables.items():
-        if schema and name.casefold() not in map(str.casefold, sources):
-            left_out[source.path.name] = "not in the schema"
-        elif not schema and any(_is_in_a_run(path, home) for path in source.files):
-            left_out[sources.pop(name).path.name] = "a folder of tfcomp's runs"
-    _check_room(sources.values(), settings.memory_limit)
-    ours = {name.casefold() for name in main.names}
-    raws = {MAIN: main}
-    for name, source in sources.items():
-        raw = reading.read(source, settings.decimal_mark)
-        theirs = {column.casefold() for column in raw.names}
-        scores = {column for column in theirs if column.startswith(f"{target.casefold()}_")}
-        if schema:
-            raws[name] = raw
-        # As a side table, a file of rows or their labels would give answers away.
-        elif theirs - scores <= ours and (
-            target.casefold() in theirs
-            or re.search("train|valid|test|submission", name, re.IGNORECASE)
-        ):
-            left_out[source.path.name] = "rows or labels like those of --labels"
-        elif any(column.startswith(_OURS) for column in theirs):
-            left_out[source.path.name] = "an export of tfcomp's"
-        elif name == MAIN:
-            raise InputError(
-                f"Rename {source.path}: in a schema, {MAIN!r} stands for the rows of --labels."
-            )
-        elif not theirs:
-            left_out[source.path.name] = "no column has a name"
-        else:
-            raws[name] = raw
-    return raws, left_out
-
-
-def _is_in_a_run(path: Path, home: Path) -> bool:
-    inside = (folder for folder in path.parents if home in folder.parents)
-    return any((folder / "run.json").exists() for folder in inside)
+def _is_only_time(rows: Table, name: str) -> bool:
+    return [one for one in rows.names if columns.infer(rows, one) == "time"] == [name]

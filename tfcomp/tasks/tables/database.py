@@ -9,24 +9,26 @@ import polars as pl
 
 from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import columns, known_at, times
+from tfcomp.tasks.tables.as_of import ALWAYS, NEVER, AsOfIndex, take
 from tfcomp.tasks.tables.dates import DAY
-from tfcomp.tasks.tables.known_at import Sum
-from tfcomp.tasks.tables.past import ALWAYS, NEVER, Past, pick
+from tfcomp.tasks.tables.known_at import TimeExpression
 from tfcomp.tasks.tables.schema import MAIN, Link, Schema, TableSchema
-from tfcomp.tasks.tables.times import Calendar
+from tfcomp.tasks.tables.times import DateOptions
 
 
 def typed(raw: Table, schema: Schema, name: str, dates: str) -> pl.DataFrame:
-    table, calendar = schema.tables[name], Calendar(dates, schema.time_zone)
+    table, options = schema.tables[name], DateOptions(dates, schema.time_zone)
     sums = [column for column, form in table.formats.items() if form.spelling == "sum"]
     found = {}
     for column, kind in table.columns.items():
         if kind == "time" and column not in sums:
-            found[column] = times.read(raw, column, table.formats.get(column), calendar)
+            found[column] = times.read(raw, column, table.formats.get(column), options)
         elif kind not in ("time", "ignore"):
             found[column] = columns.convert(raw, column, kind, as_stored=schema.version == 1)
     for column in sums:
-        found[column] = Sum.parse(column, {c: table.columns[c] for c in found}).times(found)
+        found[column] = TimeExpression.parse(column, {c: table.columns[c] for c in found}).times(
+            found
+        )
     return pl.DataFrame(found)
 
 
@@ -72,7 +74,7 @@ class Database:
                     if link.shared and not link.many and link.table in self.dated
                 ]:
                     self.times[name] = np.max(
-                        [pick(self.times[p.table], self.parents(name, p), NEVER) for p in parents],
+                        [take(self.times[p.table], self.parents(name, p), NEVER) for p in parents],
                         axis=0,
                     )
                     self.dated.add(name)
@@ -96,8 +98,8 @@ class Database:
 
     def known_times(self, table: str, when: str) -> np.ndarray:
         """A sum's value in each row of its table."""
-        total = Sum.parse(when, self.schema.tables[table].columns)
-        lasts = round(self.schema.tables[table].lasts(total) * 1e6)
+        total = TimeExpression.parse(when, self.schema.tables[table].columns)
+        lasts = round(self.schema.tables[table].period_seconds(total) * 1e6)
         return (total.times(self.frames[table]) + lasts).fill_null(NEVER).to_numpy()
 
     def named_times(self, table: str) -> np.ndarray:
@@ -116,7 +118,7 @@ class Database:
         """For each row, the earliest row of the linked table with its key, or -1."""
         times = self.times.get(link.table, np.full(len(self.frames[link.table]), ALWAYS))
         everything = np.full(len(self.frames[table]), NEVER)
-        return Past(
+        return AsOfIndex(
             self.codes(link.table, link.theirs), times, self.codes(table, link.ours), everything
         ).earliest()
 

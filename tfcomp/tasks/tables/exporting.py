@@ -1,20 +1,26 @@
-"""Exporting a run, with no more of the training rows than its features read."""
+"""Exporting a run, with only those columns of the training rows that its features read."""
 
 import logging
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from tfcomp.core import files
 from tfcomp.tasks.tables.features import AGGREGATES, Feature
-from tfcomp.tasks.tables.model import Model
 from tfcomp.tasks.tables.schema import MAIN, Schema, read_schema
-from tfcomp.tasks.tables.timeline import KNOWN, LABEL
+from tfcomp.tasks.tables.timeline import HISTORY_FILE, KNOWN, LABEL
 
-_HISTORY = "history.parquet"
+if TYPE_CHECKING:
+    from tfcomp.tasks.tables.model import TableModel
+
 log = logging.getLogger(__name__)
+
+
+def checksums(folder: Path) -> dict[str, int | None]:
+    return {path.name: files.checksum(path) for path in sorted(folder.iterdir())}
 
 
 def _with_parts(features: Iterable[Feature]) -> Iterator[Feature]:
@@ -24,49 +30,52 @@ def _with_parts(features: Iterable[Feature]) -> Iterator[Feature]:
 
 
 def history_columns(features: Iterable[Feature], schema: Schema) -> list[str]:
-    """The columns of earlier main rows that some features read."""
+    """The columns of earlier main rows that these features read."""
     main = schema.tables[MAIN]
     over_rows = [one for one in _with_parts(features) if one.op in AGGREGATES and not one.source]
     if not over_rows:
         return []
-    read = {main.time}
+    read = {schema.time_column}
     for part in _with_parts(over_rows):
-        path = (*part.hops, *part.source)
-        read |= set(path[0].ours) if path else {part.column, part.column.rpartition("[")[0]}
-    late = " ".join(when for column, when in main.known_at.items() if column in read)
-    labels = [LABEL, KNOWN] if any(one.op == "target" for one in over_rows) else []
-    return [column for column in main.columns if column in read or column in late] + labels
+        if part.path:
+            read.update(part.path[0].ours)
+        else:
+            read.add(main.whole_column(part.column))
+    expressions = " ".join(when for column, when in main.known_at.items() if column in read)
+    needed = [column for column in main.columns if column in read or column in expressions]
+    if any(feature.op == "target" for feature in over_rows):
+        needed += [LABEL, KNOWN]
+    return needed
 
 
-def write(model: Model, folder: Path) -> set[str]:
-    """Returns the columns of the training rows that the export holds."""
-    description = dict(model.description)
-    held: set[str] = set()
-    for (member, _), entry in zip(model.members, description.get("members", []), strict=True):
-        held |= write(member, folder / entry["folder"])
-    if not model.members:
-        shutil.copytree(model.home, folder, ignore=shutil.ignore_patterns(_HISTORY))
-        needed = history_columns(model.plan, read_schema(folder / "schema.json"))
-        if needed:
-            history = pl.read_parquet(model.home / _HISTORY, glob=False)
-            kept = pl.DataFrame([cells for cells in history if cells.name in needed])
-            kept.write_parquet(folder / _HISTORY, compression="lz4")
-            held |= set(kept.columns)
-        description["crc32c"] = {
-            path.name: files.checksum(path) for path in sorted(folder.iterdir())
-        }
-        description["history_columns"] = needed
+def write(model: "TableModel", folder: Path) -> set[str]:
+    """Returns the columns of the training rows that the export contains."""
+    if model.is_ensemble:
+        exported = set()
+        for member, entry in zip(model.members, model.description["members"], strict=True):
+            exported |= write(member, folder / entry["folder"])
+        files.write_json(folder / "model.json", model.description)
+        return exported
+
+    shutil.copytree(model.folder, folder, ignore=shutil.ignore_patterns(HISTORY_FILE))
+    needed = history_columns(model.planned_features, read_schema(folder / "schema.json"))
+    if needed:
+        history = pl.read_parquet(model.folder / HISTORY_FILE, glob=False)
+        kept = pl.DataFrame([cells for cells in history if cells.name in needed])
+        kept.write_parquet(folder / HISTORY_FILE, compression="lz4")
+    description = model.description | {"crc32c": checksums(folder), "history_columns": needed}
     files.write_json(folder / "model.json", description)
-    return held
+    return set(needed)
 
 
-def say_what_is_held(columns: set[str]) -> None:
+def log_training_data(columns: set[str]) -> None:
     if not columns:
-        log.info("It holds no training rows or labels.")
+        log.info("The export holds no training rows or labels.")
         return
     log.warning(
-        "Its features read earlier rows, so %s holds these columns of the training rows: %s; %s.",
-        _HISTORY,
+        "The model's features read earlier rows, so %s holds these columns of the training rows: "
+        "%s; %s.",
+        HISTORY_FILE,
         ", ".join(sorted(columns - {LABEL, KNOWN})),
         "and their labels" if LABEL in columns else "but no labels",
     )

@@ -47,6 +47,11 @@ class Feature:
     future: bool = False
 
     @property
+    def path(self) -> tuple[Link, ...]:
+        """The links from the main row to the table that is read."""
+        return (*self.hops, *self.source)
+
+    @property
     def group(self) -> tuple[Any, ...]:
         """Aggregates of one group look at the same rows."""
         return self.hops, self.source, self.keys, self.op == "target"

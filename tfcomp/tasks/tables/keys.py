@@ -7,7 +7,7 @@ import polars as pl
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.tables.schema import MAIN, Relation, Schema
 
-ROWS = "tfcomp:rows"  # the rows to score, among the frames of the tables
+NEW_ROWS = "tfcomp:rows"  # the rows to score, among the frames of the tables
 _SAMPLE = 100_000
 
 
@@ -18,7 +18,7 @@ def loosely(values: pl.Series) -> pl.Series:
 def _families(schema: Schema, with_rows: bool) -> list[set[tuple[str, str]]]:
     """The columns that hold the same ids."""
     own = schema.tables[MAIN].of_kind("category")
-    pairs = [{(MAIN, column), (ROWS, column)} for column in own if with_rows]
+    pairs = [{(MAIN, column), (NEW_ROWS, column)} for column in own if with_rows]
     for r in schema.relations:
         pairs += [{(r.left, a), (r.right, b)} for a, b in zip(r.left_key, r.right_key, strict=True)]
     families: list[set[tuple[str, str]]] = []
@@ -28,10 +28,10 @@ def _families(schema: Schema, with_rows: bool) -> list[set[tuple[str, str]]]:
     return families
 
 
-def with_zeros(schema: Schema, frames: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+def harmonise(schema: Schema, frames: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
     """Ids that have one width in some files get back their zeros in the others."""
     mended = dict(frames)
-    for family in _families(schema, ROWS in frames) if schema.version > 1 else ():
+    for family in _families(schema, NEW_ROWS in frames) if schema.version > 1 else ():
         ids = {
             place: frames[place[0]][place[1]].unique().drop_nulls().cast(pl.String)
             for place in family

@@ -25,13 +25,13 @@ def _terms(text: str, kinds: Mapping[str, str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Sum:
+class TimeExpression:
     time: str | None  # a column of times
     lengths: dict[str, float]  # columns of numbers, with the seconds that one of each stands for
     seconds: float
 
     @classmethod
-    def parse(cls, text: str, kinds: Mapping[str, str]) -> "Sum":
+    def parse(cls, text: str, kinds: Mapping[str, str]) -> "TimeExpression":
         """Raises ValueError with the term that is wrong."""
         if kinds.get(text) == "time":
             return cls(text, {}, 0)

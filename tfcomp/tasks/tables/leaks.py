@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from tfcomp.tasks.tables import known_at, names
-from tfcomp.tasks.tables.answers import Place, ask, flag
-from tfcomp.tasks.tables.association import Probe, Strength, strength
+from tfcomp.tasks.tables.as_of import NEVER, take
+from tfcomp.tasks.tables.association import LabelledSample, Strength, strength
 from tfcomp.tasks.tables.candidates import Candidates
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import Database
 from tfcomp.tasks.tables.dates import DAY
 from tfcomp.tasks.tables.features import Feature
-from tfcomp.tasks.tables.past import NEVER, pick
+from tfcomp.tasks.tables.overrides import Place, ask, flag
 from tfcomp.tasks.tables.schema import MAIN
 
 _FEATURES_A_COLUMN = 12
@@ -32,17 +32,17 @@ def _place(feature: Feature) -> Place:
     return path[-1].table if path else MAIN, feature.column
 
 
-class Review:
+class LeakCheck:
     """Settles when each column is known. The labels only decide whether to ask."""
 
-    def __init__(self, database: Database, probe: Probe, inputs: Inputs) -> None:
+    def __init__(self, database: Database, probe: LabelledSample, inputs: Inputs) -> None:
         self.database = database
         self.probe = probe
         self.inputs = inputs
         self.questions: list[str] = []
         self.row_times = database.times[MAIN][probe.rows]
         self.features: dict[Place, list[Feature]] = defaultdict(list)
-        for feature in Candidates(database, NEVER, look_ahead=False).first():
+        for feature in Candidates(database, NEVER, look_ahead=False).basic():
             telling = feature.op in ("value", "category", "has", "age", "mean", "missing", "count")
             if telling and not feature.keys and (feature.column or feature.source):
                 self.features[_place(feature)].append(feature)
@@ -107,14 +107,14 @@ class Review:
         if not time or not links:
             return False
         parents = database.parents(MAIN, links[0])[self.probe.rows]
-        starts = pick(self._with_named(name).named_times(name), parents, NEVER)
+        starts = take(self._with_named(name).named_times(name), parents, NEVER)
         found = starts < NEVER
         if not found.any() or (self.row_times <= starts)[found].mean() > 0.01:
             return False
         recurring = len(np.unique([parents[found], self.row_times[found]], axis=1).T) > 1.2 * len(
             np.unique(parents[found])
         )
-        begins = names.says(names.BEGINS, time) or names.says(names.JOINED, time)
+        begins = names.matches(names.BEGINS, time) or names.matches(names.JOINED, time)
         return recurring or begins
 
     def _later_times(self, name: str) -> list[str]:
@@ -122,7 +122,7 @@ class Review:
         table, frame = self.database.schema.tables[name], self.database.frames[name]
         lags = {}
         for time in table.of_kind("time"):
-            if time == table.time or names.says(names.PLANNED, time):
+            if time == table.time or names.matches(names.PLANNED, time):
                 continue
             own = np.maximum(self.database.times[name], self.database.times[MAIN].min())
             later = (frame[time] > pl.Series(own)).sum()
@@ -135,11 +135,11 @@ class Review:
         frame = frame[:: 1 + len(frame) // _SAMPLE]
         pending = frame[time].is_null().to_numpy()
         compared = min(pending.sum(), (~pending).sum()) >= 10
-        lasting = schema.is_listing(name) and names.says(names.END, time)
+        lasting = schema.is_dimension(name) and names.matches(names.END, time)
         subject = names.stems(time) - names.stems(name)
         late, unsettled = {time: time}, []
         for column in self._open_columns(name):
-            suspect = names.says(names.OUTCOME, column) or names.says(names.TOTAL, column)
+            suspect = names.matches(names.OUTCOME, column) or names.matches(names.TOTAL, column)
             named_alike = name != MAIN and names.stems(column) & subject
             if named_alike or (compared and _tells_pending(frame[column], pending)):
                 late[column] = time
@@ -160,13 +160,15 @@ class Review:
     def _check_delays(self, name: str) -> None:
         """A delay or a duration is known only once it is over."""
         table, frame = self.database.schema.tables[name], self.database.frames[name]
-        if name == MAIN or not table.time or self.database.schema.is_listing(name):
+        if name == MAIN or not table.time or self.database.schema.is_dimension(name):
             return
         numbers = [
             column for column in self._open_columns(name) if table.columns[column] == "number"
         ]
         delays = [
-            c for c in numbers if names.says(names.DELAY, c) and not names.says(names.PLANNED, c)
+            c
+            for c in numbers
+            if names.matches(names.DELAY, c) and not names.matches(names.PLANNED, c)
         ]
         units = {
             c: "1s" if (name, c) in self.inputs.durations else names.length_unit(c) for c in delays
@@ -212,9 +214,9 @@ class Review:
         tried = [
             feature
             for (name, column), features in self.features.items()
-            if name == MAIN or name not in database.dated or schema.is_listing(name)
+            if name == MAIN or name not in database.dated or schema.is_dimension(name)
             if column not in schema.tables[name].known_at and column not in schema.key_columns(name)
-            if (name, "") not in self.inputs.answers.known_at
+            if (name, "") not in self.inputs.overrides.known_at
             for feature in features[:_FEATURES_A_COLUMN]
             if not any(
                 link.many and link.table in database.dated
@@ -225,8 +227,9 @@ class Review:
         for feature, found in self.probe.strengths(database, tried).items():
             name, column = _place(feature)
             column = column if column in schema.tables[name].columns else column.rpartition("[")[0]
-            hinted = names.says(names.OUTCOME, column) or (
-                name != MAIN and (name in self.inputs.rewritten or names.says(names.TOTAL, column))
+            hinted = names.matches(names.OUTCOME, column) or (
+                name != MAIN
+                and (name in self.inputs.updated_in_place or names.matches(names.TOTAL, column))
             )
             limit = (_OWN_LIMITS if name == MAIN else _SIDE_LIMITS)[hinted]
             if (found.gini >= limit or found.pure) and column not in schema.tables[name].known_at:

@@ -1,115 +1,166 @@
-"""A table run as a model: a feature plan with a bag of LightGBM models, or weighted members."""
+"""A table run as a model: a plan of features and a bag of LightGBM models, or weighted members."""
 
 import logging
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from tfcomp.core import files
+from tfcomp.core.errors import InputError
+from tfcomp.core.settings import ExportSettings
 from tfcomp.inputs.table import Table
+from tfcomp.inputs.writing import write_table
 from tfcomp.runs.run import Run
-from tfcomp.scoring.classification import summarise
-from tfcomp.tasks.tables import keys
+from tfcomp.tasks.tables import exporting, keys, reading, sources, submission
 from tfcomp.tasks.tables.builder import Builder
-from tfcomp.tasks.tables.data import read_sides
 from tfcomp.tasks.tables.database import typed_rows
 from tfcomp.tasks.tables.features import Feature
+from tfcomp.tasks.tables.held_out import HeldOut
+from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.schema import MAIN, read_schema
+from tfcomp.tasks.tables.settings import Config, TablePredictSettings
+from tfcomp.tasks.tables.submission import Layout, Prediction
 from tfcomp.tasks.tables.target import Target
-from tfcomp.tasks.tables.timeline import assemble
+from tfcomp.tasks.tables.timeline import HISTORY_FILE, assemble
+from tfcomp.workflow.averaging import AveragedModel
+from tfcomp.workflow.results import Result
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+    from tfcomp.tasks.tables.selection import Plan
 
 log = logging.getLogger(__name__)
 
 
-class Model:
+def save(
+    run: Run, config: Config, data: TrainingRows, plan: "Plan", boosters: Sequence["Booster"]
+) -> dict[str, object]:
+    """Write `model/`, which is all that prediction needs. Returns its entries for model.json."""
+    files.remove(run.path / "model")
+    with files.atomic(run.path / "model") as folder:
+        files.write_json(folder / "schema.json", data.database.schema.as_json())
+        files.write_json(folder / "plan.json", plan.as_json())
+        data.history.write_parquet(folder / HISTORY_FILE, compression="lz4")
+        for number, booster in enumerate(boosters):
+            files.write_text(folder / f"lightgbm_{number:02d}.txt", booster.model_to_string())
+        checksums = exporting.checksums(folder)
+
+    gains = np.sum([booster.feature_importance("gain") for booster in boosters], axis=0)
+    shares = gains / (gains.sum() or 1)
+    ranked = np.argsort(-gains, kind="stable")
+    lines = [(str(plan.features[number]), f"{shares[number]:.6f}") for number in ranked]
+    write_table(run.path / "importance.csv", ("feature", "share_of_gain"), lines)
+    return {
+        "target": data.target.as_json(),
+        "dates": config.dates,
+        "decimal_mark": config.decimal_mark,
+        "key_matches": data.key_matches,
+        "crc32c": checksums,
+    }
+
+
+class TableModel(AveragedModel[TablePredictSettings]):
     def __init__(self, run: Run) -> None:
-        self.run = run
-        self.description = files.read_json(run.path / "model.json")
-        target = self.description["target"]
-        # Runs from before --positive_class score the class that sorts last.
-        last = target["classes"][1] if target["problem"] == "binary" else ""
-        self.target = Target(**{"positive": last} | target)
-        self.members = [
-            (Model(Run(run.path / m["folder"])), m["weight"])
-            for m in self.description.get("members", [])
-        ]
+        super().__init__(run)
+        self.target = Target.from_json(self.description["target"])
+        self.metric = self.target.metric
 
     @cached_property
-    def home(self) -> Path:
-        """A trained model's folder, checked: a model that is lost would change the mean without a word."""
-        home = self.run.path / "model"
+    def folder(self) -> Path:
+        """A trained model's files. They are verified, since a lost one would change the mean."""
+        folder = self.run.path / "model"
         for name, checksum in self.description["crc32c"].items():
-            if files.checksum(home / name) != checksum:
-                raise files.damaged(home / name)
-        return home
+            if files.checksum(folder / name) != checksum:
+                raise files.damaged(folder / name)
+        return folder
 
     @cached_property
-    def plan(self) -> list[Feature]:
-        return list(map(Feature.from_json, files.read_json(self.home / "plan.json")["features"]))
+    def planned_features(self) -> list[Feature]:
+        stored = files.read_json(self.folder / "plan.json")["features"]
+        return [Feature.from_json(feature) for feature in stored]
 
-    def as_trained(self, flag: str, given: str) -> str:
-        """--dates or --decimal_mark, which hold from training unless they are given again."""
-        if given == "auto" and self.members:
-            return self.members[0][0].as_trained(flag, given)
-        return self.description.get(flag, "auto") if given == "auto" else given
+    def predict(self, settings: TablePredictSettings) -> Prediction:
+        settings.refuse(["precision"], "does not apply to tables")
+        tables = settings.required("tables")
+        path = settings.rows or sources.kdd_test_rows(tables) or settings.required("rows")
+        mark = self._as_trained("decimal_mark", settings.decimal_mark)
+        rows = reading.read(path, mark)
+        target = self.target.with_positive(settings.positive_class)
+        layout = Layout.plan(rows, target, settings.sample_submission)
+        outputs = self.averaged(lambda model: model._outputs(tables, rows, settings.dates, mark))
+        return Prediction(layout, outputs)
+
+    def _as_trained(self, flag: str, given: str) -> str:
+        """--dates and --decimal_mark keep their values from training, unless given again."""
+        if given != "auto":
+            return given
+        return next(self.trained_models()).description.get(flag, "auto")
+
+    def _outputs(self, tables: Path, rows: Table, dates: str, decimal_mark: str) -> np.ndarray:
+        _, x = self.features(tables, rows, dates, decimal_mark)
+        from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
+
+        names = [name for name in self.description["crc32c"] if name.startswith("lightgbm_")]
+        return boosting.predict([boosting.load(self.folder / name) for name in names], x)
 
     def features(
         self, tables: Path, rows: Table, dates: str = "auto", decimal_mark: str = "auto"
     ) -> tuple[list[Feature], np.ndarray]:
-        """A trained model's features of some rows, `(rows, features)`, in the order that its LightGBM models take."""
-        dates = self.as_trained("dates", dates)
-        schema = read_schema(self.home / "schema.json")
+        """A trained model's features in the order of its inputs, and their `(rows, features)`."""
+        dates = self._as_trained("dates", dates)
+        decimal_mark = self._as_trained("decimal_mark", decimal_mark)
+        schema = read_schema(self.folder / "schema.json")
         frames = {
-            keys.ROWS: typed_rows(rows, schema, dates),
-            MAIN: pl.read_parquet(self.home / "history.parquet", glob=False),
-            **read_sides(tables, schema, dates, self.as_trained("decimal_mark", decimal_mark)),
+            keys.NEW_ROWS: typed_rows(rows, schema, dates),
+            MAIN: pl.read_parquet(self.folder / HISTORY_FILE, glob=False),
+            **sources.read_side_tables(tables, schema, dates, decimal_mark),
         }
-        frames = keys.with_zeros(schema, frames)
-        history, typed = frames.pop(MAIN), frames.pop(keys.ROWS)
-        matches = keys.match_rates(schema, frames | {MAIN: typed})
+        frames = keys.harmonise(schema, frames)
+        history = frames.pop(MAIN)
+        new_rows = frames.pop(keys.NEW_ROWS)
+        matches = keys.match_rates(schema, frames | {MAIN: new_rows})
         for line in keys.drops(self.description.get("key_matches", {}), matches):
             log.warning("%s Are the ids spelt as they were, and the tables up to date?", line)
-        return Builder(*assemble(schema, frames, history, typed)).matrix(self.plan)
+        database, labels, positions = assemble(schema, frames, history, new_rows)
+        return Builder(database, labels, positions).matrix(self.planned_features)
 
-    def predict(
-        self, tables: Path, rows: Table, dates: str, decimal_mark: str = "auto"
-    ) -> np.ndarray:
-        if self.members:
-            parts = [
-                weight * member.predict(tables, rows, dates, decimal_mark)
-                for member, weight in self.members
-            ]
-            return np.sum(parts, axis=0)
-        _, x = self.features(tables, rows, dates, decimal_mark)
-        import lightgbm
+    def export(self, folder: Path, settings: ExportSettings) -> str:
+        settings.refuse(["precision"], "does not apply to tables")
+        exporting.log_training_data(exporting.write(self, folder))
+        return "the LightGBM models and the feature plan"
 
-        from tfcomp.tasks.tables import boosting
+    def truth(self) -> np.ndarray:
+        return self.target.truth(HeldOut.load(self.run).y)
 
-        paths = [
-            self.home / name for name in self.description["crc32c"] if name.startswith("lightgbm_")
-        ]
-        return boosting.predict([lightgbm.Booster(model_file=path) for path in paths], x)
+    def result_like(self, run: Run, rows: np.ndarray, predictions: np.ndarray) -> Result:
+        held_out = replace(HeldOut.load(self.run).take(rows), predictions=predictions)
+        held_out.save(run)
+        description = {name: self.description[name] for name in ("target", "dates")}
+        return held_out.result(self.target, description)
+
+    def test_ids(self) -> np.ndarray | None:
+        return submission.stored_ids(self.run)
+
+    def test_predictions(self) -> np.ndarray:
+        return submission.stored_predictions(self.run)
+
+    def test_writer(self, sample: Path | None) -> Callable[[Run, np.ndarray], None]:
+        return partial(
+            submission.save_test, submission.stored_layout(self.run, self.target, sample)
+        )
 
 
-def record(run: Run, target: Target, rows: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Write the held-out rows with their predictions. Returns what `metrics.json` says of them."""
-    order = np.argsort(rows["id"])
-    rows = {name: values[order] for name, values in rows.items()}
-    files.write_arrays(run.path / "rows.npz", rows)
-    y, predictions, folds = rows["y"], rows["predictions"], rows["fold"]
-    run.write_frame("oof.parquet", {"id": rows["id"], "fold": folds}, target.outputs, predictions)
-    return summarise(
-        run,
-        target.metric,
-        rows["id"],
-        target.row_scores(y, predictions, folds),
-        folds,
-        rows["id"],
-        y,
-    ) | {
-        "baseline": float(target.row_scores(y, rows["prior"], folds).mean()),
-        "scores": target.other_scores(y, predictions),
-    }
+def require_same_target(models: Sequence[TableModel]) -> None:
+    first, *others = models
+    for other in others:
+        if other.target != first.target:
+            raise InputError(
+                f"{other.run.path} and {first.run.path} need the same --target, --problem and "
+                "--positive_class."
+            )

@@ -61,7 +61,7 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
 
 
-def says(pattern: re.Pattern[str], name: str) -> bool:
+def matches(pattern: re.Pattern[str], name: str) -> bool:
     return bool(pattern.search(words(name)))
 
 
@@ -73,20 +73,20 @@ def calendar_unit(name: str, beside_year: bool = False) -> tuple[str, str]:
     parts = words(name).replace("of month", "").replace("of year", "").split()
     units = [word for word in parts if word in _UNIT_OF]
     units = [word for word in units if beside_year or word not in _AMBIGUOUS]
-    if not units or says(_NO_MOMENT, name):
+    if not units or matches(_NO_MOMENT, name):
         return "", ""
     rest = [word for word in parts if word not in (*units, "no", "num", "number", "id", "key")]
     return _UNIT_OF[units[-1]], " ".join(rest)
 
 
-def of_a_date(name: str) -> bool:
-    return says(_DATE, name) and not says(_NO_MOMENT, name)
+def suggests_date(name: str) -> bool:
+    return matches(_DATE, name) and not matches(_NO_MOMENT, name)
 
 
-def of_a_time(name: str) -> bool:
+def suggests_time(name: str) -> bool:
     """Whether it may name a moment or a period, as opposed to a length of time."""
-    vague = says(_TIME, name) and not says(_NO_MOMENT, name)
-    return vague or of_a_date(name) or bool(calendar_unit(name)[0])
+    vague = matches(_TIME, name) and not matches(_NO_MOMENT, name)
+    return vague or suggests_date(name) or bool(calendar_unit(name)[0])
 
 
 def length_unit(name: str) -> str:

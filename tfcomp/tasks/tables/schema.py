@@ -7,9 +7,10 @@ from typing import Any
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.files import read_text
+from tfcomp.core.options import Seconds
 from tfcomp.tasks.tables.columns import KINDS
 from tfcomp.tasks.tables.dates import LENGTHS
-from tfcomp.tasks.tables.known_at import ALWAYS, Sum
+from tfcomp.tasks.tables.known_at import ALWAYS, TimeExpression
 from tfcomp.tasks.tables.reading import safe_name
 from tfcomp.tasks.tables.times import SPELLINGS, TimeFormat, check_zone
 
@@ -30,13 +31,20 @@ class TableSchema:
     )
     formats: dict[str, TimeFormat] = field(default_factory=dict)  # of the times
 
-    def lasts(self, total: Sum) -> float:
+    def period_seconds(self, total: TimeExpression) -> float:
         """Seconds to the end of the day, or other period, that a sum leaves open."""
         if total.time is None:
             return max(min(total.lengths.values()) - 1e-3, 0)
-        seconds = self.formats.get(total.time, TimeFormat()).lasts
+        seconds = self.formats.get(total.time, TimeFormat()).period_seconds
         finer = any(unit < seconds for unit in total.lengths.values())
         return 0 if finer else seconds
+
+    def format_of(self, column: str) -> TimeFormat:
+        return self.formats.get(column, TimeFormat())
+
+    def whole_column(self, name: str) -> str:
+        """The list that a derived column such as `likes[length]` comes from, or else `name`."""
+        return name if name in self.columns else name.rpartition("[")[0]
 
     def of_kind(self, kind: str) -> list[str]:
         return [name for name, its in self.columns.items() if its == kind]
@@ -70,6 +78,19 @@ class Schema:
     time_zone: str = ""  # of the times that have none
     version: int = 1
 
+    @property
+    def time_column(self) -> str:
+        """The column of the main rows that says when each prediction is made."""
+        time = self.tables[MAIN].time
+        if not time:
+            raise InputError(f"The table {MAIN!r} needs a time column.")
+        return time
+
+    @property
+    def counts_time(self) -> bool:
+        """Whether the main rows' times are plain numbers, such as day 1, 2 and 3."""
+        return self.tables[MAIN].format_of(self.time_column).spelling == "count"
+
     def links(self, table: str) -> list[Link]:
         found = []
         for r in self.relations:
@@ -99,7 +120,7 @@ class Schema:
         )
         return list(dict.fromkeys(column for name, key in sides if name == table for column in key))
 
-    def is_listing(self, table: str) -> bool:
+    def is_dimension(self, table: str) -> bool:
         """Whether a table has one row for each user, product or the like that the main rows lead to."""
         reached = [MAIN]
         for name in reached:  # grows as it goes
@@ -150,7 +171,7 @@ class Schema:
                     f"{name}.{column} links or dates its row, and is known with it",
                 )
                 try:
-                    Sum.parse(when, table.columns)
+                    TimeExpression.parse(when, table.columns)
                 except ValueError as error:
                     need(False, f"{name}.{column} is known at {when}, but {error}")
             need(
@@ -202,7 +223,7 @@ def read_schema(path: Path) -> Schema:
         ) from None
 
 
-def from_kdd(path: Path, target: str) -> tuple[Schema, float | None]:
+def from_kdd(path: Path, target: str) -> tuple[Schema, Seconds | None]:
     """The schema and the time budget in an `info.json`."""
     kinds = {"num": "number", "cat": "category", "multi-cat": "multi_category", "time": "time"}
     try:
@@ -222,4 +243,5 @@ def from_kdd(path: Path, target: str) -> tuple[Schema, float | None]:
         raise InputError(
             f"{path} is not in the KDD Cup's form ({type(error).__name__}: {error})."
         ) from None
-    return Schema(target, tables, relations).checked(path), info.get("time_budget")
+    seconds = info.get("time_budget")
+    return Schema(target, tables, relations).checked(path), Seconds(seconds) if seconds else None

@@ -1,130 +1,155 @@
-"""Choosing features in stages, and recipes for them, on a sample of the rows."""
+"""Choosing features in stages, and hyperparameters for them, on a sample of the rows."""
 
 import logging
+import math
 import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from tfcomp.core import files
-from tfcomp.tasks.tables.boosting import Learner, Recipe
-from tfcomp.tasks.tables.builder import Builder, Labels, in_cheap_order
+from tfcomp.tasks.tables.boosting import Hyperparameters, Learner
+from tfcomp.tasks.tables.builder import Builder, in_cheap_order
 from tfcomp.tasks.tables.candidates import Candidates
-from tfcomp.tasks.tables.database import Database
 from tfcomp.tasks.tables.features import Feature
-from tfcomp.tasks.tables.target import Target
+from tfcomp.tasks.tables.rows import TrainingRows
+from tfcomp.tasks.tables.settings import Config
 
-_STAGE_SHARES = (0.45, 0.2, 0.2, 0.25)  # of the time that is left when each starts
+_TRAINING_SHARE = 0.8  # of the sample; its latest rows are for validation
+_KEPT_GAIN = 0.99
+_MIN_FEATURES = 10
+Columns = dict[Feature, np.ndarray]  # each feature's values on the sample
 log = logging.getLogger(__name__)
+
+
+class StageRecord(TypedDict):
+    stage: str
+    tried: int
+    kept: int
 
 
 @dataclass(frozen=True)
 class Plan:
-    features: list[Feature]  # the most important first
-    recipes: list[Recipe]
-    stages: list[dict[str, Any]]
+    features: list[Feature]
+    hyperparameters: list[Hyperparameters]
+    stages: list[StageRecord]
 
-    def as_json(self) -> dict[str, Any]:
-        features = [{"name": str(feature)} | feature.as_json() for feature in self.features]
+    def as_json(self) -> dict[str, object]:
         return {
-            "features": features,
-            "recipes": list(map(asdict, self.recipes)),
+            "features": [{"name": str(one), **one.as_json()} for one in self.features],
+            "recipes": [asdict(one) for one in self.hyperparameters],
             "stages": self.stages,
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Plan":
-        return cls(
-            list(map(Feature.from_json, stored["features"])),
-            [Recipe(**r) for r in stored["recipes"]],
-            stored["stages"],
-        )
+    def from_json(cls, stored: Mapping[str, Any]) -> "Plan":
+        features = [Feature.from_json(one) for one in stored["features"]]
+        hyperparameters = [Hyperparameters(**one) for one in stored["recipes"]]
+        return cls(features, hyperparameters, stored["stages"])
 
 
 @dataclass(frozen=True)
 class Limits:
-    features: int
-    candidates: int
-    sample: int
+    features: int  # to keep
+    candidates: int  # to try in one stage
+    sample: int  # rows
 
 
 def choose(
-    database: Database,
-    labels: Labels,
-    rows: np.ndarray,
-    target: Target,
-    look_ahead: bool,
-    limits: Limits,
-    seed: int,
-    seconds: float,
+    data: TrainingRows, rows: np.ndarray, config: Config, limits: Limits, seconds: float
 ) -> Plan:
-    """A plan from the labels of `rows` alone. Their last fifth judges what was learnt from the others."""
+    """A plan that depends only on the labels of `rows`. Its most important features come first."""
     deadline = time.perf_counter() + seconds
-    rows = np.sort(np.random.default_rng(seed).permutation(rows)[: limits.sample])
-    builder, y = Builder(database, labels, rows), labels.values[rows]
-    cut = int(np.searchsorted(builder.times, builder.times[int(0.8 * len(rows))])) or int(
-        0.8 * len(rows)
-    )
-    early, late, everything = np.arange(cut), np.arange(cut, len(rows)), np.arange(len(rows))
-    candidates = Candidates(database, int(builder.times[-1]) + 1, look_ahead)
-    proposals = {
-        "joins, counts and calendar": lambda _: candidates.first(),
-        "keys crossed with columns": candidates.second,
-        "pairs and time bins": candidates.third,
-        "target encodings": lambda best: candidates.fourth(best, len(target.classes)),
-    }
-    kept: dict[Feature, np.ndarray] = {}
-    loss, stages = np.inf, []
-
-    def learner(columns: dict[Feature, np.ndarray]) -> Learner:
-        return Learner(list(columns), np.array(list(columns.values())).T, y, target, seed)
-
-    for (stage, propose), share in zip(proposals.items(), _STAGE_SHARES, strict=True):
+    rows = np.sort(np.random.default_rng(config.seed).permutation(rows)[: limits.sample])
+    sample = _Sample(data, rows, config.seed)
+    candidates = Candidates(data.database, int(sample.builder.times[-1]) + 1, config.look_ahead)
+    classes = len(data.target.classes)
+    # Each stage has a share of the time that is left, and proposes features given those so far.
+    stages: list[tuple[str, float, Callable[[list[Feature]], list[Feature]]]] = [
+        ("joins, counts and calendar", 0.45, lambda _: candidates.basic()),
+        ("keys crossed with columns", 0.2, candidates.key_crosses),
+        ("pairs and time bins", 0.2, candidates.pairs),
+        ("target encodings", 0.25, lambda best: candidates.target_encodings(best, classes)),
+    ]
+    kept: Columns = {}
+    best_loss = math.inf
+    records = []
+    for name, time_share, propose in stages:
         started = time.perf_counter()
-        allowed = share * (deadline - started)
+        allowed = time_share * (deadline - started)
         if kept and allowed < 0.1:
             break
-        trial = dict(kept)
-        seen = {files.digest(values) for values in kept.values()}
-        for feature in in_cheap_order(propose(list(kept))[: limits.candidates]):
-            if len(trial) > max(len(kept), 8) and time.perf_counter() > started + 0.7 * allowed:
-                break
-            values = builder.build(feature)
-            mark, bits = files.digest(values), values.view(np.int32)
-            if mark not in seen and (bits != bits[0]).any():  # no copy, and not constant
-                trial[feature] = values
-                seen.add(mark)
-        builder.forget()
-        tried = len(trial) - len(kept)
-        if not tried:
+        proposed = propose(list(kept))[: limits.candidates]
+        extended = sample.extend(kept, proposed, deadline=started + 0.7 * allowed)
+        if len(extended) == len(kept):
             continue
-        ranker = Recipe(
-            leaves=15, rate=0.08, rounds=120, random_splits=len(rows) < 30_000, recency=3
+        pruned = sample.prune(extended, limits.features, 0.2 * allowed)
+        loss = sample.validation_loss(pruned, 0.1 * allowed)
+        record = StageRecord(stage=name, tried=len(extended) - len(kept), kept=0)
+        if loss < best_loss or not kept:
+            record["kept"] = len(pruned.keys() - kept.keys())
+            kept = pruned
+            best_loss = loss
+        records.append(record)
+        log.info("  %s: kept %d of %d features", name, record["kept"], record["tried"])
+    if not kept:  # no feature varies, but LightGBM needs one
+        kept = {Feature("weekday"): sample.builder.build(Feature("weekday"))}
+    learner = sample.learner(kept)
+    tuned = learner.tune(sample.training, sample.validation, deadline - time.perf_counter())
+    return Plan(list(kept), tuned, records)
+
+
+class _Sample:
+    """The rows on which features are tried, in the order of time."""
+
+    def __init__(self, data: TrainingRows, rows: np.ndarray, seed: int) -> None:
+        self.builder = Builder(data.database, data.labels, rows)
+        self.y = data.labels.values[rows]
+        self.target = data.target
+        self.seed = seed
+        # Rows with the same time stay on one side, unless that would leave none for training.
+        cut = int(_TRAINING_SHARE * len(rows))
+        times = self.builder.times
+        cut = int(np.searchsorted(times, times[cut])) or cut
+        self.training = np.arange(cut)
+        self.validation = np.arange(cut, len(rows))
+
+    def learner(self, columns: Columns) -> Learner:
+        x = np.array(list(columns.values())).T
+        return Learner(list(columns), x, self.y, self.target, self.seed)
+
+    def extend(self, columns: Columns, proposed: Sequence[Feature], deadline: float) -> Columns:
+        """Add the proposed features that are neither constant nor copies, while there is time."""
+        extended = dict(columns)
+        digests = {files.digest(values) for values in columns.values()}
+        for feature in in_cheap_order(proposed):
+            has_enough = len(extended) > max(len(columns), 8)
+            if has_enough and time.perf_counter() > deadline:
+                break
+            values = self.builder.build(feature)
+            digest = files.digest(values)
+            bits = values.view(np.int32)  # as bits, NaN equals NaN
+            if digest not in digests and (bits != bits[0]).any():
+                extended[feature] = values
+                digests.add(digest)
+        self.builder.clear_caches()
+        return extended
+
+    def prune(self, columns: Columns, max_features: int, seconds: float) -> Columns:
+        """The features that give nearly all of one model's gain, in the order of their gain."""
+        hyper = Hyperparameters(
+            leaves=15, rate=0.08, rounds=120, random_splits=len(self.y) < 30_000, recency=3
         )
-        gains = (
-            learner(trial)
-            .fit(everything, ranker, 0, 0.2 * allowed)
-            .booster.feature_importance("gain")
-        )
+        fitted = self.learner(columns).fit(np.arange(len(self.y)), hyper, 0, seconds)
+        gains = fitted.booster.feature_importance("gain")
         order = np.argsort(-gains, kind="stable")
-        count = int(
-            np.clip(np.searchsorted(np.cumsum(gains[order]), 0.99 * gains.sum()) + 1, 10, None)
-        )
-        ranked = list(trial)
-        trial = {
-            ranked[number]: trial[ranked[number]] for number in order[: min(count, limits.features)]
-        }
-        after = learner(trial).fit(early, Recipe(rate=0.1, recency=3), 0, 0.1 * allowed, late).loss
-        if helps := after < loss or not kept:
-            kept, loss, before = trial, after, kept
-        stages.append(
-            {
-                "stage": stage,
-                "tried": tried,
-                "kept": len(kept.keys() - before.keys()) if helps else 0,
-            }
-        )
-        log.info("  %(stage)s: kept %(kept)d of %(tried)d features", stages[-1])
-    kept = kept or {Feature("weekday"): builder.build(Feature("weekday"))}
-    return Plan(list(kept), learner(kept).tune(early, late, deadline - time.perf_counter()), stages)
+        needed = int(np.searchsorted(np.cumsum(gains[order]), _KEPT_GAIN * gains.sum())) + 1
+        count = min(max(needed, _MIN_FEATURES), max_features)
+        features = list(columns)
+        return {features[number]: columns[features[number]] for number in order[:count]}
+
+    def validation_loss(self, columns: Columns, seconds: float) -> float:
+        hyper = Hyperparameters(rate=0.1, recency=3)
+        return self.learner(columns).fit(self.training, hyper, 0, seconds, self.validation).loss

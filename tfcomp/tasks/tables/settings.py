@@ -1,4 +1,4 @@
-"""The flags of the tables task."""
+"""The flags of the tables task as they are given, and the values that they resolve to."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,66 +10,74 @@ from tfcomp.inputs.settings import BinarySettings, LabelFileSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpellingSettings(Settings):
+class FormatSettings(Settings):
     dates: str = option(
         "auto",
-        "How to read 01/02/2024, where a column leaves it open.",
+        "How to read a date such as 01/02/2024, if the rest of its column does not show the order.",
         choices=("auto", "day_first", "month_first"),
     )
     decimal_mark: str = option(
         "auto",
-        "How to read 1.234, where a file leaves it open.",
+        "How to read a number such as 1.234, if the rest of its file does not show the mark.",
         choices=("auto", "point", "comma"),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings(BinarySettings, SpellingSettings, LabelFileSettings, TrainSettings):
+class TableSettings(BinarySettings, FormatSettings, LabelFileSettings, TrainSettings):
     title = "tables"
     common = ("tables", "target", "time_column", "test_rows")
     fold_jobs = False
     tables: Path | None = place(
-        "A folder of CSV, Parquet or Excel tables, or one in the KDD Cup layout."
+        "A folder of CSV, Parquet or Excel tables, or a folder in the KDD Cup layout."
     )
     target: str | None = option(None, "The column of --labels to predict.")
     time_column: str | None = option(
         None, "The column of --labels that says when each prediction is made."
     )
     test_rows: Path | None = place(
-        "Rows like those of --labels, to score and write a submission for."
+        "The rows to predict and write a submission for, with the same columns as --labels."
     )
-    schema: Path | None = place("A run's schema.json, perhaps edited, in place of inferring one.")
+    schema: Path | None = place(
+        "A schema to use instead of inferring one, such as an edited copy of a run's schema.json."
+    )
     problem: str = option(
         "auto",
-        "What the target is.",
+        "The kind of target. auto infers it from the target's values.",
         choices=("auto", "binary", "multiclass", "regression"),
-        shapes_result=True,
     )
     label_delay: Seconds | None = option(
-        None, "How long after its row a label becomes known, such as 30d; 0 if at once.", least=0
+        None,
+        "How long after a row's time its label becomes known, such as 30d. 0 means immediately.",
+        least=0,
     )
     known_at: tuple[str, ...] = option(
         (),
-        "When rows or columns become known, with commas between: orders=placed, "
-        "orders.rating=delivered, flights.delay=scheduled+delay*1m or users.plan=always.",
+        "When a table's rows or a column's values become known, separated by commas. Examples: "
+        "orders=placed, orders.rating=delivered, flights.delay=scheduled+delay*1m and "
+        "users.plan=always.",
     )
     ignore: tuple[str, ...] = option(
-        (), "Tables or columns to leave out, with commas between: logs,users.total_spent."
+        (), "Tables or columns to leave out, separated by commas, as in logs,users.total_spent."
     )
     time_zone: str = option(
-        "", "Of the times that have none, where others have: UTC, +09:00 or Asia/Tokyo."
+        "", "The zone of times that are written without one, such as UTC, +09:00 or Asia/Tokyo."
     )
     look_ahead: bool = option(
         False,
-        "Add features from later rows, test rows included. For competitions: they fail in production.",
+        "Add features that use later rows, including the test rows. This can help in a "
+        "competition, but such features are not available in production.",
     )
     memory_limit: float | None = option(
-        None, "GB for the whole job; by default what is free.", least=0.5, shapes_result=False
+        None,
+        "Memory for the whole job, in GB. The default is the memory that is free.",
+        least=0.5,
+        shapes_result=False,
     )
-    max_features: int = option(200, "Features that survive pruning, at most.", least=1)
-    max_models: int = option(50, "Models in the bag, at most.", least=1)
+    max_features: int = option(200, "The largest number of features to keep.", least=1)
+    max_models: int = option(50, "The largest number of LightGBM models to average.", least=1)
     model_seed: int | None = option(
-        None, "Seed of the training alone; by default --seed.", least=0, below=2**31
+        None, "The seed of the training alone. The default is --seed.", least=0, below=2**31
     )
 
     def __post_init__(self) -> None:
@@ -86,7 +94,22 @@ class TableSettings(BinarySettings, SpellingSettings, LabelFileSettings, TrainSe
 
 
 @dataclass(frozen=True, kw_only=True)
-class TablePredictSettings(BinarySettings, SpellingSettings, ProbabilitySettings):
+class TablePredictSettings(BinarySettings, FormatSettings, ProbabilitySettings):
     title = "tables"
-    tables: Path | None = place("The folder of tables, as they are now.")
-    rows: Path | None = place("The rows to score against --tables.")
+    tables: Path | None = place("The folder of tables, with their current contents.")
+    rows: Path | None = place("The rows to predict, with the same columns as the training rows.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """What training needs of the flags, once the input has been read."""
+
+    folds: int
+    label_delay: float  # seconds
+    dates: str
+    decimal_mark: str
+    look_ahead: bool
+    memory_limit: float  # GB; infinite if there is no limit
+    max_features: int
+    max_models: int
+    seed: int

@@ -1,4 +1,4 @@
-"""Submission files: the rows as they came, or those of a sample."""
+"""Predictions as files: the layout of a submission, and the test rows that a run stores."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,88 +13,127 @@ from tfcomp.inputs.table import Table
 from tfcomp.inputs.values import as_text
 from tfcomp.runs.run import Run
 from tfcomp.tasks.tables import reading
+from tfcomp.tasks.tables.settings import TablePredictSettings
 from tfcomp.tasks.tables.target import Target
+
+_ROW = "tfcomp:row"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A submission: the rows as they came, or a sample's, with the answer last."""
+    """A submission has the input's rows or a sample submission's, followed by the answers."""
 
-    given: pl.DataFrame
-    rows: np.ndarray  # where each of `given` is among the rows to score
+    given: pl.DataFrame  # the columns before the answers
+    rows: np.ndarray  # the position of each row of `given` among the rows that are predicted
     target: Target
-    headings: list[str]
+    headings: list[str]  # of the answers
 
     @classmethod
-    def plan(cls, raw: Table, target: Target, sample: Path | None) -> "Layout":
-        if not len(raw.frame):
-            raise InputError(f"{raw.path} has no rows to score.")
-        if sample is None:
-            given = raw.frame.drop(pl.selectors.by_name(raw.find(target.name) or []))
-            return cls(
-                given,
-                np.arange(len(given)),
-                target,
-                target.classes if target.problem == "multiclass" else [target.heading],
-            )
-        wanted = reading.read(sample)
-        if not len(wanted.frame):
-            raise InputError(f"{sample} has no rows.")
-        answers = {*target.outputs, *target.classes, wanted.find(target.name)}
-        ids = [name for name in wanted.frame.columns if raw.find(name) and name not in answers]
-        ids = ids[
-            : wanted.frame.width - 1
-        ]  # where the rows have all its columns, the last is the answer
-        headings = [name for name in wanted.frame.columns if name not in ids]
+    def plan(cls, table: Table, target: Target, sample: Path | None) -> "Layout":
+        if not table.height:
+            raise InputError(f"{table.path} has no rows to score.")
+        if sample:
+            return cls._like_sample(table, target, reading.read(sample))
+        given = table.frame.drop(pl.selectors.by_name(table.find(target.name) or []))
+        return cls(given, np.arange(len(given)), target, target.headings)
+
+    @classmethod
+    def _like_sample(cls, table: Table, target: Target, sample: Table) -> "Layout":
+        if not sample.height:
+            raise InputError(f"{sample.path} has no rows.")
+        answers = {*target.outputs, *target.classes, sample.find(target.name)}
+        ids = [name for name in sample.frame.columns if table.find(name) and name not in answers]
+        ids = ids[: sample.frame.width - 1]  # if the rows have every column, the last is the answer
+        headings = [name for name in sample.frame.columns if name not in ids]
         if not ids or (len(headings) > 1 and set(headings) != set(target.classes)):
             raise InputError(
-                f"{sample} needs columns of {raw.path} that name a row, and then the answer, or one column a class."
+                f"{sample.path} needs columns of {table.path} that name a row, and then the "
+                "answer, or one column a class."
             )
-        if target.problem == "binary" and len(headings) == 1 and target.scored(headings[0]) is None:
-            raise binary.ask_positive_class(f"{sample}, under {headings[0]!r},", target.classes)
-        ours, theirs = (
-            pl.DataFrame({name: as_text(one.column(name)) for name in ids}) for one in (raw, wanted)
-        )
-        rows = theirs.join(
-            ours.with_row_index("tfcomp:row").filter(ours.is_unique()),
-            ids,
-            "left",
-            maintain_order="left",
-        )["tfcomp:row"]
-        wanted.refuse(
-            theirs[ids[0]], rows.is_null(), f"does not name exactly one row of {raw.path}."
-        )
-        return cls(
-            wanted.frame.select(pl.selectors.by_name(ids)), rows.to_numpy(), target, headings
-        )
+        is_one_score = target.problem == "binary" and len(headings) == 1
+        if is_one_score and target.class_under(headings[0]) is None:
+            place = f"{sample.path}, under {headings[0]!r},"
+            raise binary.ask_positive_class(place, target.classes)
 
-    def frame(self, scores: np.ndarray, by_class: bool = False) -> pl.DataFrame:
-        """With several classes, one heading gets the likeliest."""
-        scores, target = scores[self.rows], self.target
-        if target.problem == "binary":
-            scores = np.hstack([1 - scores, scores])
+        ours = pl.DataFrame({name: as_text(table.column(name)) for name in ids})
+        theirs = pl.DataFrame({name: as_text(sample.column(name)) for name in ids})
+        unique = ours.with_row_index(_ROW).filter(ours.is_unique())
+        rows = theirs.join(unique, ids, "left", maintain_order="left")[_ROW]
+        problem = f"does not name exactly one row of {table.path}."
+        sample.refuse(theirs[ids[0]], rows.is_null(), problem)
+        given = sample.frame.select(pl.selectors.by_name(ids))
+        return cls(given, rows.to_numpy(), target, headings)
+
+    def frame(self, outputs: np.ndarray, by_class: bool = False) -> pl.DataFrame:
+        """The submission for a model's `(rows, outputs)`."""
+        answers = [
+            pl.Series(f"{name}_" if name in self.given.columns else name, values)
+            for name, values in self._answers(outputs[self.rows], by_class).items()
+        ]
+        return self.given.hstack(answers)
+
+    def _answers(self, outputs: np.ndarray, by_class: bool) -> dict[str, np.ndarray]:
+        target = self.target
+        heading = self.headings[0]
         if target.problem == "regression":
-            answers = {self.headings[0]: scores[:, 0]}
-        elif by_class or len(self.headings) > 1:
-            wanted = target.classes if by_class else self.headings
-            answers = {name: scores[:, target.classes.index(name)] for name in wanted}
-        elif target.problem == "binary":
-            scored = target.scored(self.headings[0])
-            answers = {self.headings[0]: scores[:, 1 if scored is None else scored]}
-        else:
-            answers = {self.headings[0]: np.array(target.classes)[scores.argmax(1)]}
-        return self.given.hstack(
-            [
-                pl.Series(name + "_" * (name in self.given.columns), values)
-                for name, values in answers.items()
-            ]
-        )
+            return {heading: outputs[:, 0]}
+        probabilities = target.probabilities(outputs)
+        if by_class or len(self.headings) > 1:
+            names = target.classes if by_class else self.headings
+            return {name: probabilities[:, target.classes.index(name)] for name in names}
+        if target.problem == "binary":
+            return {heading: probabilities[:, target.scored_class(heading)]}
+        return {heading: np.array(target.classes)[probabilities.argmax(1)]}
 
 
-def save_test(run: Run, layout: Layout, scores: np.ndarray) -> None:
-    """With the rows as they came, so that an ensemble can write its own submission."""
+class Prediction:
+    """What `api.predict` returns: `scores` of shape `(rows, names)`, in the order of the rows."""
+
+    def __init__(self, layout: Layout, outputs: np.ndarray) -> None:
+        self._layout = layout
+        self._outputs = outputs
+        target = layout.target
+        self.names = target.outputs
+        self.scores = outputs
+        if target.problem == "binary":
+            self.names = target.headings
+            self.scores = target.probabilities(outputs)[:, [target.scored_class(self.names[0])]]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def write(self, settings: TablePredictSettings) -> None:
+        if settings.output:
+            reading.write(settings.output, self._layout.frame(self._outputs))
+        if settings.probabilities:
+            reading.write(settings.probabilities, self._layout.frame(self._outputs, by_class=True))
+
+
+def save_test(layout: Layout, run: Run, outputs: np.ndarray) -> None:
+    """The rows are stored with the submission, so that an ensemble can write its own."""
     reading.write(run.path / "test_rows.parquet", layout.given)
-    files.write_arrays(
-        run.path / "test_rows.npz", {"scores": scores[layout.rows], "headings": layout.headings}
-    )
-    reading.write(run.path / "submission.csv", layout.frame(scores))
+    arrays = {"scores": outputs[layout.rows], "headings": layout.headings}
+    files.write_arrays(run.path / "test_rows.npz", arrays)
+    reading.write(run.path / "submission.csv", layout.frame(outputs))
+
+
+def stored_ids(run: Run) -> np.ndarray | None:
+    """Test rows have no ids. Each is identified by its contents, and by which copy of it it is."""
+    path = run.path / "test_rows.parquet"
+    if not path.exists():
+        return None
+    hashes = pl.DataFrame({"hash": reading.read(path).frame.hash_rows()})
+    return hashes.with_columns(copy=pl.int_range(pl.len()).over("hash")).hash_rows().to_numpy()
+
+
+def stored_predictions(run: Run) -> np.ndarray:
+    return files.read_arrays(run.path / "test_rows.npz", "scores")["scores"]
+
+
+def stored_layout(run: Run, target: Target, sample: Path | None) -> Layout:
+    """The layout of a run's own submission, or that of a sample for the same rows."""
+    table = reading.read(run.path / "test_rows.parquet")
+    if sample:
+        return Layout.plan(table, target, sample)
+    headings = files.read_arrays(run.path / "test_rows.npz", "headings")["headings"]
+    return Layout(table.frame, np.arange(table.height), target, headings.tolist())

@@ -1,10 +1,17 @@
 """What the workflow sees of this task."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from tfcomp.core.settings import EnsembleSettings
+from tfcomp.runs.run import Run
 from tfcomp.tasks.tables.settings import TablePredictSettings, TableSettings
-from tfcomp.workflow.task import Task
+from tfcomp.workflow.task import Job, Task
+
+if TYPE_CHECKING:
+    from tfcomp.reporting.exhibits import Exhibit
+    from tfcomp.tasks.tables.model import TableModel
+    from tfcomp.workflow.ensembling import Blender
 
 
 class Tables(Task[TableSettings, TablePredictSettings, EnsembleSettings]):
@@ -16,4 +23,25 @@ class Tables(Task[TableSettings, TablePredictSettings, EnsembleSettings]):
     def accepts(self, flags: Mapping[str, object]) -> bool:
         return bool(flags.get("tables"))
 
-    prepare = open = blender = None  # PORT
+    def prepare(self, settings: TableSettings) -> Job:
+        from tfcomp.tasks.tables import job
+
+        return job.prepare(settings)
+
+    def open(self, run: Run) -> "TableModel":
+        from tfcomp.tasks.tables.model import TableModel
+
+        return TableModel(run)
+
+    def blender(self, settings: EnsembleSettings) -> "Blender":
+        from tfcomp.tasks.tables.model import require_same_target
+        from tfcomp.workflow.averaging import AverageBlender
+
+        models = [self.open(Run.open(path)) for path in settings.members]
+        require_same_target(models)
+        return AverageBlender(settings, models, forward=True)
+
+    def explain(self, run: Run) -> "list[Exhibit]":
+        from tfcomp.tasks.tables import explaining
+
+        return explaining.explain(run)

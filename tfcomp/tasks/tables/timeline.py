@@ -6,15 +6,16 @@ import numpy as np
 import polars as pl
 
 from tfcomp.core.errors import InputError
+from tfcomp.tasks.tables.as_of import NEVER
 from tfcomp.tasks.tables.builder import Labels
 from tfcomp.tasks.tables.database import Database
-from tfcomp.tasks.tables.past import NEVER
 from tfcomp.tasks.tables.schema import MAIN, Schema
 
 LABEL, KNOWN = (
     "tfcomp:label",
     "tfcomp:known",
 )  # the columns that a run's history has beside the rows' own
+HISTORY_FILE = "history.parquet"
 _VALIDATED = 0.3  # the last share of the rows
 _EARLY_BLOCKS = 10
 _LEAST_ROWS = 30

@@ -35,13 +35,13 @@ class TimeFormat:
     parts: dict[str, str] = field(default_factory=dict)  # the columns of the year, the month...
 
     @property
-    def lasts(self) -> float:
+    def period_seconds(self) -> float:
         """Seconds. What has only a day, or a month, may have happened at its very end."""
         return LENGTHS[self.period] - _ALMOST if self.period else 0
 
 
 @dataclass(frozen=True)
-class Calendar:
+class DateOptions:
     """What the user has said of the times in all files."""
 
     order: str = "auto"
@@ -170,11 +170,11 @@ def _local(found: Dates, form: TimeFormat, zone: str) -> pl.Series:
 
 
 def examine(
-    raw: Table, name: str, form: TimeFormat, calendar: Calendar
+    raw: Table, name: str, form: TimeFormat, options: DateOptions
 ) -> tuple[TimeFormat, pl.Series]:
     """The format, completed from the values, and the times."""
-    found = _parse(raw, name, form, calendar.order)
-    times = _local(found, form, calendar.zone)
+    found = _parse(raw, name, form, options.order)
+    times = _local(found, form, options.zone)
     if form.spelling == "count":
         return form, times
     whole = (unit for unit in ("day", "hour") if (times % (LENGTHS[unit] * 10**6) == 0).all())
@@ -182,15 +182,15 @@ def examine(
     return replace(form, order=found.order, period=period, zone=_zones(found)), times
 
 
-def read(raw: Table, name: str, form: TimeFormat | None, calendar: Calendar) -> pl.Series:
+def read(raw: Table, name: str, form: TimeFormat | None, options: DateOptions) -> pl.Series:
     """With a --time_zone, as its clocks show them. The first schemas have no format."""
-    found = _parse(raw, name, form, calendar.order)
+    found = _parse(raw, name, form, options.order)
     if form is None:
         return found.times
     zones = _zones(found)
-    if not calendar.zone and zones and form.zone and zones != form.zone:
+    if not options.zone and zones and form.zone and zones != form.zone:
         raise InputError(
             f"{raw.path}: {zones} of the times under {name!r} have a zone, and in training "
             f"{form.zone} had. Write them as in training, or train with --time_zone."
         )
-    return _local(found, form, calendar.zone)
+    return _local(found, form, options.zone)

@@ -11,14 +11,14 @@ Place = tuple[str, str]  # a table and a column, which is "" for the whole table
 
 
 @dataclass(frozen=True)
-class Answers:
+class Overrides:
     known_at: dict[Place, str]
     ignored: set[Place]
 
     @classmethod
     def of(
         cls, known_at: Sequence[str], ignore: Sequence[str], raws: Mapping[str, Table]
-    ) -> "Answers":
+    ) -> "Overrides":
         times: dict[Place, str] = {}
         for item in known_at:
             subject, _, when = map(str.strip, item.rpartition("="))
@@ -29,7 +29,7 @@ class Answers:
             times[table, column] = times.get((table, when), when)
         return cls(times, {_place("ignore", subject, raws) for subject in ignore})
 
-    def settle(self, table: str, column: str) -> bool:
+    def covers(self, table: str, column: str) -> bool:
         return (table, column) in self.known_at or (table, column) in self.ignored
 
 

@@ -13,7 +13,7 @@ NEVER = np.iinfo(np.int64).max  # the time of a row that lacks one
 ALWAYS = -(2**62)  # and of a row in a table without dates
 
 
-def pick(values: np.ndarray, rows: np.ndarray, otherwise: float) -> np.ndarray:
+def take(values: np.ndarray, rows: np.ndarray, otherwise: float) -> np.ndarray:
     """`values[rows]`, with `otherwise` where a row is -1."""
     return (
         np.where(rows >= 0, values[rows], otherwise)
@@ -36,7 +36,7 @@ def _joined(
     return np.split(keys, sizes[:1])
 
 
-class Past:
+class AsOfIndex:
     """Rows with keys and times, as some queries see them. Keys are codes, with -1 for none."""
 
     def __init__(
@@ -95,10 +95,10 @@ class Past:
 
     def latest(self) -> np.ndarray:
         """The last row that each query sees, or -1."""
-        return pick(self.rows, np.where(self.now > self.first, self.now - 1, -1), -1)
+        return take(self.rows, np.where(self.now > self.first, self.now - 1, -1), -1)
 
     def earliest(self) -> np.ndarray:
-        return pick(self.rows, np.where(self.now > self.first, self.first, -1), -1)
+        return take(self.rows, np.where(self.now > self.first, self.first, -1), -1)
 
     def running(self, values: np.ndarray, how: str) -> np.ndarray:
         """`cum_sum`, `cum_min` or `cum_max` of values in the order of `rows`, within each key."""

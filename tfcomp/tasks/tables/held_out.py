@@ -1,0 +1,48 @@
+"""A run's held-out rows with their predictions: `rows.npz`, and the result that they give."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfcomp.core import files
+from tfcomp.runs.run import Run
+from tfcomp.tasks.tables.target import Target
+from tfcomp.workflow.results import Result
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    id: np.ndarray  # the row's position in the file of labels
+    fold: np.ndarray
+    time: np.ndarray
+    y: np.ndarray
+    predictions: np.ndarray  # (rows, outputs)
+    prior: np.ndarray  # (rows, outputs); the mean target of the rows that the fold trained on
+
+    @classmethod
+    def load(cls, run: Run) -> "HeldOut":
+        return cls(**files.read_arrays(run.path / "rows.npz"))
+
+    def save(self, run: Run) -> None:
+        files.write_arrays(run.path / "rows.npz", vars(self))
+
+    def take(self, rows: np.ndarray) -> "HeldOut":
+        return HeldOut(**{name: values[rows] for name, values in vars(self).items()})
+
+    def result(self, target: Target, description: Mapping[str, object]) -> Result:
+        metric = target.metric
+        truth = target.truth(self.y)
+        return Result(
+            metric=metric,
+            ids=self.id,
+            folds=self.fold,
+            groups=self.id,
+            truth=self.y,
+            columns=target.outputs,
+            predictions=self.predictions,
+            scores=metric.row_scores(truth, self.predictions, self.fold, self.id),
+            baseline=float(metric.row_scores(truth, self.prior, self.fold, self.id).mean()),
+            model=description,
+            other_scores=target.other_scores(self.y, self.predictions),
+        )

@@ -1,0 +1,132 @@
+"""The training job, from the flags to the result that the workflow records."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfcomp.core import files
+from tfcomp.core.options import Seconds
+from tfcomp.inputs.findings import Finding
+from tfcomp.runs.run import Run
+from tfcomp.tasks.tables import checking, label_delay, memory, model, submission
+from tfcomp.tasks.tables.data import Inputs, read_inputs
+from tfcomp.tasks.tables.held_out import HeldOut
+from tfcomp.tasks.tables.rows import TrainingRows
+from tfcomp.tasks.tables.settings import Config, TableSettings
+from tfcomp.workflow.planning import Budget
+from tfcomp.workflow.results import Result
+from tfcomp.workflow.task import Job
+
+if TYPE_CHECKING:
+    from tfcomp.tasks.tables.fitting import Trainer
+
+
+def prepare(settings: TableSettings) -> "TableJob":
+    """Read the input, ask about whatever it leaves ambiguous, and resolve the settings."""
+    inputs = read_inputs(settings)
+    delay = _label_delay(settings, inputs)
+    time_limit = settings.time_limit or inputs.time_budget
+    config = Config(
+        folds=settings.folds,
+        label_delay=delay,
+        dates=settings.dates,
+        decimal_mark=settings.decimal_mark,
+        look_ahead=settings.look_ahead,
+        memory_limit=memory.limit_of(settings.memory_limit),
+        max_features=settings.max_features,
+        max_models=settings.max_models,
+        seed=settings.seed if settings.model_seed is None else settings.model_seed,
+    )
+    recorded = replace(
+        settings,
+        target=inputs.target.name,
+        time_column=inputs.schema.time_column,
+        problem=inputs.target.problem,
+        label_delay=delay,
+        time_limit=time_limit,
+        model_seed=config.seed,
+    )
+    data = TrainingRows(inputs, config)
+    return TableJob(recorded, config, data, checking.describe(inputs, data, config, time_limit))
+
+
+def _label_delay(settings: TableSettings, inputs: Inputs) -> Seconds:
+    if settings.label_delay is not None:
+        return settings.label_delay
+    in_name = label_delay.in_name(inputs.target.name)
+    if in_name and not inputs.schema.counts_time:
+        return in_name
+    if settings.labels:  # in the KDD Cup's layout, the rules say that labels are known at once
+        label_delay.ask_if_labels_overlap(inputs)
+    return Seconds(0)
+
+
+class TableJob(Job):
+    def __init__(
+        self,
+        settings: TableSettings,
+        config: Config,
+        data: TrainingRows,
+        findings: Sequence[Finding],
+    ) -> None:
+        self.settings = settings
+        self.config = config
+        self.data = data
+        self.findings = findings
+        self.fingerprints = data.fingerprints
+        self._trainer: Trainer | None = None
+        self._test_predictions = np.empty(0)
+
+    def folds(self) -> Sequence[int]:
+        """The latest fold is most like new data, so a time limit drops the earliest ones."""
+        return range(self.config.folds)[::-1]
+
+    def start(self, run: Run, budget: Budget) -> "Trainer":
+        from tfcomp.tasks.tables.fitting import Trainer  # LightGBM is slow to load
+
+        if not (run.path / "schema.json").exists():
+            files.write_json(run.path / "schema.json", self.data.database.schema.as_json())
+        self._trainer = Trainer(run, self.config, self.data, budget)
+        return self._trainer
+
+    def finish(self, run: Run, budget: Budget) -> Result:
+        """New rows are predicted by models trained on all rows, and not by the folds' models."""
+        trainer = self._trainer or self.start(run, budget)
+        plan, bag = trainer.fit_all_rows()
+        self._trainer = None  # this frees the matrix of features
+        self._test_predictions = bag.predictions
+        description = model.save(run, self.config, self.data, plan, bag.boosters)
+        details = {
+            "features": len(plan.features),
+            "models": len(bag.boosters),
+            "feature_stages": plan.stages,
+            "seconds_by_step": {step: round(spent, 2) for step, spent in trainer.spent.items()},
+        }
+        held_out = self._held_out(run)
+        held_out.save(run)
+        return replace(held_out.result(self.data.target, description), details=details)
+
+    def _held_out(self, run: Run) -> HeldOut:
+        data = self.data
+        results = [run.fold_result(fold) for fold in run.done_folds()]
+        rows = np.concatenate([result["rows"] for result in results])
+        folds = data.timeline.folds[rows]
+        priors = [
+            data.target.truth(data.y[data.timeline.training_rows(fold)]).mean(0)
+            for fold in range(self.config.folds)
+        ]
+        held_out = HeldOut(
+            id=data.order[rows],
+            fold=folds,
+            time=data.timeline.times[rows],
+            y=data.y[rows],
+            predictions=np.concatenate([result["predictions"] for result in results]),
+            prior=np.array(priors)[folds],
+        )
+        return held_out.take(np.argsort(held_out.id))
+
+    def write_test(self, run: Run) -> None:
+        if self.data.layout:
+            submission.save_test(self.data.layout, run, self._test_predictions)
