@@ -15,7 +15,7 @@ from tfcomp.inputs.findings import Finding
 from tfcomp.runs.run import Run
 from tfcomp.workflow import ensembling, results
 from tfcomp.workflow.planning import Budget, training_seconds
-from tfcomp.workflow.task import AnyTask, FoldFitter, Job
+from tfcomp.workflow.task import AnyTask, FoldFitter, Job, Trial
 
 _SHORTEST_TRIAL = 15  # seconds
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def train(task: AnyTask, settings: TrainSettings) -> Run:
     return run
 
 
-def _train(task: AnyTask, run: Run, job: Job, budget: Budget, is_trial: bool = False) -> None:
+def _train(task: AnyTask, run: Run, job: Job, budget: Budget, only_plan: bool = False) -> None:
     run.check_same(job.settings, job.fingerprints)
     settings, wanted = _folds_to_have(run, job)
     done = run.done_folds()
@@ -60,7 +60,7 @@ def _train(task: AnyTask, run: Run, job: Job, budget: Budget, is_trial: bool = F
     with run.claim(task.name, settings, job.fingerprints, locked, shared):
         with _left_free_if_refused(run, is_new):
             found = [*job.findings, *job.split(run)]
-            findings.show([one for one in found if one.topic == "Plan" or not is_trial])
+            findings.show([one for one in found if one.topic == "Plan" or not only_plan])
             findings.save(run.path, found)
             fitter = job.start(run, budget) if missing else None
         if fitter:
@@ -121,40 +121,55 @@ def _train_trials(task: AnyTask, run: Run, job: Job, budget: Budget) -> None:
     """Each trial is a run of its own under `trials/`, so a killed job keeps those that finished."""
     is_new = not run.started
     with run.claim(task.name, job.settings, job.fingerprints, job.folds()):
-        with _left_free_if_refused(run, is_new):
-            found = [*job.findings, *job.split(run)]
         if run.finished:
+            job.split(run)  # it refuses other given folds
             log.info("%s is already finished.", run.path)
             return
-        findings.show(found)
-        findings.save(run.path, found)
-        trials = _trials_in_time(task, run, job, budget)
-        ensembling.blend(run, job.blender(trials), "auto", budget)
-
-
-def _trials_in_time(task: AnyTask, run: Run, job: Job, budget: Budget) -> list[Run]:
-    """The first trial is always trained. The others must have time for the same folds."""
-    finished: list[Run] = []
-    folds: Sequence[int] = job.settings.only_folds
-    for trial in job.trials():
-        folder = Run(run.path / "trials" / trial.name)
-        seconds = budget.left - ensembling.expected_seconds(finished)
-        if finished and not folder.finished:
-            usual = sum(one.metrics["seconds"] for one in finished) / len(finished)
-            if seconds < max(_SHORTEST_TRIAL, trial.cost * usual):
-                continue
-        log.info("\nTrial %s, with %.0f s left.", trial.name, budget.left)
-        own_budget = Budget(seconds)
+        first, *others = job.trials()
         try:
-            _train(task, folder, trial.job(folder, folds, own_budget), own_budget, is_trial=True)
-        except InputError as error:
-            if not finished:
-                raise
-            log.warning("The trial is left out. %s", error)
-            continue
-        if not finished or folder.done_folds() == folds:
-            finished.append(folder)
-            folds = folder.done_folds()
-            log.info("Out-of-fold %s %.4f", folder.metrics["metric"], folder.metrics["oof"])
-        gc.collect()
-    return finished
+            finished = [_train_trial(task, run, first, job.settings.only_folds, budget, [])]
+        except InputError:
+            if is_new and not _trial_folder(run, first).started:
+                run.clear()  # as in `_left_free_if_refused`
+            raise
+        # The first trial has made the split, from the input that it had to read anyway.
+        findings.save(run.path, [*job.findings, *job.split(run)])
+        folds = finished[0].done_folds()
+        for trial in others:
+            if not (_trial_folder(run, trial).finished or _has_time(trial, budget, finished)):
+                continue
+            try:
+                folder = _train_trial(task, run, trial, folds, budget, finished)
+            except InputError as error:
+                log.warning("The trial is left out. %s", error)
+                continue
+            if folder.done_folds() == folds:  # a member with fewer would shrink the ensemble
+                finished.append(folder)
+        ensembling.blend(run, job.blender(finished), "auto", budget)
+
+
+def _trial_folder(run: Run, trial: Trial) -> Run:
+    return Run(run.path / "trials" / trial.name)
+
+
+def _has_time(trial: Trial, budget: Budget, finished: Sequence[Run]) -> bool:
+    usual = sum(one.metrics["seconds"] for one in finished) / len(finished)
+    seconds = budget.left - ensembling.expected_seconds(finished)
+    return seconds >= max(_SHORTEST_TRIAL, trial.cost * usual)
+
+
+def _train_trial(
+    task: AnyTask,
+    run: Run,
+    trial: Trial,
+    folds: Sequence[int],
+    budget: Budget,
+    finished: Sequence[Run],
+) -> Run:
+    folder = _trial_folder(run, trial)
+    log.info("\nTrial %s, with %.0f s left.", trial.name, budget.left)
+    own_budget = Budget(budget.left - ensembling.expected_seconds(finished))
+    _train(task, folder, trial.job(folder, folds, own_budget), own_budget, only_plan=bool(finished))
+    log.info("Out-of-fold %s %.4f", folder.metrics["metric"], folder.metrics["oof"])
+    gc.collect()
+    return folder
