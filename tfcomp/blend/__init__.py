@@ -1,4 +1,8 @@
-"""Decisions and ensembles as scikit-learn-style estimators on plain arrays. No TensorFlow."""
+"""Decisions and ensembles, as scikit-learn-style estimators on plain arrays.
+
+There are three kinds. A `Decision` turns probabilities into tags. A `Combiner` blends several
+models' probabilities. A `CodeClassifier` classifies code vectors. None of them loads TensorFlow.
+"""
 
 from tfcomp.blend.attention import AttentionStack
 from tfcomp.blend.averages import Average, Vote

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfcomp.blend.averages import WeightedAverage
 from tfcomp.blend.base import EPSILON, as_distribution, from_logits
-from tfcomp.scoring.classification import Metric
+from tfcomp.scoring.classification import metric_named
 
 
 class AttentionStack(WeightedAverage):
@@ -32,7 +32,7 @@ class AttentionStack(WeightedAverage):
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> np.ndarray | None:
         if self.scheme not in (1, 2):
             raise ValueError(f"Expected scheme 1 or 2, got {self.scheme!r}.")
-        metric = Metric.named(self.metric, self.multilabel_)
+        metric = metric_named(self.metric, self.multilabel_)
         rows = np.arange(len(y))
         fold = np.unique(rows % 5 if folds is None else folds, return_inverse=True)[1]
         fold_count = fold.max() + 1
@@ -54,7 +54,8 @@ class AttentionStack(WeightedAverage):
             weights = from_logits(logits, multilabel=False)
             blend = weights @ by_class  # (classes, folds, rows)
             held_out = as_distribution(blend[:, fold, rows].T, self.multilabel_)
-            scores = metric.sign * np.bincount(fold, metric.rows(y, held_out))
+            row_scores = metric.row_scores(y, metric.answers(held_out), fold, rows)
+            scores = metric.sign * np.bincount(fold, row_scores)
             improved = (scores > best_scores) & (step - best_steps <= self.patience)
             best_scores[improved] = scores[improved]
             best_steps[improved] = step

@@ -1,26 +1,33 @@
 """Averages and votes."""
 
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from tfcomp.blend.base import Combiner, as_distribution
 from tfcomp.blend.thresholds import CautiousThresholds
-from tfcomp.scoring.classification import Metric
+from tfcomp.core.arrays import Array
+from tfcomp.scoring.classification import metric_named
 
 
 class WeightedAverage(Combiner):
-    """Whatever ends in `weights_` of shape `(models, classes)`, summing to 1 over the models."""
+    """A combiner that learns `weights_` `(models, classes)`, which sum to 1 over the models."""
 
     weights_: np.ndarray
 
     def _weigh_models(self, weights: np.ndarray) -> None:
-        self.weights_ = np.repeat(weights[:, None] / weights.sum(), self.n_classes_, axis=1).astype(
-            np.float32
-        )
+        shares = weights[:, None] / weights.sum()
+        self.weights_ = np.repeat(shares, self.n_classes_, axis=1).astype(np.float32)
 
-    def apply(self, x: Any, xp: Any = np) -> Any:
+    def drop_unused_models(self) -> np.ndarray:
+        """From now on, take only the models that have some weight. Returns their positions."""
+        used = np.flatnonzero(self.weights_.any(1))
+        self.weights_ = self.weights_[used]
+        self.n_models_ = len(used)
+        return used
+
+    def apply(self, x: Array, xp: ModuleType = np) -> Array:
         return as_distribution(xp.einsum("mrc,mc->rc", x, self.weights_), self.multilabel_, xp)
 
 
@@ -50,14 +57,14 @@ class Vote(Combiner):
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
         if self.multilabel_:
-            rule = CautiousThresholds(Metric.named(self.metric, True).beta)
+            rule = CautiousThresholds(metric_named(self.metric, multilabel=True).beta)
             self.thresholds_ = np.array([rule.fit(model, y).thresholds_ for model in x], np.float32)
 
-    def apply(self, x: Any, xp: Any = np) -> Any:
-        chosen = (
-            x > self.thresholds_[:, None]
-            if self.multilabel_
-            else x >= xp.max(x, axis=-1, keepdims=True)
-        )
-        votes = xp.sum(xp.where(chosen, np.float32(1), np.float32(0)), axis=0) + xp.mean(x, axis=0)
+    def apply(self, x: Array, xp: ModuleType = np) -> Array:
+        if self.multilabel_:
+            chosen = x > self.thresholds_[:, None]
+        else:
+            chosen = x >= xp.max(x, axis=-1, keepdims=True)
+        votes = xp.sum(xp.where(chosen, np.float32(1), np.float32(0)), axis=0)
+        votes = votes + xp.mean(x, axis=0)
         return as_distribution(votes / (self.n_models_ + 1), self.multilabel_, xp)

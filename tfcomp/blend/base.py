@@ -6,7 +6,8 @@ So the arithmetic that predicts here is also the arithmetic of an exported model
 
 import json
 from pathlib import Path
-from typing import Any, Self
+from types import ModuleType
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,35 +15,37 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from tfcomp.core import files
+from tfcomp.core.arrays import Array
 
 EPSILON = 1e-6
-_KINDS: dict[str, type["Estimator"]] = {}
+_KINDS: dict[str, type["Estimator"]] = {}  # by class name, for `load`
 
 
 class Estimator(BaseEstimator):
     """Stored as its parameters and fitted arrays, so loading runs no code."""
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         _KINDS[cls.__name__] = cls
 
-    def apply(self, x: Any, xp: Any = np) -> Any:
+    def apply(self, x: Array, xp: ModuleType = np) -> Array:
         raise NotImplementedError
 
     def save(self, path: Path | str) -> None:
         fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
         parameters = json.dumps(self.get_params(), default=lambda value: value.tolist())
-        files.write_arrays(
-            Path(path), {"kind": type(self).__name__, "parameters": parameters, **fitted}
-        )
+        arrays = {"kind": type(self).__name__, "parameters": parameters, **fitted}
+        files.write_arrays(Path(path), arrays)
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
         arrays = files.read_arrays(Path(path))
-        estimator: Any = _KINDS[str(arrays.pop("kind"))](
-            **json.loads(str(arrays.pop("parameters")))
-        )
-        vars(estimator).update({name: a.item() if a.ndim == 0 else a for name, a in arrays.items()})
+        kind = _KINDS[str(arrays.pop("kind"))]
+        estimator = kind(**json.loads(str(arrays.pop("parameters"))))
+        if not isinstance(estimator, cls):
+            raise ValueError(f"Expected a {cls.__name__} in {path}, got a {kind.__name__}.")
+        for name, array in arrays.items():
+            setattr(estimator, name, array.item() if array.ndim == 0 else array)
         return estimator
 
 
@@ -51,9 +54,11 @@ class Decision(Estimator):
 
     def fit(self, probabilities: ArrayLike, truth: ArrayLike) -> Self:
         views = as_probabilities(probabilities, 2, 3)
-        views = views[None] if views.ndim == 2 else views
-        self.n_classes_ = views.shape[-1]
-        self._fit(views, as_truth(truth, *views.shape[1:])[0])
+        if views.ndim == 2:
+            views = views[None]
+        _, rows, self.n_classes_ = views.shape
+        tags, _ = as_truth(truth, rows, self.n_classes_)
+        self._fit(views, tags)
         return self
 
     def _fit(self, views: np.ndarray, truth: np.ndarray) -> None:
@@ -96,12 +101,14 @@ class Combiner(Estimator):
         return self._fit(x, y, None if folds is None else np.asarray(folds))
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> np.ndarray | None:
+        """May return an out-of-fold blend of the rows, for `fit_transform`."""
         raise NotImplementedError
 
     def predict_proba(self, probabilities: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         x = as_probabilities(probabilities, 3).astype(np.float32, copy=False)
-        if x.shape[::2] != (self.n_models_, self.n_classes_):
+        models, _, classes = x.shape
+        if (models, classes) != (self.n_models_, self.n_classes_):
             raise ValueError(
                 f"Expected shape ({self.n_models_}, rows, {self.n_classes_}), got {x.shape}."
             )
@@ -109,11 +116,11 @@ class Combiner(Estimator):
 
 
 def as_probabilities(values: ArrayLike, *ranks: int) -> np.ndarray:
+    """Floats from 0 to 1, whose number of axes is one of `ranks`."""
     array = np.asarray(values)
     if array.ndim not in ranks or array.size == 0:
-        raise ValueError(
-            f"Expected probabilities with {' or '.join(map(str, ranks))} axes, got shape {array.shape}."
-        )
+        axes = " or ".join(map(str, ranks))
+        raise ValueError(f"Expected probabilities with {axes} axes, got shape {array.shape}.")
     if not 0 <= array.min() <= array.max() <= 1:
         raise ValueError(f"Expected probabilities from 0 to 1, got {array.min()} to {array.max()}.")
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
@@ -122,26 +129,25 @@ def as_probabilities(values: ArrayLike, *ranks: int) -> np.ndarray:
 def as_truth(truth: ArrayLike, rows: int, classes: int) -> tuple[np.ndarray, bool]:
     """Booleans `(rows, classes)`, and whether they came as tags."""
     array = np.asarray(truth)
-    if (
-        array.shape == (rows,)
-        and array.dtype.kind in "iu"
-        and 0 <= array.min() <= array.max() < classes
-    ):
+    are_numbers = array.shape == (rows,) and array.dtype.kind in "iu"
+    if are_numbers and 0 <= array.min() <= array.max() < classes:
         return array[:, None] == np.arange(classes), False
-    if array.shape == (rows, classes) and (array == (tags := array.astype(bool, copy=False))).all():
-        return tags, True
+    if array.shape == (rows, classes):
+        tags = array.astype(bool, copy=False)
+        if (array == tags).all():
+            return tags, True
     raise ValueError(
         f"Expected {rows} class numbers below {classes}, or 0/1 of shape {(rows, classes)}; "
         f"got {array.dtype} of shape {array.shape}."
     )
 
 
-def to_logits(probabilities: Any, multilabel: bool, xp: Any = np) -> Any:
+def to_logits(probabilities: Array, multilabel: bool, xp: ModuleType = np) -> Array:
     p = xp.clip(probabilities, EPSILON, 1 - EPSILON)
     return xp.log(p) - xp.log(1 - p) if multilabel else xp.log(p)
 
 
-def from_logits(logits: Any, multilabel: bool, xp: Any = np) -> Any:
+def from_logits(logits: Array, multilabel: bool, xp: ModuleType = np) -> Array:
     """A sigmoid for tags; otherwise a softmax over the last axis."""
     if multilabel:
         return 1 / (1 + xp.exp(-xp.maximum(logits, -60)))
@@ -150,7 +156,7 @@ def from_logits(logits: Any, multilabel: bool, xp: Any = np) -> Any:
     return powers / xp.sum(powers, axis=-1, keepdims=True)
 
 
-def as_distribution(scores: Any, multilabel: bool, xp: Any = np) -> Any:
+def as_distribution(scores: Array, multilabel: bool, xp: ModuleType = np) -> Array:
     """Scores clipped to probabilities, which sum to 1 unless they are tags."""
     p = xp.clip(scores, 0 if multilabel else EPSILON / 10, 1)
     return p if multilabel else p / xp.sum(p, axis=-1, keepdims=True)

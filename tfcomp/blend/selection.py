@@ -7,7 +7,14 @@ import numpy as np
 
 from tfcomp.blend.averages import WeightedAverage
 from tfcomp.core.machine import CORES
-from tfcomp.scoring.classification import SMALLEST_PROBABILITY, Metric
+from tfcomp.scoring.classification import (
+    SMALLEST_PROBABILITY,
+    Accuracy,
+    ClassMetric,
+    FBeta,
+    LogLoss,
+    metric_named,
+)
 
 # Takes the sum of the models picked so far and their number. Returns a function that scores the
 # ensemble with one candidate added; higher is better.
@@ -37,13 +44,8 @@ class BaggedSelection(WeightedAverage):
         self.random_state = random_state
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
-        metric = Metric.named(self.metric, self.multilabel_)
-        if metric.is_fbeta:
-            models, scorer = _fbeta(x, y, metric)
-        elif metric.name == "accuracy":
-            models, scorer = _accuracy(x, y)
-        else:
-            models, scorer = _log_loss(x, y, metric)
+        metric = metric_named(self.metric, self.multilabel_)
+        models, scorer = _SHORTCUTS.get(type(metric), _any_metric)(x, y, metric)
         random = np.random.default_rng(self.random_state)
         size = min(len(x), max(2, round(self.fraction * len(x))))
         bags = [
@@ -71,7 +73,19 @@ class BaggedSelection(WeightedAverage):
         self._weigh_models(self.counts_)
 
 
-def _fbeta(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Scorer]:
+def _any_metric(x: np.ndarray, y: np.ndarray, metric: ClassMetric) -> tuple[np.ndarray, Scorer]:
+    """The models in the form that their scorer takes, and that scorer."""
+
+    def scorer(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
+        def score(model: np.ndarray) -> float:
+            return metric.sign * metric.score(y, metric.answers((total + model) / (count + 1)))
+
+        return score
+
+    return x, scorer
+
+
+def _fbeta(x: np.ndarray, y: np.ndarray, metric: ClassMetric) -> tuple[np.ndarray, Scorer]:
     # With classes first and counts in bytes, a candidate costs one comparison and two short sums.
     truth = np.ascontiguousarray(y.T)
     count_type = np.uint8 if len(truth) < 256 else np.int32
@@ -95,7 +109,7 @@ def _fbeta(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Sc
     return np.ascontiguousarray(x.transpose(0, 2, 1)), scorer
 
 
-def _accuracy(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Scorer]:
+def _accuracy(x: np.ndarray, y: np.ndarray, metric: ClassMetric) -> tuple[np.ndarray, Scorer]:
     labels = y.argmax(1)
 
     def scorer(total: np.ndarray, count: int) -> Callable[[np.ndarray], float]:
@@ -104,7 +118,7 @@ def _accuracy(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, Scorer]:
     return x, scorer
 
 
-def _log_loss(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray, Scorer]:
+def _log_loss(x: np.ndarray, y: np.ndarray, metric: ClassMetric) -> tuple[np.ndarray, Scorer]:
     # The loss needs only the probability of the true label, so only that is kept of each model.
     right = np.where(y, x, 1 - x) if metric.multilabel else x[:, y]
 
@@ -116,3 +130,7 @@ def _log_loss(x: np.ndarray, y: np.ndarray, metric: Metric) -> tuple[np.ndarray,
         return score
 
     return right, scorer
+
+
+# These rank the candidates as `_any_metric` does, with less work.
+_SHORTCUTS = {FBeta: _fbeta, Accuracy: _accuracy, LogLoss: _log_loss}

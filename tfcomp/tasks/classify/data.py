@@ -1,6 +1,6 @@
-"""A folder of images with their labels, and a folder to predict."""
+"""A folder of training images, with their labels from a table or from class folders."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from tfcomp.inputs.ids import IdIndex, ids_for, without_suffix
 from tfcomp.inputs.labels import Schema, encode, read_labels
 from tfcomp.inputs.reader import read_rows
 from tfcomp.inputs.tags import free_separator
-from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings
+from tfcomp.tasks.classify.settings import ShardSettings
 
 
 @dataclass(frozen=True)
@@ -42,101 +42,89 @@ class LabelledImages:
         return np.array([(image.height, image.width) for image in self.images], np.float32)
 
     def fingerprints(self) -> dict[str, str]:
+        schema = self.schema
         return {
             "images": files.digest([image.digest for image in self.images]),
-            "labels": files.digest(
-                self.ids, self.schema.classes, self.schema.multilabel, self.truth
-            ),
+            "labels": files.digest(self.ids, schema.classes, schema.multilabel, self.truth),
         }
 
 
-def read_training_images(settings: ShardSettings) -> LabelledImages:
-    folder = settings.required("images")
+def read_training_images(
+    flags: ShardSettings, reserved: Collection[str] = (), test_folder: Path | None = None
+) -> LabelledImages:
+    """`reserved` names columns that hold no labels. Images in `test_folder` make no class."""
+    folder = flags.required("images")
     names, skipped = decode.scan_folder(folder)
-    data = _from_table(settings, names) if settings.labels else _from_folders(settings, names)
-    schema = data.schema
-    if isinstance(settings, ClassifySettings):
-        schema = replace(schema, answers=settings.answers, positive_class=settings.positive_class)
-    counts = dict(zip(schema.classes, data.truth.sum(0).tolist(), strict=True))
+    if flags.labels:
+        data = _from_table(flags, names, reserved)
+    else:
+        if test_folder and folder in test_folder.parents:
+            names = [name for name in names if test_folder not in (folder / name).parents]
+        data = _from_folders(flags, names)
+    counts = dict(zip(data.schema.classes, data.truth.sum(0).tolist(), strict=True))
     bands = levels.fit([folder / name for name in data.names], data.bands)
     findings = [
         Finding("Files", f"{folder.name}: {len(data.ids):,} labelled images"),
         *levels.findings(bands),
         *data.findings,
         *left_out(skipped, f"file(s) in {folder.name} are hidden or not images"),
-        class_counts(counts, "tags" if schema.multilabel else "classes"),
+        class_counts(counts, "tags" if data.schema.multilabel else "classes"),
     ]
-    return replace(data, schema=schema, bands=bands, findings=findings)
+    return replace(data, bands=bands, findings=findings)
 
 
-def _from_table(settings: ShardSettings, names: list[str]) -> LabelledImages:
-    folder = settings.required("images")
-    if settings.class_level:
+def _from_table(
+    flags: ShardSettings, names: list[str], reserved: Collection[str]
+) -> LabelledImages:
+    folder = flags.required("images")
+    if flags.class_level:
         raise InputError(
             "--class_level takes the classes from folders, so it does not go with --labels."
         )
-    table = read_rows(settings.required("labels"))
+    table = read_rows(flags.required("labels"))
     index = IdIndex(names)
-    column = index.id_column(table, settings.id_column and table.require(settings.id_column))
-    found = index.match(table, column, f"the images in {folder}")
-    reserved = (
-        (settings.group_column, settings.fold_column)
-        if isinstance(settings, ClassifySettings)
-        else ()
-    )
-    schema, truth = read_labels(table, column, settings, reserved)
-    order = np.argsort(found)
-    cells = table.text(column)
+    id_column = index.id_column(table, flags.id_column and table.require(flags.id_column))
+    image_of_row = index.match(table, id_column, f"the images in {folder}")
+    schema, truth = read_labels(table, id_column, flags, reserved)
+    order = np.argsort(image_of_row)
+    cells = table.text(id_column)
     ids = [cells[row] for row in order]
+    labelled = [names[image] for image in image_of_row[order]]
     schema = replace(schema, suffixed_ids=all(without_suffix(name) != name for name in ids))
 
-    label_columns = [schema.label_heading] if schema.label_heading else schema.classes
-    used = {column, *label_columns, *map(table.find, filter(None, reserved))}
-    kind = "tags" if schema.multilabel else "class"
-    labels = (
-        f"{schema.label_heading!r} has the {kind}"
-        if schema.label_heading
-        else "each class has a 0/1 column"
-    )
-    labelled = [names[position] for position in found[order]]
+    if schema.label_heading:
+        label_columns = [schema.label_heading]
+        layout = f"{schema.label_heading!r} has the {'tags' if schema.multilabel else 'class'}"
+    else:
+        label_columns = schema.classes
+        layout = "each class has a 0/1 column"
+    used = {id_column, *label_columns, *(table.find(name) for name in reserved if name)}
+    unused = [name for name in table.frame.columns if name not in used]
+    unlabelled = sorted(set(names) - set(labelled))
+    example = f"as {ids[0]!r} does {labelled[0]}"
     findings = [
         Finding("Files", str(table)),
-        Finding(
-            "Columns", f"{column!r} names the images, as {ids[0]!r} does {labelled[0]}; {labels}"
-        ),
-        *left_out(
-            [name for name in table.frame.columns if name not in used],
-            f"column(s) of {table.path.name}",
-        ),
-        *left_out(sorted(set(names) - set(labelled)), f"image(s) have no row in {table.path.name}"),
+        Finding("Columns", f"{id_column!r} names the images, {example}; {layout}"),
+        *left_out(unused, f"column(s) of {table.path.name}"),
+        *left_out(unlabelled, f"image(s) have no row in {table.path.name}"),
     ]
-    return LabelledImages(
-        ids, labelled, truth[order], schema, folder, settings.tiff_bands, findings
-    )
+    return LabelledImages(ids, labelled, truth[order], schema, folder, flags.tiff_bands, findings)
 
 
-def _from_folders(settings: ShardSettings, names: list[str]) -> LabelledImages:
-    folder = settings.required("images")
-    if settings.label_column or settings.tag_separator != "auto":
+def _from_folders(flags: ShardSettings, names: list[str]) -> LabelledImages:
+    folder = flags.required("images")
+    if flags.label_column or flags.tag_separator != "auto":
         raise InputError("--label_column and --tag_separator need --labels.")
-    tests = settings.test_images if isinstance(settings, ClassifySettings) else None
-    if tests and folder in tests.parents:
-        names = [name for name in names if tests not in (folder / name).parents]
-    class_of = dict(
-        zip(names, read_class_folders(folder, names, settings.class_level), strict=True)
-    )
-    labelled = {name: kind for name, kind in class_of.items() if kind is not None}
-    classes, truth = encode([[kind] for kind in labelled.values()])
-    schema = Schema(classes, settings.problem == "multilabel", separator=free_separator(classes))
-    name, kind = next(iter(labelled.items()))
+    labels = read_class_folders(folder, names, flags.class_level)
+    label_of = {name: label for name, label in zip(names, labels, strict=True) if label is not None}
+    labelled = list(label_of)
+    classes, truth = encode([[label] for label in label_of.values()])
+    schema = Schema(classes, flags.problem == "multilabel", separator=free_separator(classes))
+    first = labelled[0]
+    unlabelled = [name for name in names if name not in label_of]
     findings = [
-        Finding("Columns", f"folders name the classes, as {kind!r} for {name}"),
-        *left_out(
-            [name for name in names if name not in labelled],
-            "image(s) in test folders (see --test_images)",
-        ),
+        Finding("Columns", f"folders name the classes, as {label_of[first]!r} for {first}"),
+        *left_out(unlabelled, "image(s) in test folders (see --test_images)"),
     ]
-    names = list(labelled)
-    return LabelledImages(
-        ids_for(names, suffixed=False), names, truth, schema, folder, settings.tiff_bands, findings
-    )
+    ids = ids_for(labelled, suffixed=False)
+    return LabelledImages(ids, labelled, truth, schema, folder, flags.tiff_bands, findings)

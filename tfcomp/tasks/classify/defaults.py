@@ -1,152 +1,199 @@
-"""Settings that follow from the data and the machine."""
+"""Resolving the flags: what is left open follows from the data and the machine."""
 
 import math
-from dataclasses import replace
-from typing import TypeVar
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from tfcomp.core.errors import InputError
-from tfcomp.images.settings import spell_size
+from tfcomp.images.settings import parse_size, spell_size
 from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.nets.hardware import Hardware
-from tfcomp.scoring.classification import Metric
+from tfcomp.scoring.classification import metric_named
+from tfcomp.tasks.classify.config import Config, NetworkConfig, RecordsConfig, ScoringConfig
 from tfcomp.tasks.classify.data import LabelledImages
-from tfcomp.tasks.classify.settings import ClassifySettings, ShardSettings
+from tfcomp.tasks.classify.settings import VGG_FLAGS, ClassifySettings, ShardSettings
 
 _NEW_LAYER_RATE = 3e-3
-_MANY_ROWS = 16_000  # frozen features lead fine-tuning at 4,000 rows, and trail it at 26,000
-S = TypeVar("S", bound=ShardSettings)
+_MANY_ROWS = 16_000  # frozen features beat fine-tuning at 4,000 rows, and lose to it at 26,000
 
 
-def default_size(sizes: np.ndarray, gpus: int, square: bool) -> tuple[int, int]:
-    """Small images grow by half, which suits ImageNet filters. Large ones shrink to save time."""
-    side = math.sqrt(np.median(sizes.prod(1)))
-    side = min(32 * math.ceil(max(64, 1.5 * side) / 32), 256 if gpus else 128)
-    aspect = float(np.median(sizes[:, 1] / sizes[:, 0]))
-    if square or 1 / 2 < aspect < 2:
-        return side, side
-    height, width = (
-        max(32, 32 * round(side * min(aspect**power, 8) / 32)) for power in (-0.5, 0.5)
-    )
-    return height, width
+@dataclass
+class _Defaults:
+    """Values for the training flags of the same names. These are the probe's."""
 
-
-def resolve_records(settings: S, data: LabelledImages, hardware: Hardware) -> S:
-    if settings.image_size:
-        size = settings.size
-    else:
-        size = default_size(data.sizes, hardware.gpus, square=settings.orientations == 8)
-    orientations = settings.orientations or (8 if size[0] == size[1] else 4)
-    settings = replace(settings, white_level=data.bands.white, black_level=data.bands.black)
-    return replace(settings, image_size=spell_size(size), orientations=orientations)
-
-
-def backbone_of(settings: ClassifySettings) -> Backbone:
-    """The backbone that the flags name, with the flags that belong to it."""
-    backbone = catalogue.choose(settings.backbone, settings.weights)
-    if not isinstance(backbone, VggLike):
-        return backbone
-    return replace(
-        backbone,
-        convolutions=settings.convolutions,
-        filters=settings.filters,
-        hidden_layers=settings.hidden_layers,
-        hidden_width=settings.hidden_width,
-        activation=settings.activation,
-        convolution_dropout=settings.convolution_dropout,
-        dropout=settings.dropout or 0,
-    )
-
-
-def backbone_rate_factor(backbone: Backbone) -> float:
-    """The factor on the learning rate for the backbone's trained stages, beside new layers."""
-    return backbone.fine_tuning_rate / _NEW_LAYER_RATE
-
-
-def pick_recipe(settings: ClassifySettings, backbone: Backbone, hardware: Hardware) -> str:
-    if settings.recipe != "auto":
-        if settings.crop_size and settings.recipe != "full":
-            raise InputError(
-                "--crop_size needs --recipe=full: the other recipes compute each view once."
-            )
-        return settings.recipe
-    return "full" if hardware.gpus or not backbone.pretrained or settings.crop_size else "fast"
+    trained_stages: int = 0
+    passes: float = 1
+    batch_size: int = 32
+    learning_rate: float = 0
+    dropout: float = 0
 
 
 def resolve(
-    settings: ClassifySettings, data: LabelledImages, hardware: Hardware
-) -> ClassifySettings:
-    """The settings with nothing left open."""
-    settings = resolve_records(settings, data, hardware)
-    backbone = backbone_of(settings)
-    recipe = pick_recipe(settings, backbone, hardware)
-    if any(crop > side for crop, side in zip(settings.network_size, settings.size, strict=True)):
-        raise InputError(
-            f"--crop_size={settings.crop_size} does not fit in --image_size={settings.image_size}."
-        )
-    if settings.trained_stages and recipe != "fast":
-        raise InputError(
-            "--trained_stages needs --recipe=fast: probe trains none, and full trains all."
-        )
-    if settings.head == "imagenet" and not backbone.has_top:
-        raise InputError(
-            f"--head=imagenet keeps a backbone's own top, and {backbone.name} has none."
-        )
-    if settings.head == "imagenet" and settings.pool_size > 1:
-        raise InputError("--head=imagenet keeps a backbone's own top, so leave out --pool_size.")
-
-    rows = len(data.ids) * (settings.folds - 1) / settings.folds
-    metric = Metric.named(settings.metric.lower(), data.schema.multilabel).name
-    usual = _training(settings, recipe, rows, backbone, hardware)
-    return settings.filled(
+    flags: ClassifySettings, data: LabelledImages, hardware: Hardware
+) -> tuple[ClassifySettings, Config]:
+    """The flags with nothing left open, for `run.flags`; and the same as a `Config`."""
+    records = resolve_records(flags, data, hardware)
+    backbone = catalogue.choose(flags.backbone, flags.weights)
+    recipe = _recipe(flags, backbone, hardware)
+    rows = len(data.ids) * (flags.folds - 1) / flags.folds
+    defaults = _training_defaults(flags, recipe, rows, records.views, backbone, hardware)
+    network = _network(flags, recipe, backbone, records.image_size, defaults, hardware)
+    metric = metric_named(flags.metric, data.schema.multilabel)
+    settings = flags.epochs_as_passes(records.views).filled(
         hardware,
-        usual,
+        asdict(defaults),
+        image_size=spell_size(records.image_size),
+        orientations=records.views,
+        white_level=data.bands.white,
+        black_level=data.bands.black,
         recipe=recipe,
         backbone=backbone.name,
         weights=backbone.weights,
-        metric=metric,
+        metric=metric.name,
+    )
+
+    training = settings.training_config()
+    rate_factor = backbone.fine_tuning_rate / _NEW_LAYER_RATE
+    optimizer = replace(training.optimizer, backbone_rate_factor=rate_factor)
+    planned_folds = tuple(range(flags.folds))
+    if flags.only_folds and flags.finish:  # with --nofinish, other jobs train the other folds
+        planned_folds = flags.only_folds
+    return settings, Config(
+        records=records,
+        network=network,
+        training=replace(training, optimizer=optimizer),
+        scoring=ScoringConfig(metric, flags.decision, flags.restarts),
+        hardware=hardware,
+        calibrate=flags.calibrate,
+        planned_folds=planned_folds,
+        cache_limit=flags.cache_limit * 1e9,
+        code_limit=flags.code_limit * 1e9,
     )
 
 
-def _training(
-    settings: ClassifySettings, recipe: str, rows: float, backbone: Backbone, hardware: Hardware
-) -> dict[str, float]:
+def resolve_records(
+    flags: ShardSettings, data: LabelledImages, hardware: Hardware
+) -> RecordsConfig:
+    if flags.image_size:
+        height, width = parse_size("image_size", flags.image_size)
+    else:
+        height, width = _default_size(data.sizes, hardware.gpus, square=flags.orientations == 8)
+    views = flags.orientations
+    if views is None:
+        views = 8 if height == width else 4
+    return RecordsConfig(flags.records, (height, width), views, flags.store_views)
+
+
+def _default_size(sizes: np.ndarray, gpus: int, square: bool) -> tuple[int, int]:
+    """Small images grow by half, which suits ImageNet filters. Large ones shrink to save time."""
+    median_side = math.sqrt(np.median(sizes.prod(1)))
+    largest = 256 if gpus else 128
+    side = min(32 * math.ceil(max(64, 1.5 * median_side) / 32), largest)
+    aspect = float(np.median(sizes[:, 1] / sizes[:, 0]))
+    if square or 1 / 2 < aspect < 2:
+        return side, side
+
+    def stretched(factor: float) -> int:
+        return max(32, 32 * round(side * min(factor, 8) / 32))
+
+    return stretched(aspect**-0.5), stretched(aspect**0.5)
+
+
+def _recipe(flags: ClassifySettings, backbone: Backbone, hardware: Hardware) -> str:
+    if flags.recipe != "auto":
+        return flags.recipe
+    if hardware.gpus or not backbone.pretrained or flags.crop_size:
+        return "full"
+    return "fast"
+
+
+def _training_defaults(
+    flags: ClassifySettings,
+    recipe: str,
+    rows: float,
+    views: int,
+    backbone: Backbone,
+    hardware: Hardware,
+) -> _Defaults:
     """How long and how to train on this many rows."""
-    views = settings.orientations or 1
 
-    def epochs(repeats: float) -> int:
-        """Whole epochs that show each image about `repeats` times. An epoch shows every view."""
-        return max(1, round(min(max(repeats, 8), 64) / views))
+    def whole_passes(epochs: float) -> int:
+        """An epoch shows each image once, and a pass shows it in all its views."""
+        return max(1, round(min(max(epochs, 8), 64) / views))
 
-    usual: dict[str, float] = {
-        "trained_stages": 0,
-        "passes": 1,
-        "batch_size": 32,
-        "learning_rate": 0,
-        "dropout": 0,
-    }
+    defaults = _Defaults()
     if recipe == "full":
-        usual["passes"] = epochs(16 * max(1, 800 / rows) ** 0.5)
-        usual["batch_size"] = 32 * max(1, hardware.gpus)
-        usual["learning_rate"] = backbone.fine_tuning_rate
+        defaults.passes = whole_passes(16 * max(1, 800 / rows) ** 0.5)
+        defaults.batch_size = 32 * max(1, hardware.gpus)
+        defaults.learning_rate = backbone.fine_tuning_rate
     elif recipe == "fast":
-        # A larger set needs fewer repeats of each image, and can afford larger batches.
-        usual["passes"] = epochs(24 * (800 / rows) ** (1 / 3))
-        usual["batch_size"] = 32 if rows < 2000 else 64
-        usual["learning_rate"] = _NEW_LAYER_RATE
-        usual["dropout"] = 0.3
+        # A larger set needs fewer epochs, and can afford larger batches.
+        defaults.passes = whole_passes(24 * (800 / rows) ** (1 / 3))
+        defaults.batch_size = 32 if rows < 2000 else 64
+        defaults.learning_rate = _NEW_LAYER_RATE
+        defaults.dropout = 0.3
         if rows >= _MANY_ROWS:
-            usual["trained_stages"] = 1
-            usual["passes"] = 6 / views
-            usual["batch_size"] = 128
-    if settings.schedule == "two_pass":
-        usual["passes"] = 2
-        usual["learning_rate"] = 1e-4 * (settings.batch_size or usual["batch_size"]) / 32
-    if settings.optimizer == "sgd":
-        usual["learning_rate"] *= 10
+            defaults.trained_stages = 1
+            defaults.passes = 6 / views
+            defaults.batch_size = 128
+    if flags.schedule == "two_pass":
+        batch_size = defaults.batch_size if flags.batch_size is None else flags.batch_size
+        defaults.passes = 2
+        defaults.learning_rate = 1e-4 * batch_size / 32
+    if flags.optimizer == "sgd":
+        defaults.learning_rate *= 10
     if backbone.default_dropout is not None:
-        usual["dropout"] = backbone.default_dropout
-    return usual
+        defaults.dropout = backbone.default_dropout
+    return defaults
+
+
+def _network(
+    flags: ClassifySettings,
+    recipe: str,
+    backbone: Backbone,
+    image_size: tuple[int, int],
+    defaults: _Defaults,
+    hardware: Hardware,
+) -> NetworkConfig:
+    crop_size = parse_size("crop_size", flags.crop_size) if flags.crop_size else image_size
+    with_top = flags.head == "imagenet"
+    if flags.crop_size and recipe != "full":
+        raise InputError(
+            "--crop_size needs --recipe=full: the other recipes compute each view once."
+        )
+    if crop_size[0] > image_size[0] or crop_size[1] > image_size[1]:
+        raise InputError(
+            f"--crop_size={flags.crop_size} does not fit in --image_size={spell_size(image_size)}."
+        )
+    if flags.trained_stages and recipe != "fast":
+        raise InputError(
+            "--trained_stages needs --recipe=fast: probe trains none, and full trains all."
+        )
+    if with_top and not backbone.has_top:
+        raise InputError(
+            f"--head=imagenet keeps a backbone's own top, and {backbone.name} has none."
+        )
+    if with_top and flags.pool_size > 1:
+        raise InputError("--head=imagenet keeps a backbone's own top, so leave out --pool_size.")
+
+    dropout = float(defaults.dropout) if flags.dropout is None else flags.dropout
+    stages = defaults.trained_stages if flags.trained_stages is None else flags.trained_stages
+    if isinstance(backbone, VggLike):
+        shape = {name: getattr(flags, name) for name in VGG_FLAGS}
+        backbone = replace(backbone, dropout=dropout, **shape)
+    return NetworkConfig(
+        backbone=backbone,
+        recipe=recipe,
+        image_size=image_size,
+        crop_size=crop_size,
+        random_crops=bool(flags.crop_size),
+        trained_stages=stages,
+        with_top=with_top,
+        pool_size=flags.pool_size,
+        size_input=flags.size_input,
+        dropout=dropout,
+        precision=hardware.precision,
+    )

@@ -1,209 +1,209 @@
 """Ensembles of class probabilities and of code vectors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.base import clone
 
 from tfcomp import blend
 from tfcomp.blend.averages import WeightedAverage
-from tfcomp.blend.base import Combiner, Estimator
+from tfcomp.blend.base import Combiner, Decision
 from tfcomp.blend.code_vectors import CodeClassifier
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import EnsembleSettings
 from tfcomp.runs.run import Run
-from tfcomp.scoring.classification import Metric
+from tfcomp.scoring.classification import metric_named
 from tfcomp.tasks.classify import submission
-from tfcomp.tasks.classify.members import (
-    lack_of_codes,
-    read_codes,
-    read_predictions,
-    read_test_codes,
-)
-from tfcomp.tasks.classify.model import Model, describe
-from tfcomp.tasks.classify.prediction import write_test_results
-from tfcomp.tasks.classify.scoring import CrossFit, Judge
-from tfcomp.workflow import ensembling
+from tfcomp.tasks.classify.config import ScoringConfig
+from tfcomp.tasks.classify.members import MemberData, read_members
+from tfcomp.tasks.classify.model import ClassModel
+from tfcomp.tasks.classify.scoring import CrossFit, Tuner, store_result
+from tfcomp.tasks.classify.settings import ClassifyEnsembleSettings
 from tfcomp.workflow.choosing import BEST, Scored
-from tfcomp.workflow.planning import Budget
+from tfcomp.workflow.ensembling import Blender
+from tfcomp.workflow.results import Result
+
+
+@dataclass(frozen=True)
+class MethodConfig:
+    metric: str
+    seed: int
+    components: int
+    classifiers: int
+
 
 # From the simplest to the most elaborate.
-METHODS: dict[str, Callable[[EnsembleSettings], Estimator]] = {
-    "average": lambda s: blend.Average(),
-    BEST: lambda s: blend.Average(),
-    "vote": lambda s: blend.Vote(s.metric),
-    "selection": lambda s: blend.BaggedSelection(s.metric, random_state=s.seed),
-    "attention": lambda s: blend.AttentionStack(s.metric, scheme=2),
-    "attention_folds": lambda s: blend.AttentionStack(s.metric, scheme=1),
-    "ridge_stack": lambda s: blend.RidgeStack("models"),
-    "logistic_stack": lambda s: blend.LogisticStack("models"),
-    "ridge_tags": lambda s: blend.RidgeStack("tags"),
-    "logistic_tags": lambda s: blend.LogisticStack("tags"),
-    "pca": lambda s: blend.PCASoftmax(s.components),
-    "ridge": lambda s: blend.RidgeSoftmax(),
-    "randomized_ridge": lambda s: blend.RandomizedRidge(s.classifiers, random_state=s.seed),
+METHODS: dict[str, Callable[[MethodConfig], Combiner | CodeClassifier]] = {
+    "average": lambda _: blend.Average(),
+    BEST: lambda _: blend.Average(),
+    "vote": lambda config: blend.Vote(config.metric),
+    "selection": lambda config: blend.BaggedSelection(config.metric, random_state=config.seed),
+    "attention": lambda config: blend.AttentionStack(config.metric, scheme=2),
+    "attention_folds": lambda config: blend.AttentionStack(config.metric, scheme=1),
+    "ridge_stack": lambda _: blend.RidgeStack("models"),
+    "logistic_stack": lambda _: blend.LogisticStack("models"),
+    "ridge_tags": lambda _: blend.RidgeStack("tags"),
+    "logistic_tags": lambda _: blend.LogisticStack("tags"),
+    "pca": lambda config: blend.PCASoftmax(config.components),
+    "ridge": lambda _: blend.RidgeSoftmax(),
+    "randomized_ridge": lambda config: blend.RandomizedRidge(
+        config.classifiers, random_state=config.seed
+    ),
 }
 
 
-_ON_CODES = ("pca", "ridge", "randomized_ridge")
+@dataclass(frozen=True)
+class _CodeFit:
+    classifiers: dict[int, CodeClassifier]  # by fold
+    probabilities: np.ndarray  # out of fold: (1, rows, classes)
 
 
-def ensemble(settings: EnsembleSettings) -> Run:
-    budget = Budget()
-    blender = ClassBlender(settings, ensembling.methods_to_try(settings.method, METHODS))
-    return ensembling.write("classify", blender.settings, blender, budget)
+class ClassBlender(Blender):
+    # What `fit` leaves for `result` and `write_test`.
+    _used: list[int]
+    _on_codes: bool
+    _decision: Decision | None
 
-
-class ClassBlender(ensembling.Blender):
-    def __init__(self, settings: EnsembleSettings, methods: Sequence[str]) -> None:
-        self.data = data = read_predictions(settings)
+    def __init__(self, flags: ClassifyEnsembleSettings, methods: Sequence[str]) -> None:
+        self.data = data = read_members(flags)
         self.members = data.members
         self.folds = data.rows.folds
         self.groups = data.rows.groups
-        self.schema = submission.with_answers(data.schema, settings)
-        usual = next((model.description["metric"] for model in data.models if model), "auto")
-        metric = Metric.named(
-            usual if settings.metric == "auto" else settings.metric.lower(), self.schema.multilabel
-        )
-        self.sign = metric.sign
-        self.settings = replace(settings, metric=metric.name)
-        self.methods = self._usable(methods)
-        self.judge = Judge(data.rows, self.schema, self.settings)
+        self.schema = submission.with_answers(data.schema, flags.answers, flags.positive_class)
+        metric = metric_named(flags.metric, self.schema.multilabel)
+        if flags.metric.lower() == "auto" and data.models:
+            metric = data.models[0].metric
+        self.metric = metric
+        self.settings = replace(flags, metric=metric.name)
+
+        config = MethodConfig(metric.name, flags.seed, flags.components, flags.classifiers)
+        self.estimators = _usable({name: METHODS[name](config) for name in methods}, data, flags)
+        self.methods = list(self.estimators)
+        self.scoring = ScoringConfig(metric, flags.decision, flags.restarts)
+        self.tuner = Tuner(data.rows, self.scoring)
         test_ids = [] if self.members.test_ids is None else self.members.test_ids.tolist()
-        self.layout = submission.plan(
-            self.schema,
-            metric.name,
-            test_ids,
-            test_ids,
-            settings.sample_submission,
-            settings.id_column,
+        self.layout = layout = submission.plan(
+            self.schema, metric, test_ids, test_ids, flags.sample_submission, flags.id_column
         )
+        rows = data.all_rows
         self.fingerprints = {
             "members": files.digest(*data.probabilities),
-            "labels": files.digest(*vars(data.everything).values()),
-            "test predictions": files.digest(
-                data.test_probabilities, self.layout.header, self.layout.ids
-            ),
+            "labels": files.digest(rows.ids, rows.truth, rows.folds, rows.groups),
+            "test predictions": files.digest(data.test_probabilities, layout.header, layout.ids),
         }
-        self._on_codes: dict[str, tuple[np.ndarray, list[CodeClassifier]]] = {}
-
-    def _usable(self, methods: Sequence[str]) -> list[str]:
-        """The methods that these members allow. Flags that none of them would use are refused."""
-        settings = self.settings
-        if not self.schema.multilabel:
-            settings.refuse(
-                ("decision", "restarts"), "is for tags, and these rows have one class each"
-            )
-        if not settings.labels:
-            settings.refuse(("label_column", "tag_separator", "problem"), "needs --labels")
-        if settings.penalty is not None and settings.method == "auto":
-            raise InputError(
-                "--penalty has a different scale in each method. Name one with --method."
-            )
-        if (
-            settings.penalty is not None
-            and "penalty" not in METHODS[settings.method](settings).get_params()
-        ):
-            raise InputError(f"--method={settings.method} has no --penalty.")
-        reason = lack_of_codes(self.data)
-        if reason and settings.method in _ON_CODES:
-            raise InputError(f"--method={settings.method} cannot be used: {reason}")
-        usable = [name for name in methods if not (reason and name in _ON_CODES)]
-        for flag, method in (("components", "pca"), ("classifiers", "randomized_ridge")):
-            if method not in usable:
-                settings.refuse([flag], f"is for the method {method}, which is not tried here")
-        return usable
-
-    def _estimator(self, method: str) -> Estimator:
-        estimator = METHODS[method](self.settings)
-        if self.settings.penalty is not None and method == self.settings.method:
-            estimator.set_params(penalty=self.settings.penalty)
-        return estimator
+        self._code_fits: dict[str, _CodeFit] = {}
 
     def _scored(self, combiner: Combiner, probabilities: np.ndarray) -> Scored:
-        result = self.judge.cross_fit(combiner, probabilities)
+        result = self.tuner.cross_fit(combiner, probabilities)
         return Scored(result.probabilities, result.scores)
 
     def alone(self, member: int) -> Scored:
         return self._scored(blend.Average(), self.data.probabilities[member][None])
 
     def cross_fit(self, method: str) -> Scored:
-        estimator = self._estimator(method)
+        estimator = self.estimators[method]
         if isinstance(estimator, Combiner):
             return self._scored(estimator, self.data.probabilities)
-        assert isinstance(estimator, CodeClassifier)
-        self._on_codes[method] = self._fit_codes(estimator)
-        return self._scored(blend.Average(), self._on_codes[method][0])
+        self._code_fits[method] = _fit_codes(estimator, self.data)
+        return self._scored(blend.Average(), self._code_fits[method].probabilities)
 
     def scores_within(self, method: str, rows: np.ndarray) -> np.ndarray | None:
-        estimator = self._estimator(method)
-        if not isinstance(
-            estimator, Combiner
-        ):  # it is trained as the members were, on a fold's training rows
+        estimator = self.estimators[method]
+        if isinstance(estimator, CodeClassifier):
+            return None  # it is trained as the members were, on each fold's training rows
+        tuner = Tuner(self.data.rows[rows], self.scoring)
+        return tuner.cross_fit(estimator, self.data.probabilities[:, rows]).scores
+
+    def fit(self, run: Run, method: str, used: Sequence[int]) -> np.ndarray | None:
+        estimator = self.estimators[method]
+        self._used = list(used)
+        self._on_codes = isinstance(estimator, CodeClassifier)
+        if isinstance(estimator, CodeClassifier):
+            code_fit = self._code_fits[method]
+            _, self._decision = self.tuner.fit(blend.Average(), code_fit.probabilities)
+            for fold, classifier in code_fit.classifiers.items():
+                classifier.save(run.fold_path(fold) / "combiner.npz")
             return None
-        judge = Judge(self.data.rows[rows], self.schema, self.settings)
-        return judge.cross_fit(estimator, self.data.probabilities[:, rows]).scores
 
-    def _fit_codes(self, estimator: CodeClassifier) -> tuple[np.ndarray, list[CodeClassifier]]:
-        """Out-of-fold probabilities `(1, rows, classes)`, and each fold's classifier."""
-        probabilities = np.empty_like(self.data.probabilities[:1])
-        everything = self.data.everything
-        labels = everything.truth if self.schema.multilabel else everything.truth.argmax(1)
-        by_fold = []
-        for fold in np.unique(self.folds):
-            train = everything.folds != fold
-            codes, scale = side_by_side(read_codes(self.data, fold), train)
-            fitted = clone(estimator).fit(codes[train], labels[train], everything.truth.shape[1])
-            probabilities[0, self.folds == fold] = fitted.predict_proba(codes[~train])
-            fitted.coef_ *= scale[fitted.features_][
-                ..., None
-            ]  # from here on it takes the codes as they come
-            fitted.mean_ /= scale
-            by_fold.append(fitted)
-        return probabilities, by_fold
+        combiner, self._decision = self.tuner.fit(estimator, self.data.probabilities[self._used])
+        weights = None
+        if isinstance(combiner, WeightedAverage):
+            weights = combiner.weights_.mean(1)
+            self._used = [used[position] for position in combiner.drop_unused_models()]
+        combiner.save(run.path / "combiner.npz")
+        return weights
 
-    def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
-        data = self.data
-        estimator = self._estimator(method)
-        inputs, by_fold = self._on_codes.get(method) or (data.probabilities[used], [])
-        combiner, decision = self.judge.fit(
-            estimator if isinstance(estimator, Combiner) else blend.Average(), inputs
-        )
-        metrics = self.judge.record(
-            run, CrossFit(scored.predictions, None, scored.scores), data.everything, decision
-        )
-        folds = metrics["fold_numbers"]
-        for fold, fitted in zip(folds, by_fold, strict=False):
-            fitted.save(run.fold_path(fold) / "combiner.npz")
-        if not by_fold:
-            if isinstance(combiner, WeightedAverage):
-                weights = np.zeros(len(data.models))
-                weights[used] = combiner.weights_.mean(1)
-                metrics["weights"] = dict(zip(self.members.names, weights.tolist(), strict=True))
-                used = np.flatnonzero(weights).tolist()  # a member without weight need not be run
-                combiner.weights_ = combiner.weights_[combiner.weights_.any(1)]
-                combiner.n_models_ = len(used)
-            combiner.save(run.path / "combiner.npz")
-        entries = ensembling.adopt(run, self.members, used)
-        describe(
-            run, self.schema, self.settings.metric, folds, members=entries, on_codes=bool(by_fold)
+    def result(self, run: Run, scored: Scored) -> Result:
+        cross_fit = CrossFit(scored.predictions, scored.scores)
+        model = {"on_codes": self._on_codes}
+        return store_result(
+            run, self.schema, self.tuner, self.data.all_rows, cross_fit, self._decision, model
         )
 
-        if self.members.test_ids is not None:
-            model = Model(run)
-            if by_fold:
-                blended = model.from_codes(read_test_codes(data, folds))
-            else:
-                blended = combiner.apply(data.test_probabilities[used])
-            write_test_results(model, self.layout, blended[self.layout.rows])
-        return metrics
+    def write_test(self, run: Run) -> None:
+        model = ClassModel(run)
+        if self._on_codes:
+            blended = model.classify_codes(self.data.test_codes(model.folds))
+        else:
+            blended = model.combiner.apply(self.data.test_probabilities[self._used])
+        model.store_test(self.layout, blended[self.layout.rows])
+
+
+def _usable(
+    estimators: dict[str, Combiner | CodeClassifier],
+    data: MemberData,
+    flags: ClassifyEnsembleSettings,
+) -> dict[str, Combiner | CodeClassifier]:
+    """Those that the members allow, with `--penalty` set. Flags that none would use are refused."""
+    if not (flags.run and Run(flags.run).started):  # a run resumes with the flags that it has
+        flags.refuse_unused_decision(data.schema.multilabel)
+    if not flags.labels:
+        flags.refuse(["label_column", "tag_separator", "problem"], "needs --labels")
+    if flags.penalty is not None:
+        if flags.method == "auto":
+            raise InputError(
+                "--penalty has a different scale in each method. Name one with --method."
+            )
+        if "penalty" not in estimators[flags.method].get_params():
+            raise InputError(f"--method={flags.method} has no --penalty.")
+        estimators[flags.method].set_params(penalty=flags.penalty)
+
+    if lacking := data.without_codes():
+        if isinstance(estimators.get(flags.method), CodeClassifier):
+            raise InputError(
+                f"--method={flags.method} cannot be used: {lacking[0]} has no code vectors. "
+                "Only trained runs keep them, within --code_limit."
+            )
+        estimators = {name: one for name, one in estimators.items() if isinstance(one, Combiner)}
+    for flag, method in (("components", "pca"), ("classifiers", "randomized_ridge")):
+        if method not in estimators:
+            flags.refuse([flag], f"is for the method {method}, which is not tried here")
+    return estimators
+
+
+def _fit_codes(estimator: CodeClassifier, data: MemberData) -> _CodeFit:
+    """Each fold has its own classifier, since its models' code vectors lie in their own space."""
+    labels = data.all_rows.labels(data.schema.multilabel)
+    probabilities = np.empty_like(data.probabilities[:1])
+    classifiers = {}
+    for fold in np.unique(data.rows.folds).tolist():
+        train = data.all_rows.folds != fold
+        codes, scale = side_by_side(data.codes(fold), train)
+        fitted = clone(estimator).fit(codes[train], labels[train], len(data.schema.classes))
+        probabilities[0, data.rows.folds == fold] = fitted.predict_proba(codes[~train])
+        # Fold the scale into the classifier, so that it takes the codes as the networks give them.
+        fitted.coef_ *= scale[fitted.features_][..., None]
+        fitted.mean_ /= scale
+        classifiers[fold] = fitted
+    return _CodeFit(classifiers, probabilities)
 
 
 def side_by_side(parts: list[np.ndarray], train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The members' code vectors joined, each scaled to a mean variance of 1 on the training rows; and the scales."""
+    """The members' code vectors joined, and the scale that each feature got.
+
+    Each member's are scaled to a mean variance of 1 on the training rows.
+    """
     spreads = [np.sqrt(part[train].var(0, dtype=np.float32).mean()) or 1 for part in parts]
     scale = np.repeat(1 / np.array(spreads, np.float32), [part.shape[1] for part in parts])
     codes = np.concatenate(parts, axis=1, dtype=np.float32)

@@ -1,6 +1,6 @@
 """What a report shows of a classification run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -13,229 +13,248 @@ from tfcomp.reporting.exhibits import Exhibit, Grid, Lines, Listing, Points
 from tfcomp.runs.run import Run
 from tfcomp.scoring.classification import log_loss_rows
 from tfcomp.tasks.classify.ensembling import side_by_side
-from tfcomp.tasks.classify.model import Model, Rows
+from tfcomp.tasks.classify.model import ClassModel, Rows
 
 _CURVE_ROWS = 2000
 _CURVE_FEATURES = 1024
+_TSNE_ROWS = 1000
 _CLASSES_SHOWN = 10
+_CONFUSED_CLASSES = 16
+_WORST_ERRORS = 8
+_LIKELY_WRONG = 0.98  # another answer is then about 50 times as likely as the label
 
 
 def explain(run: Run) -> list[Exhibit]:
-    model, everything = Model(run), Rows.load(run)
-    rows, (_, probabilities) = (
-        everything[np.isin(everything.folds, model.folds)],
-        run.read_frame("oof.parquet", keys=2),
-    )
+    model = ClassModel(run)
+    all_rows = Rows.load(run)
+    rows = all_rows[np.isin(all_rows.folds, model.folds)]
+    _, probabilities = run.read_frame("oof.parquet", keys=2)
     chosen = model.choose(probabilities)
-    found = [
-        *_by_class(model, rows.truth, probabilities, chosen),
-        _confusions(model, rows.truth, chosen),
-    ]
-    classes, suspects = (
-        np.array(model.schema.classes, object),
-        likely_wrong(rows.truth, probabilities, model.schema.multilabel),
-    )
-    lines = [
-        [
-            rows.ids[row],
-            *(model.schema.separator.join(classes[which[row]]) for which in (rows.truth, chosen)),
-            doubt,
-        ]
-        for row, doubt in zip(*(part.tolist() for part in suspects), strict=True)
-    ]
-    note = "Where models that never saw the row are sure of something else."
-    found.append(
-        Listing(
-            "Likely wrong labels",
-            note,
-            ["id", "label", "predicted", "doubt"],
-            lines,
-            "wrong_labels.csv",
-        )
-    )
-
-    if trained := _with_networks(model):
-        losses = log_loss_rows(rows.truth, probabilities, model.schema.multilabel)
-        worst = np.argsort(-losses, kind="stable")[:8]
-        find = originals.finder(trained.run)
-        if cases := [(row, image) for row in worst if (image := find(rows.ids[row]))]:
-            nets.start()
-            from tfcomp.tasks.classify import saliency
-
-            found += saliency.pictures(trained, model.schema.classes, rows, probabilities, cases)
-        else:
-            found.append(Exhibit("Worst errors", originals.GONE))
-    coded = next((one for one in (model, *_trials(run)) if one.has_codes), None)
     return [
-        *found,
-        *(
-            _code_vectors(coded)
-            if coded
-            else [Exhibit("Code vectors", "This run keeps none; its members may.")]
+        _precision_and_recall(model, rows.truth, chosen),
+        *_threshold_curves(model.schema.classes, rows.truth, probabilities),
+        _confusions(model.schema.classes, rows.truth, chosen),
+        _wrong_labels(model, rows, probabilities, chosen),
+        *_worst_errors(model, rows, probabilities),
+        *_code_vectors(model),
+    ]
+
+
+def _commonest_first(truth: np.ndarray) -> np.ndarray:
+    return np.argsort(-truth.sum(0), kind="stable")
+
+
+def _precision_and_recall(model: ClassModel, truth: np.ndarray, chosen: np.ndarray) -> Exhibit:
+    hits = (truth & chosen).sum(0)
+    labelled = truth.sum(0)
+    predicted = chosen.sum(0)
+    thresholds = model.run.metrics.get("thresholds", {})
+    header = ["Class", "Rows", "Precision", "Recall"]
+    if thresholds:
+        header.append("Threshold")
+    lines = []
+    for k in _commonest_first(truth):
+        name = model.schema.classes[k]
+        precision = hits[k] / predicted[k] if predicted[k] else None
+        recall = hits[k] / labelled[k] if labelled[k] else None
+        line = [name, labelled[k], precision, recall]
+        if thresholds:
+            line.append(thresholds[name])
+        lines.append(line)
+    note = "Each class's out-of-fold results, with the decision rule that the submission uses."
+    return Listing("Precision and recall", note, header, lines)
+
+
+def _threshold_curves(
+    classes: list[str], truth: np.ndarray, probabilities: np.ndarray
+) -> list[Exhibit]:
+    thresholds = np.arange(1, 50) / 50
+
+    def count_above(values: np.ndarray) -> np.ndarray:
+        return len(values) - np.searchsorted(np.sort(values), thresholds, "right")
+
+    precision_recall = {}
+    f1 = {}
+    for k in _commonest_first(truth)[:_CLASSES_SHOWN]:
+        labelled = truth[:, k].sum()
+        hits = count_above(probabilities[truth[:, k], k])
+        predicted = count_above(probabilities[:, k])
+        defined = predicted > 0
+        recall = hits[defined] / max(labelled, 1)
+        precision = hits[defined] / predicted[defined]
+        precision_recall[classes[k]] = (recall, precision)
+        f1[classes[k]] = (thresholds, 2 * hits / np.maximum(predicted + labelled, 1))
+    return [
+        Lines(
+            "Precision against recall",
+            "How the commonest classes trade precision for recall as the threshold falls.",
+            ("recall", "precision"),
+            precision_recall,
+        ),
+        Lines(
+            "Threshold curves",
+            "The F1 score of the same classes at each threshold.",
+            ("threshold", "F1"),
+            f1,
         ),
     ]
 
 
-def _trials(run: Run) -> list[Model]:
-    trials = [Run(path.parent) for path in sorted(run.path.glob("trials/*/metrics.json"))]
-    return list(map(Model, sorted(trials, key=lambda trial: trial.metrics["scores"]["log_loss"])))
-
-
-def _with_networks(model: Model) -> Model | None:
-    """The run itself or, of an ensemble, the trained member with the least loss."""
-    if "members" not in model.description:
-        return model
-    members = [
-        Model(Run(model.run.path / one["folder"]))
-        for one in model.description["members"]
-        if one["folder"]
-    ]
-    return min(
-        filter(None, map(_with_networks, members)),
-        key=lambda one: one.run.metrics["scores"]["log_loss"],
-        default=None,
+def _confusions(classes: list[str], truth: np.ndarray, chosen: np.ndarray) -> Exhibit:
+    missed = truth & ~chosen
+    added = chosen & ~truth
+    errors = missed.sum(0) + added.sum(0)
+    worst = np.argsort(-errors, kind="stable")[:_CONFUSED_CLASSES]
+    counts = missed[:, worst].T.astype(np.float32) @ added[:, worst]
+    shares = counts / np.maximum(truth[:, worst].sum(0), 1)[:, None]
+    names = [classes[k] for k in worst]
+    note = (
+        "Each cell is the share of a true class's rows in which that class was missed and another "
+        "was predicted. The classes with the most errors are shown."
     )
+    return Grid("Confusions", note, ("predicted", "true"), names, names, shares)
 
 
 def likely_wrong(
     truth: np.ndarray, probabilities: np.ndarray, multilabel: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows whose labels are in doubt, the most doubtful first, and the doubt from 0 to 1."""
+    """The rows whose labels the model is sure are wrong, surest first; and that confidence."""
     if multilabel:
-        doubt = np.abs(truth - probabilities).max(1)
+        confidence = np.abs(truth - probabilities).max(1)
     else:
-        given = (probabilities * truth).sum(1)
-        doubt = 1 - given / (given + np.where(truth, 0, probabilities).max(1))
-    rows = np.flatnonzero(doubt > 0.98)  # something else is about 50 times as likely
-    rows = rows[np.argsort(-doubt[rows], kind="stable")]
-    return rows, doubt[rows]
+        of_label = (probabilities * truth).sum(1)
+        of_best_other = np.where(truth, 0, probabilities).max(1)
+        confidence = 1 - of_label / (of_label + of_best_other)
+    rows = np.flatnonzero(confidence > _LIKELY_WRONG)
+    rows = rows[np.argsort(-confidence[rows], kind="stable")]
+    return rows, confidence[rows]
 
 
-def _by_class(
-    model: Model, truth: np.ndarray, probabilities: np.ndarray, chosen: np.ndarray
+def _wrong_labels(
+    model: ClassModel, rows: Rows, probabilities: np.ndarray, chosen: np.ndarray
+) -> Exhibit:
+    classes = np.array(model.schema.classes, object)
+    wrong, confidences = likely_wrong(rows.truth, probabilities, model.schema.multilabel)
+    lines = []
+    for row, confidence in zip(wrong.tolist(), confidences.tolist(), strict=True):
+        label = model.schema.separator.join(classes[rows.truth[row]])
+        predicted = model.schema.separator.join(classes[chosen[row]])
+        lines.append([rows.ids[row], label, predicted, confidence])
+    note = (
+        "Rows for which a model that never trained on them is confident of another answer. "
+        "The last column is its confidence, from 0 to 1, that the label is wrong."
+    )
+    header = ["id", "label", "predicted", "doubt"]
+    return Listing("Likely wrong labels", note, header, lines, "wrong_labels.csv")
+
+
+def _worst_errors(model: ClassModel, rows: Rows, probabilities: np.ndarray) -> list[Exhibit]:
+    trained = _best_trained(model)
+    if trained is None:
+        return []
+    losses = log_loss_rows(rows.truth, probabilities, model.schema.multilabel)
+    worst = np.argsort(-losses, kind="stable")[:_WORST_ERRORS]
+    find = originals.finder(trained.run)
+    cases = [(row, image) for row in worst if (image := find(rows.ids[row]))]
+    if not cases:
+        return [Exhibit("Worst errors", originals.GONE)]
+    nets.start()
+    from tfcomp.tasks.classify import saliency
+
+    return saliency.pictures(trained, model.schema.classes, rows, probabilities, cases)
+
+
+def _log_loss(model: ClassModel) -> float:
+    return model.run.metrics["scores"]["log_loss"]
+
+
+def _best_trained(model: ClassModel) -> ClassModel | None:
+    """The run itself or, of an ensemble, the trained member with the least loss.
+
+    `Model.members` would refuse an ensemble that includes another tool's table.
+    """
+    if not model.is_ensemble:
+        return model
+    folders = [entry["folder"] for entry in model.description["members"] if entry["folder"]]
+    members = [_best_trained(ClassModel(Run(model.run.path / folder))) for folder in folders]
+    return min(filter(None, members), key=_log_loss, default=None)
+
+
+def _code_vectors(model: ClassModel) -> list[Exhibit]:
+    """Of the run or its best trial. One fold is shown, since each has a space of its own."""
+    finished = sorted(model.run.path.glob("trials/*/metrics.json"))
+    trials = sorted((ClassModel(Run(path.parent)) for path in finished), key=_log_loss)
+    source = next((one for one in (model, *trials) if one.has_codes), None)
+    if source is None:
+        note = "This run keeps no code vectors. If it is an ensemble, its members may."
+        return [Exhibit("Code vectors", note)]
+
+    rows = Rows.load(source.run)
+    fold = source.folds[0]
+    random = np.random.default_rng(0)
+    train = random.permutation(np.flatnonzero(rows.folds != fold))[:_CURVE_ROWS]
+    held_out = random.permutation(np.flatnonzero(rows.folds == fold))[:_CURVE_ROWS]
+    stored = files.read_arrays(source.run.fold_path(fold) / "codes.npz")["codes"]
+    features = np.sort(random.permutation(stored.shape[1])[:_CURVE_FEATURES])
+    sample = stored[np.append(train, held_out)][:, features]
+    codes, _ = side_by_side([sample], np.arange(len(sample)) < len(train))
+    train_codes, held_out_codes = np.split(codes, [len(train)])
+    if min(len(train), len(held_out)) < 5 or not held_out_codes.std(0).any():
+        return []
+
+    multilabel = source.schema.multilabel
+    truth = rows.truth[held_out]
+    note = (
+        f"The held-out rows of fold {fold} in {source.run.path.name}. Images that the network "
+        "finds alike lie close together."
+    )
+    labels = rows[train].labels(multilabel)
+    return [
+        _tsne(source.schema.classes, held_out_codes[:_TSNE_ROWS], truth[:_TSNE_ROWS], note),
+        *_classifier_curves(train_codes, labels, held_out_codes, truth, multilabel),
+    ]
+
+
+def _tsne(classes: list[str], codes: np.ndarray, truth: np.ndarray, note: str) -> Exhibit:
+    reduced = PCA(min(30, *codes.shape), random_state=0).fit_transform(codes)
+    perplexity = min(30, (len(codes) - 1) / 3)
+    x, y = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(reduced).T
+    shown = _commonest_first(truth)[: _CLASSES_SHOWN - 1]
+    # A row is drawn as the rarest of its classes among those shown; -1 if it has none of them.
+    drawn_as = np.where(truth[:, shown], np.arange(len(shown)), -1).max(1)
+    names = {place: classes[k] for place, k in enumerate(shown)} | {-1: "(others)"}
+    series = {name: (x[drawn_as == place], y[drawn_as == place]) for place, name in names.items()}
+    return Points("t-SNE of code vectors", note, ("", ""), series)
+
+
+def _classifier_curves(
+    codes: np.ndarray,
+    labels: np.ndarray,
+    held_out_codes: np.ndarray,
+    held_out_truth: np.ndarray,
+    multilabel: bool,
 ) -> Iterator[Exhibit]:
-    classes, hits, true, called = (
-        model.schema.classes,
-        (truth & chosen).sum(0),
-        truth.sum(0),
-        chosen.sum(0),
+    """How the loss of each code-vector method depends on its main parameter."""
+    classes = held_out_truth.shape[1]
+    note = (
+        f"The held-out log loss of this ensemble method, fitted to {len(codes):,} rows and "
+        f"{codes.shape[1]:,} features of the code vector."
     )
-    order, thresholds = np.argsort(-true, kind="stable"), model.run.metrics.get("thresholds", {})
-    lines = [
-        [
-            classes[k],
-            true[k],
-            hits[k] / called[k] if called[k] else None,
-            hits[k] / true[k] if true[k] else None,
-        ]
-        + [thresholds.get(classes[k])] * bool(thresholds)
-        for k in order
-    ]
-    yield Listing(
-        "Precision and recall",
-        "With the run's final decisions.",
-        ["Class", "Rows", "Precision", "Recall"] + ["Threshold"] * bool(thresholds),
-        lines,
-    )
-    cuts = np.arange(1, 50) / 50
-    curves, f1 = {}, {}
-    for k in order[:_CLASSES_SHOWN]:
-        found, wrong = (
-            len(side) - np.searchsorted(np.sort(side), cuts, "right")
-            for side in (probabilities[truth[:, k], k], probabilities[~truth[:, k], k])
-        )
-        some = found + wrong > 0
-        curves[classes[k]] = found[some] / max(true[k], 1), found[some] / (found + wrong)[some]
-        f1[classes[k]] = cuts, 2 * found / np.maximum(found + wrong + true[k], 1)
-    yield Lines(
-        "Precision against recall",
-        "The commonest classes, over all thresholds.",
-        ("recall", "precision"),
-        curves,
-    )
-    yield Lines("Threshold curves", "The same classes' F1.", ("threshold", "F1"), f1)
 
+    def losses(predictions: Iterable[np.ndarray]) -> list[float]:
+        return [float(log_loss_rows(held_out_truth, one, multilabel).mean()) for one in predictions]
 
-def _confusions(model: Model, truth: np.ndarray, chosen: np.ndarray) -> Exhibit:
-    missed = truth & ~chosen
-    worst = np.argsort(-missed.sum(0) - (chosen & ~truth).sum(0), kind="stable")[:16]
-    shares = (
-        missed[:, worst].T.astype(np.float32)
-        @ (chosen & ~truth)[:, worst]
-        / np.maximum(truth[:, worst].sum(0), 1)[:, None]
-    )
-    names = [model.schema.classes[k] for k in worst]
-    note = "The share of a class's rows where it was missed and another called instead, for the classes with most errors."
-    return Grid("Confusions", note, ("called", "true"), names, names, shares)
-
-
-def _code_vectors(model: Model) -> Iterator[Exhibit]:
-    """On one fold, since the code vectors of different folds lie in different spaces."""
-    rows, fold, schema, random = (
-        Rows.load(model.run),
-        model.folds[0],
-        model.schema,
-        np.random.default_rng(0),
-    )
-    train, held_out = (
-        random.permutation(np.flatnonzero(which))[:_CURVE_ROWS]
-        for which in (rows.folds != fold, rows.folds == fold)
-    )
-    stored = files.read_arrays(model.run.fold_path(fold) / "codes.npz")["codes"]
-    stored = stored[np.append(train, held_out)][
-        :, np.sort(random.permutation(stored.shape[1])[:_CURVE_FEATURES])
-    ]
-    codes, _ = side_by_side([stored], np.arange(len(stored)) < len(train))
-    seen, unseen, truth = codes[: len(train)], codes[len(train) :], rows.truth[held_out]
-    if min(len(train), len(held_out)) < 5 or not unseen.std(0).any():
-        return
-    some = PCA(min(30, *unseen[:1000].shape), random_state=0).fit_transform(unseen[:1000])
-    spots = TSNE(
-        perplexity=min(30, (len(some) - 1) / 3), max_iter=500, random_state=0
-    ).fit_transform(some)
-    common = np.argsort(-truth.sum(0), kind="stable")[: _CLASSES_SHOWN - 1]
-    rarest = np.where(truth[: len(spots), common], np.arange(len(common)), -1).max(
-        1
-    )  # of its common classes
-    series = {schema.classes[k]: tuple(spots[rarest == n].T) for n, k in enumerate(common)} | {
-        "(others)": tuple(spots[rarest < 0].T)
-    }
-    yield Points(
-        "t-SNE of code vectors",
-        f"Fold {fold}'s held-out rows, in {model.run.path.name}.",
-        ("", ""),
-        series,
-    )  # type: ignore[arg-type]
-
-    def losses(fits: Iterator[np.ndarray]) -> list[float]:
-        return [float(log_loss_rows(truth, one, schema.multilabel).mean()) for one in fits]
-
-    labels, classes = (
-        rows.truth[train] if schema.multilabel else rows.truth[train].argmax(1),
-        len(schema.classes),
-    )
-    note = f"Held-out log loss on {codes.shape[1]} of the code vector's features, fitted to {len(train):,} rows."
     components = sorted({min(2**power, codes.shape[1]) for power in range(2, 11)})
-    for title, name, values, classifier in (
-        ("PCA", "components", components, blend.PCASoftmax(tolerance=1e-3)),
-        (
-            "Ridge",
-            "penalty",
-            (10.0 ** np.arange(0.5, -4.1, -0.5)).tolist(),
-            blend.RidgeSoftmax(tolerance=1e-3),
-        ),
+    penalties = (10.0 ** np.arange(0.5, -4.1, -0.5)).tolist()
+    for title, classifier, parameter, values in (
+        ("PCA", blend.PCASoftmax(tolerance=1e-3), "components", components),
+        ("Ridge", blend.RidgeSoftmax(tolerance=1e-3), "penalty", penalties),
     ):
-        fits = classifier.sweep(seen, labels, name, values, classes)
-        yield Lines(
-            title,
-            note,
-            (name, "log loss"),
-            {title: (values, losses(fit.predict_proba(unseen) for fit in fits))},
-            log_x=True,
-        )
-    staged = losses(
-        blend.RandomizedRidge(30).fit(seen, labels, classes).staged_predict_proba(unseen)
-    )
-    yield Lines(
-        "Randomized Ridge", note, ("classifiers", "log loss"), {"loss": (np.arange(1, 31), staged)}
-    )
+        fits = classifier.sweep(codes, labels, parameter, values, classes)
+        curve = (values, losses(fit.predict_proba(held_out_codes) for fit in fits))
+        yield Lines(title, note, (parameter, "log loss"), {title: curve}, log_x=True)
+
+    bagged = blend.RandomizedRidge(classifiers=30).fit(codes, labels, classes)
+    staged = losses(bagged.staged_predict_proba(held_out_codes))
+    series = {"loss": (np.arange(1, len(staged) + 1), staged)}
+    yield Lines("Randomized Ridge", note, ("classifiers", "log loss"), series)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import keras
 import numpy as np
@@ -15,78 +14,105 @@ from tfcomp.core.errors import InputError
 from tfcomp.images import pipeline
 from tfcomp.images.records import Records
 from tfcomp.nets import cache, inference, storage
-from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Logits, Standardise
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.runs.run import Run
-from tfcomp.tasks.classify import defaults, network
+from tfcomp.scoring.classification import class_priors
+from tfcomp.tasks.classify import network
+from tfcomp.tasks.classify.config import Config
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.model import compact
-from tfcomp.tasks.classify.settings import ClassifySettings
-from tfcomp.workflow.planning import FoldClock
+from tfcomp.workflow.planning import FoldCosts
+from tfcomp.workflow.task import FoldFitter
 
 _SAMPLE_VALUES = 2**23  # for the statistics that standardise the frozen features
+_PROJECTED_ROWS = 1000  # for TensorBoard's projector
 
 
-class FoldFitter:
+class ClassFitter(FoldFitter):
     """Builds the network once, and fits it to one fold after another."""
 
     def __init__(
-        self, settings: ClassifySettings, data: LabelledImages, hardware: Hardware
+        self,
+        config: Config,
+        data: LabelledImages,
+        folds: np.ndarray,
+        records: Records,
+        test_rows: int,
+        run: Run,
+        costs: FoldCosts,
     ) -> None:
-        self.settings = settings
-        self.config = settings.training_config()
+        self.config = config
         self.data = data
-        self.strategy = hardware.strategy()
-        keras.utils.set_random_seed(self.config.seed)
-        with self.strategy.scope():
-            self.network = network.build(settings, len(data.schema.classes))
+        self.folds = folds
+        self.records = records
+        self.run = run
+        self.costs = costs
+        strategy = config.hardware.strategy()
+        keras.utils.set_random_seed(config.training.seed)
+        with strategy.scope():
+            self.network = network.build(config.network, len(data.schema.classes))
         self.tail = self.network.tail
         self._truth = tf.constant(data.truth)
         self._log_sizes = tf.constant(np.log(data.sizes))
         self._forward = tf.function(self._outputs, autograph=False, reduce_retracing=True)
-        if settings.recipe != "probe":
-            factor = defaults.backbone_rate_factor(defaults.backbone_of(settings))
-            optimizer = replace(self.config.optimizer, backbone_rate_factor=factor)
+        if config.network.recipe != "probe":
             self.trainer = Trainer(
                 self.tail,
                 self._row_losses,
-                optimizer,
-                hardware,
-                self.strategy,
+                config.training.optimizer,
+                config.hardware,
+                strategy,
                 self.network.fine_tuned,
             )
 
+        fold_count = len({*config.planned_folds, *run.done_folds()})
+        code_values = self.tail.output["code"].shape[1] * (len(folds) + test_rows) * fold_count
+        self.keep_codes = 2 * code_values <= config.code_limit  # they are float16
+        if trunk := self.network.trunk:
+            storage.save(trunk, run.path / "trunk.npz")
+            if fold_count * config.training.epochs > 1:  # otherwise no view is seen twice
+                self._cache_outputs(trunk)
+
+    def _cache_outputs(self, trunk: keras.Model) -> None:
+        """Read the trunk's outputs from here on, in place of the images, if they fit on disk."""
+        dtype = storage.feature_dtype(self.config.network.precision)
+        folder = self.run.scratch_path / f"{self.records.folder.name}-{dtype}"
+        limit = self.config.cache_limit
+        with self._damaged_shards_explained():
+            cached = cache.cache_outputs(trunk, self.records, folder, dtype, limit)
+        self.records = cached or self.records
+
     @contextmanager
-    def working_on(
-        self, run: Run, records: Records, folds: np.ndarray, test_rows: int, clock: FoldClock
-    ) -> Iterator[None]:
-        """Store what the folds share, and cache the trunk's outputs where that pays."""
-        self.run = run
-        self.records = records
-        self.folds = folds
-        self.clock = clock
-        trained = self.settings.folds
-        if self.settings.finish and self.settings.only_folds:
-            trained = len(self.settings.only_folds)
-        code_bytes = 2 * self.tail.output["code"].shape[1] * (len(folds) + test_rows) * trained
-        self.keep_codes = code_bytes <= self.settings.code_limit * 1e9
-        scratch = run.scratch_path
+    def _damaged_shards_explained(self) -> Iterator[None]:
         try:
-            if trunk := self.network.trunk:
-                storage.save(trunk, run.path / "trunk.npz")
-                if trained * self.config.epochs > 1:  # otherwise no view is seen twice
-                    dtype = storage.feature_dtype(self.settings.precision)
-                    folder = scratch / f"{records.folder.name}-{dtype}"
-                    limit = self.settings.cache_limit * 1e9
-                    self.records = (
-                        cache.cache_outputs(trunk, records, folder, dtype, limit) or records
-                    )
             yield
         except (tf.errors.DataLossError, tf.errors.FailedPreconditionError) as error:
-            files.remove(scratch)
+            files.remove(self.run.scratch_path)
             message = "A shard was damaged while in use. Give the same command again."
             raise InputError(f"{message}\n{error.message[:300]}") from None
+
+    def fit(self, fold: int, seconds: float) -> dict[str, np.ndarray]:
+        train = self.folds != fold
+        with self._damaged_shards_explained():
+            if self.config.network.recipe == "probe":
+                self._fit_ridge(train)
+            else:
+                self._fit_steps(fold, train, seconds)
+            storage.save(self.tail, self.run.fold_path(fold) / "tail.npz")
+            return self._predict_fold(fold, train)
+
+    def _predict_fold(self, fold: int, train: np.ndarray) -> dict[str, np.ndarray]:
+        """Branch probabilities `(views, branches, held-out rows, classes)`, and code vectors."""
+        branches, held_out_codes = self._predict(~train, range(self.records.views))
+        inference.require_finite(branches)
+        if self.keep_codes:
+            _, training_codes = self._predict(train, views=range(1))
+            codes = np.empty((len(train), held_out_codes.shape[1]), np.float16)
+            codes[train] = compact(training_codes)
+            codes[~train] = compact(held_out_codes)
+            files.write_arrays(self.run.fold_path(fold) / "codes.npz", {"codes": codes})
+        return {"branches": branches, "sample_codes": held_out_codes[:_PROJECTED_ROWS]}
 
     def _inputs(self, batch: Batch) -> Batch:
         if self.network.trunk and "image" in batch:
@@ -96,37 +122,13 @@ class FoldFitter:
 
     def _row_losses(self, batch: Batch) -> tf.Tensor:
         logits = network.run_tail(self.tail, self._inputs(batch), training=True)["logits"]
-        return network.row_losses(
-            logits, tf.gather(self._truth, batch["row"]), self.data.schema.multilabel
-        )
+        truth = tf.gather(self._truth, batch["row"])
+        return network.row_losses(logits, truth, self.data.schema.multilabel)
 
     def _outputs(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         outputs = network.run_tail(self.tail, self._inputs(batch))
         probabilities = network.to_probabilities(outputs["logits"], self.data.schema.multilabel)
         return probabilities, tf.cast(outputs["code"], tf.float32)
-
-    def __call__(self, fold: int) -> dict[str, np.ndarray] | None:
-        """Branch probabilities `(views, branches, held-out rows, classes)`, and code vectors."""
-        seconds = self.clock.training_seconds(fold, len(self.run.done_folds()))
-        if seconds is None:
-            return None
-        train = self.folds != fold
-        views = range(self.records.views)
-        if self.settings.recipe == "probe":
-            self._fit_ridge(train)
-        else:
-            self._fit_steps(fold, train, seconds)
-        storage.save(self.tail, self.run.fold_path(fold) / "tail.npz")
-
-        branches, held_out_codes = self._predict(~train, views)
-        inference.require_finite(branches)
-        result = {"branches": branches, "sample_codes": held_out_codes[:1000]}
-        if self.keep_codes:
-            codes = np.empty((len(train), held_out_codes.shape[1]), np.float16)
-            codes[train] = compact(self._predict(train, views[:1])[1])
-            codes[~train] = compact(held_out_codes)
-            files.write_arrays(self.run.fold_path(fold) / "codes.npz", {"codes": codes})
-        return result
 
     def _predict(self, keep: np.ndarray, views: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Branch probabilities for each view, and the mean code vector over the views."""
@@ -134,7 +136,7 @@ class FoldFitter:
         _, count, classes = self.tail.output["logits"].shape
         branches = np.empty((len(views), count, keep.sum(), classes), np.float32)
         codes = np.zeros((keep.sum(), self.tail.output["code"].shape[1]), np.float32)
-        batch_size = inference.batch_size(*self.settings.size)
+        batch_size = inference.batch_size(*self.config.network.image_size)
         for batch in pipeline.ordered_batches(self.records, keep, views, batch_size):
             probabilities, code = (np.asarray(x) for x in self._forward(batch))
             rows = position[batch["row"]]
@@ -152,7 +154,7 @@ class FoldFitter:
         # An image input leaves its number of channels open.
         width = sum(math.prod(filter(None, x.shape[1:])) for x in self.tail.input.values())
         size = int(np.clip(_SAMPLE_VALUES // width, 32, 512))
-        batches = pipeline.training_batches(self.records, train, 1, size, self.config.seed)
+        batches = pipeline.training_batches(self.records, train, 1, size, self.config.training.seed)
         sample = self._inputs(next(iter(batches.take(1))))
         for layer in standardisers:
             layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
@@ -167,17 +169,16 @@ class FoldFitter:
         truth = self.data.truth[train]
         labels = truth if self.data.schema.multilabel else truth.argmax(1)
         penalties = [penalty / len(codes) for penalty in network.PROBE_PENALTIES]
-        fits = RidgeSoftmax(tolerance=1e-3).sweep(
-            codes, labels, "penalty", penalties, truth.shape[1]
-        )
+        ridge = RidgeSoftmax(tolerance=1e-3)
+        fits = ridge.sweep(codes, labels, "penalty", penalties, truth.shape[1])
         for layer, fit in zip(self._output_layers(), fits, strict=True):
             layer.set_weights([fit.coef_[0], fit.intercept_[0] - fit.mean_ @ fit.coef_[0]])
 
     def _fit_steps(self, fold: int, train: np.ndarray, seconds: float) -> None:
-        config = self.config
+        config = self.config.training
         self.trainer.reset()
         self._standardise(train)
-        prior = (self.data.truth[train].sum(0) + 0.5) / (train.sum() + 1)
+        prior = class_priors(self.data.truth[train])
         for layer in self._output_layers():
             layer.bias.assign(np.log(prior / (1 - prior) if self.data.schema.multilabel else prior))
 

@@ -1,44 +1,68 @@
-"""A classification run as a model: networks or members, then a combiner, then a decision."""
+"""A classification run as a model: networks or members, then a combiner, then a decision.
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+Methods that take `xp` compute with NumPy or, for an export, with `keras.ops`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tfcomp import nets
 from tfcomp.core import files
-from tfcomp.core.errors import InputError
+from tfcomp.core.arrays import Array
+from tfcomp.core.progress import progress
+from tfcomp.core.settings import ExportSettings
+from tfcomp.images.decode import ImageFile
+from tfcomp.images.originals import bands_of
 from tfcomp.inputs.labels import Schema
+from tfcomp.nets import hardware
 from tfcomp.runs.run import Run
+from tfcomp.scoring.classification import metric_named
+from tfcomp.tasks.classify import submission
+from tfcomp.tasks.classify.prediction import ClassPrediction, read_images_to_predict
+from tfcomp.tasks.classify.settings import ClassifyPredictSettings
+from tfcomp.workflow.model import Model
 
-if TYPE_CHECKING:  # scikit-learn takes longer to load than bad input should to be answered
-    from tfcomp.blend.base import Decision, Estimator
+if TYPE_CHECKING:  # scikit-learn is slow to load, and bad input is answered without it
+    from tfcomp.blend.base import Combiner, Decision
+    from tfcomp.blend.code_vectors import CodeClassifier
+
+_PIXELS_AT_ONCE = 2**23
+_FLOAT16_MAX = 65504
 
 
 class Outputs(NamedTuple):
     """What a trained run's networks say about some images."""
 
-    branches: Any  # (views, branches, images, classes): probabilities, the mean over the folds
-    codes: Any  # (folds, images, width): the mean over the views
+    branches: Array  # (views, branches, images, classes): probabilities, the mean over the folds
+    codes: Array  # (folds, images, width): the mean over the views
 
 
 def compact(codes: np.ndarray) -> np.ndarray:
     """Code vectors as they are stored."""
-    return np.clip(codes, -65504, 65504).astype(np.float16)
+    return np.clip(codes, -_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)
 
 
 @dataclass(frozen=True)
 class Rows:
-    """All of a run's labelled rows, whether or not their fold was trained."""
+    """Labelled rows. A run stores all of its own, whether or not their fold was trained."""
 
     ids: np.ndarray
     truth: np.ndarray  # booleans (rows, classes)
     folds: np.ndarray
     groups: np.ndarray  # one number for rows that belong together
 
-    def __getitem__(self, which: np.ndarray) -> "Rows":
-        return Rows(*(array[which] for array in vars(self).values()))
+    def __getitem__(self, rows: np.ndarray) -> "Rows":
+        return Rows(self.ids[rows], self.truth[rows], self.folds[rows], self.groups[rows])
+
+    def labels(self, multilabel: bool) -> np.ndarray:
+        """The truth as the estimators in `blend` take it."""
+        return self.truth if multilabel else self.truth.argmax(1)
 
     def save(self, run: Run) -> None:
         files.write_arrays(run.path / "rows.npz", vars(self))
@@ -48,46 +72,44 @@ class Rows:
         return cls(**files.read_arrays(run.path / "rows.npz"))
 
 
-def describe(run: Run, schema: Schema, metric: str, folds: list[int], **source: Any) -> None:
-    """Write `model.json`. `source` is `size` and `views` for a trained run, or `members` for an ensemble."""
-    files.write_json(
-        run.path / "model.json",
-        {"schema": asdict(schema), "metric": metric, "folds": folds, **source},
-    )
+class ClassModel(Model[ClassifyPredictSettings]):
+    training_only = ("*codes.npz", "*_views.npz")
 
-
-class Model:
     def __init__(self, run: Run) -> None:
-        self.run = run
-        self.description = files.read_json(run.path / "model.json")
+        super().__init__(run)
         stored = self.description["schema"]
-        # Runs from before `answers` was stored answer in the layout of their labels.
-        self.schema = Schema(
-            **{"answers": "labels" if stored["label_heading"] else "auto"} | stored
-        )
-        self.folds: list[int] = self.description["folds"]
+        if "answers" not in stored:  # such a run answered in the layout of its labels
+            stored = stored | {"answers": "labels" if stored["label_heading"] else "auto"}
+        self.schema = Schema(**stored)
+        self.metric = metric_named(self.description["metric"], self.schema.multilabel)
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        height, width = self.description["size"]
+        return height, width
+
+    @property
+    def views(self) -> int:
+        return self.description["views"]
+
+    @property
+    def has_codes(self) -> bool:
+        return all((self.run.fold_path(fold) / "codes.npz").exists() for fold in self.folds)
 
     @cached_property
-    def members(self) -> list["Model"]:
-        members = self.description.get("members", [])
-        if tables := [member["name"] for member in members if member["folder"] is None]:
-            raise InputError(
-                f"{self.run.path} holds the predictions of {', '.join(tables)}, and no model for them, so it cannot "
-                "take new images. Its submission.csv comes from the members' test files."
-            )
-        return [Model(Run(self.run.path / member["folder"])) for member in members]
+    def combiner(self) -> "Combiner":
+        """Of a trained run's branches, or of an ensemble's members."""
+        from tfcomp.blend.base import Combiner
+
+        return Combiner.load(self.run.path / "combiner.npz")
 
     @cached_property
-    def combiners(self) -> list["Estimator"]:
-        """One on probabilities; or, on code vectors, one a fold."""
-        from tfcomp.blend.base import Estimator
+    def code_classifiers(self) -> "list[CodeClassifier]":
+        """What an ensemble on code vectors has in place of a combiner: one for each fold."""
+        from tfcomp.blend.code_vectors import CodeClassifier
 
-        folders = (
-            map(self.run.fold_path, self.folds)
-            if self.description.get("on_codes")
-            else [self.run.path]
-        )
-        return [Estimator.load(folder / "combiner.npz") for folder in folders]
+        folders = map(self.run.fold_path, self.folds)
+        return [CodeClassifier.load(folder / "combiner.npz") for folder in folders]
 
     @cached_property
     def decision(self) -> "Decision | None":
@@ -95,48 +117,74 @@ class Model:
 
         return Decision.load(self.run.path / "decision.npz") if self.schema.multilabel else None
 
-    @property
-    def has_codes(self) -> bool:
-        return all((self.run.fold_path(fold) / "codes.npz").exists() for fold in self.folds)
+    def predict(self, settings: ClassifyPredictSettings) -> ClassPrediction:
+        schema = submission.with_answers(self.schema, settings.answers, settings.positive_class)
+        bands = bands_of(next(self.trained_models()).run)
+        folder = settings.required("images")
+        new = read_images_to_predict(
+            folder, schema, self.metric, bands, settings.sample_submission, settings.id_column
+        )
+        slices = self.run_networks(new.images, hardware.detect(settings.precision).precision)
+        probabilities = np.concatenate([self.probabilities(outputs) for outputs in slices])
+        return ClassPrediction(probabilities, self.choose(probabilities), self.schema, new.layout)
 
-    def trained_models(self) -> Iterator["Model"]:
-        """Those with networks: this one, or its members' at any depth."""
-        if not self.members:
-            yield self
-        for member in self.members:
-            yield from member.trained_models()
+    def run_networks(
+        self, images: Sequence[ImageFile], precision: str
+    ) -> Iterator[dict["ClassModel", Outputs]]:
+        """Each trained model's outputs, for one slice of the images after another."""
+        nets.start()
+        from tfcomp.tasks.classify.predictor import Predictor
 
-    def probabilities(self, outputs: Callable[["Model"], Outputs], xp: Any = np) -> Any:
-        """`(images, classes)`, given the outputs of each trained model. `xp` is NumPy or `keras.ops`."""
-        if self.description.get("on_codes"):
-            parts = [
-                xp.take(
-                    outputs(member).codes,
-                    np.array(list(map(member.folds.index, self.folds))),
-                    axis=0,
-                )
-                for member in self.members
-            ]
-            return self.from_codes(xp.concatenate(parts, axis=2), xp)
-        if not self.members:
-            return self.combiners[0].apply(xp.mean(outputs(self).branches, axis=0), xp)
+        predictors = {model: Predictor(model, precision) for model in self.trained_models()}
+        largest = max(model.image_size[0] * model.image_size[1] for model in predictors)
+        step = max(8, _PIXELS_AT_ONCE // max(largest, 64**2))
+        with progress("Predicting", len(images)) as bar:
+            for start in range(0, len(images), step):
+                paths = [image.path for image in images[start : start + step]]
+                yield {model: predictor(paths) for model, predictor in predictors.items()}
+                bar.update(len(paths))
+
+    def probabilities(self, outputs: Mapping["ClassModel", Outputs], xp: ModuleType = np) -> Array:
+        """`(images, classes)`, given the outputs of each trained model."""
+        if not self.is_ensemble:
+            return self.combiner.apply(xp.mean(outputs[self].branches, axis=0), xp)
         parts = []
+        if self.description.get("on_codes"):
+            for member in self.members:
+                folds = np.array([member.folds.index(fold) for fold in self.folds])
+                parts.append(xp.take(outputs[member].codes, folds, axis=0))
+            return self.classify_codes(xp.concatenate(parts, axis=2), xp)
         for member in self.members:
             order = np.array([member.schema.classes.index(name) for name in self.schema.classes])
             parts.append(xp.take(member.probabilities(outputs, xp), order, axis=1))
-        return self.combiners[0].apply(xp.stack(parts), xp)
+        return self.combiner.apply(xp.stack(parts), xp)
 
-    def from_codes(self, codes: Any, xp: Any = np) -> Any:
-        """Each fold's combiner reads only that fold's code vectors."""
-        return sum(combiner.apply(codes[k], xp) for k, combiner in enumerate(self.combiners)) / len(
-            self.combiners
-        )
+    def classify_codes(self, codes: Array, xp: ModuleType = np) -> Array:
+        """From `(folds, images, features)`. Each fold's classifier reads only that fold's codes."""
+        by_fold = [one.apply(codes[k], xp) for k, one in enumerate(self.code_classifiers)]
+        return sum(by_fold) / len(by_fold)
 
-    def choose(self, probabilities: Any, xp: Any = np) -> Any:
+    def choose(self, probabilities: Array, xp: ModuleType = np) -> Array:
         """Booleans `(images, classes)`."""
         if self.decision:
             return self.decision.apply(probabilities, xp)
-        return xp.equal(
-            xp.argmax(probabilities, axis=1)[:, None],
-            np.arange(len(self.schema.classes), dtype=np.int32),
-        )
+        classes = np.arange(len(self.schema.classes), dtype=np.int32)
+        return xp.equal(xp.argmax(probabilities, axis=1)[:, None], classes)
+
+    def store_test(self, layout: submission.Layout, probabilities: np.ndarray) -> None:
+        """Write the test rows' probabilities and the submission into the run."""
+        self.run.write_frame("test.parquet", {"id": layout.ids}, self.schema.classes, probabilities)
+        chosen = self.choose(probabilities)
+        layout.write(self.run.path / "submission.csv", self.schema, probabilities, chosen)
+
+    def test_ids(self) -> np.ndarray | None:
+        path = self.run.path / "test.parquet"
+        return files.read_parquet(path)["id"].to_numpy() if path.exists() else None
+
+    def export(self, folder: Path, settings: ExportSettings) -> str:
+        precision = hardware.detect(settings.precision).precision
+        nets.start()
+        from tfcomp.tasks.classify import serving
+
+        serving.save(self, precision, folder)
+        return f"a SavedModel that computes in {precision}"

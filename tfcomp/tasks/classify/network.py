@@ -19,8 +19,7 @@ from tfcomp.core.arrays import Array
 from tfcomp.core.errors import InputError
 from tfcomp.nets import backbones, graph, storage
 from tfcomp.nets.layers import Crop, Detectors, Logits, Patches, Pool, Standardise
-from tfcomp.tasks.classify import defaults
-from tfcomp.tasks.classify.settings import ClassifySettings
+from tfcomp.tasks.classify.config import NetworkConfig
 
 PROBE_PENALTIES = (1000.0, 100.0, 10.0)  # against the summed loss, on standardised features
 _CODE_STAGES = 4
@@ -53,40 +52,38 @@ def row_losses(logits: Array, truth: Array, multilabel: bool) -> Array:
     return -ops.mean(ops.sum(truth * ops.log_softmax(logits), axis=2), axis=1)
 
 
-def build(settings: ClassifySettings, classes: int) -> Network:
-    trained_stages = settings.trained_stages or 0
-    with_top = settings.head == "imagenet"
-    backbone = backbones.build(defaults.backbone_of(settings), settings.network_size, with_top)
-    pixels = keras.Input((*settings.size, None), dtype="uint8", name="image")
+def build(config: NetworkConfig, classes: int) -> Network:
+    backbone = backbones.build(config.backbone, config.crop_size, config.with_top)
+    pixels = keras.Input((*config.image_size, None), dtype="uint8", name="image")
 
     trunk = None
-    if settings.recipe == "full":
+    if config.recipe == "full":
         inputs = {"image": pixels}
-        start = Crop(*settings.network_size)(pixels) if settings.crop_size else pixels
-        code = _last_stages(backbone, len(backbone.stages), start, settings.pool_size)
+        start = Crop(*config.crop_size)(pixels) if config.random_crops else pixels
+        code = _last_stages(backbone, len(backbone.stages), start, config.pool_size)
     else:
-        trunk = _trunk(backbone, trained_stages, pixels, settings)
-        dtype = storage.feature_dtype(settings.precision)
+        trunk = _trunk(backbone, pixels, config)
+        dtype = storage.feature_dtype(config.precision)
         inputs = {
             name: keras.Input(x.shape[1:], dtype=dtype, name=name)
             for name, x in trunk.output.items()
         }
         code = Standardise(name="standard_features_code")(inputs["features_code"])
     size = None
-    if settings.size_input:
+    if config.size_input:
         inputs["size"] = keras.Input((2,), name="size")
         size = Standardise(name="standard_size")(inputs["size"])
 
-    if settings.recipe == "probe":
+    if config.recipe == "probe":
         hidden = [code if size is None else layers.Concatenate()([code, size])]
         branches = hidden * len(PROBE_PENALTIES)
     else:
-        hidden = _fast_branches(backbone, code, inputs, settings) if trunk else [code]
-        branches = [layers.Dropout(settings.dropout)(x) if settings.dropout else x for x in hidden]
+        hidden = _fast_branches(backbone, code, inputs, config) if trunk else [code]
+        branches = [layers.Dropout(config.dropout)(x) if config.dropout else x for x in hidden]
         if size is not None:
-            size = layers.Dense(128, "relu", name="size_hidden")(
-                layers.Dense(32, "relu", name="size_ranges")(size)
-            )
+            size_hidden = layers.Dense(128, "relu", name="size_hidden")
+            size_ranges = layers.Dense(32, "relu", name="size_ranges")
+            size = size_hidden(size_ranges(size))
             branches = [layers.Concatenate()([x, size]) for x in branches]
             hidden.append(size)
 
@@ -94,21 +91,19 @@ def build(settings: ClassifySettings, classes: int) -> Network:
     tail = keras.Model(inputs, {"logits": ops.stack(logits, axis=1), "code": _joined(hidden)})
     fine_tuned = [
         weight
-        for step in backbone.last_steps(trained_stages)
+        for step in backbone.last_steps(config.trained_stages)
         for weight in getattr(step.operation, "trainable_weights", ())
     ]
-    return Network(trunk, storage.set_precision(tail, settings.precision), fine_tuned)
+    return Network(trunk, storage.set_precision(tail, config.precision), fine_tuned)
 
 
 def _trunk(
-    backbone: graph.BackboneGraph,
-    trained_stages: int,
-    pixels: KerasTensor,
-    settings: ClassifySettings,
+    backbone: graph.BackboneGraph, pixels: KerasTensor, config: NetworkConfig
 ) -> keras.Model:
     stages = backbone.stages
+    trained_stages = config.trained_stages
     if trained_stages >= len(stages):
-        problem = f"{settings.backbone} has {len(stages)} stages."
+        problem = f"{config.backbone.name} has {len(stages)} stages."
         raise InputError(f"{problem} Lower --trained_stages, or pass --recipe=full.")
     steps = graph.fold_batch_norm(backbone.steps, keep=stages)
     # The tail trains the original layers of the last stages, so the trunk gets frozen copies.
@@ -118,32 +113,32 @@ def _trunk(
     graph.replay(steps, known)
     maps = [known[id(stage)] for stage in stages]
 
-    pooled = [*(Pool()(x) for x in maps[-_CODE_STAGES:-1]), Pool(settings.pool_size)(maps[-1])]
+    pooled = [*(Pool()(x) for x in maps[-_CODE_STAGES:-1]), Pool(config.pool_size)(maps[-1])]
     outputs = {"features_code": _joined(pooled)}
-    if settings.recipe == "fast":
+    if config.recipe == "fast":
         # The two maps before the last. The finer is read in 2 x 2 patches, to match the coarser.
         for size, x in zip((1, 2), maps[-2::-1], strict=False):
             outputs[f"features_map{size}"] = Patches(size)(x)
     if trained_stages:
         outputs["features_cut"] = maps[-trained_stages - 1]
-    return storage.set_precision(keras.Model(pixels, outputs), settings.precision)
+    return storage.set_precision(keras.Model(pixels, outputs), config.precision)
 
 
 def _fast_branches(
     backbone: graph.BackboneGraph,
     code: KerasTensor,
     inputs: dict[str, KerasTensor],
-    settings: ClassifySettings,
+    config: NetworkConfig,
 ) -> list[KerasTensor]:
     """The last hidden layer of each branch of the fast recipe."""
-    code = layers.Dropout((settings.dropout or 0) * 2 / 3)(code)
+    code = layers.Dropout(config.dropout * 2 / 3)(code)
     hidden = [layers.Dense(_CODE_UNITS, "relu", name="code_hidden")(code)]
     for name, x in inputs.items():
         if name.startswith("features_map"):
             hidden.append(Detectors(_DETECTORS, name=f"standard_{name}")(x))
-    if settings.trained_stages:
+    if config.trained_stages:
         start = inputs["features_cut"]
-        hidden.append(_last_stages(backbone, settings.trained_stages, start, settings.pool_size))
+        hidden.append(_last_stages(backbone, config.trained_stages, start, config.pool_size))
     return hidden
 
 

@@ -1,152 +1,153 @@
-"""Fitting one recipe into a time limit: measure the backbone, then shrink what was left open."""
+"""Fitting one recipe into a time limit: time the backbone, then shrink what the flags left open."""
 
 import math
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from tfcomp import nets
 from tfcomp.core.errors import InputError
 from tfcomp.images.settings import spell_size
-from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.hardware import Hardware
 from tfcomp.runs.run import Run
-from tfcomp.tasks.classify import defaults
-from tfcomp.tasks.classify.data import LabelledImages
+from tfcomp.tasks.classify.config import Config
+from tfcomp.tasks.classify.job import ClassifyJob
+from tfcomp.tasks.classify.preparation import Inputs
 from tfcomp.tasks.classify.settings import ClassifySettings
-from tfcomp.workflow.planning import Budget
+from tfcomp.workflow.planning import Budget, FoldCosts
 
-_TRAINING_COST = 6  # of a step on an image, in frozen passes over it
-_SIDE = 96
-# The share of the image's side, and how many times fewer views.
-_SHRINKING = ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2), (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
-
-
-class Aim(NamedTuple):
-    share: float = 1.0  # of the budget, to plan the images' size for
-    optional: bool = False  # if so, a recipe that would have to shrink far is refused
+# Ever cheaper inputs: a factor on the image's side, and a divisor of the number of views.
+_MILD_REDUCTIONS = ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2))
+_REDUCTIONS = (*_MILD_REDUCTIONS, (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
+_TRAINING_COST = 6  # of a training step on an image, in forward passes of the frozen backbone
+_LEAST_EPOCHS = 4
+_TIMED_SIDE = 96
 
 
-def wants_trials(given: ClassifySettings) -> bool:
-    """Whether the limit is to be spent on several recipes, since the flags name or imply none."""
-    named = given.recipe != "auto" or given.crop_size or given.trained_stages or not given.finish
-    return bool(
-        given.time_limit
-        and not named
-        and catalogue.choose(given.backbone, given.weights).pretrained
-    )
+class TimedJob(ClassifyJob):
+    """It keeps the flags as given, since a smaller size changes other defaults too."""
+
+    def __init__(self, flags: ClassifySettings, inputs: Inputs) -> None:
+        super().__init__(flags, inputs)
+        self.flags = flags
+
+    def within(
+        self, run: Run, budget: Budget, share: float = 1.0, optional: bool = False
+    ) -> ClassifyJob:
+        """The largest version of this job that fits in a `share` of the budget, or the smallest.
+
+        An `optional` job is only reduced mildly, and is refused if that is not enough.
+        """
+        backbone = catalogue.choose(self.flags.backbone, self.flags.weights)
+        pixel_seconds = _seconds_a_pixel(backbone, self.inputs.hardware)
+        folds = len(self.flags.only_folds) or self.flags.folds
+        for flags in self._reduced(run, _MILD_REDUCTIONS if optional else _REDUCTIONS):
+            job = ClassifyJob(flags, self.inputs)
+            view_seconds = pixel_seconds * math.prod(job.config.records.image_size)
+            job.costs = costs = _fold_costs(job.config, self.inputs, view_seconds)
+            each_fold = costs.held_out + costs.test + 2 * costs.least_training
+            setup = _setup_seconds(job.config, self.inputs, view_seconds)
+            needed = setup + folds * each_fold + costs.closing
+            if needed < share * budget.left:
+                return job
+        if optional:
+            raise InputError(f"It needs about {needed:.0f} s.")
+        return job
+
+    def _reduced(
+        self, run: Run, reductions: Sequence[tuple[float, int]]
+    ) -> Iterator[ClassifySettings]:
+        """The flags with each reduction. Given values stand, and so does a started run's plan."""
+        flags = self.flags
+        usual = self.config.records
+        planned = run.identity["settings"] if run.started else {}
+        fixed_size = flags.image_size or planned.get("image_size")
+        fixed_views = flags.orientations or planned.get("orientations")
+        if flags.crop_size and not fixed_size:
+            fixed_size = spell_size(usual.image_size)
+        for scale, divisor in reductions:
+            height, width = (_scaled(side, scale) for side in usual.image_size)
+            size = fixed_size or spell_size((height, width))
+            views = fixed_views or max(1, usual.views // divisor)
+            yield replace(flags, image_size=size, orientations=int(views))
 
 
-def trials_plan(usual: ClassifySettings) -> Finding:
-    return Finding(
-        "Plan",
-        f"ever stronger recipes for {usual.time_limit:,.0f} s, starting with a probe of "
-        f"{usual.backbone}, and then their ensemble; scored by {usual.metric}",
-    )
+def _scaled(side: int, scale: float) -> int:
+    return max(int(side * scale) // 16 * 16, min(side, 32))
+
+
+def _fold_costs(config: Config, inputs: Inputs, view_seconds: float) -> FoldCosts:
+    """`view_seconds` is the time of the frozen backbone for one view of one image."""
+    recipe = config.network.recipe
+    views = config.records.views
+    rows = len(inputs.data.ids)
+    cells = inputs.data.truth.size
+    test_views = inputs.test_rows * views
+
+    # The time of a fold's tail, relative to that of the frozen backbone.
+    if recipe == "full":
+        tail_share = 2.0
+    elif config.network.trained_stages:
+        tail_share = 0.4
+    elif recipe == "fast":
+        tail_share = 0.08
+    else:
+        tail_share = 0.0
+    tail_seconds = tail_share * view_seconds + 5e-5
+
+    # A fold predicts every row once, for the code vectors, and its own rows in all views.
+    held_out = 1 + tail_seconds * rows * (1 + views / config.training.folds)
+    test = 0.0
+    closing = 2 + 1.5e-5 * cells
+    if test_views:
+        test = 0.5 + tail_seconds * test_views
+        closing += 3
+    if recipe == "full":
+        epoch = rows * view_seconds * _TRAINING_COST
+    else:
+        epoch = rows * tail_seconds * 3
+        held_out += 2e-6 * cells
+        closing += view_seconds * test_views
+    least_training = 0 if recipe == "probe" else _LEAST_EPOCHS * epoch
+    return FoldCosts(held_out, test, closing, least_training)
+
+
+def _setup_seconds(config: Config, inputs: Inputs, view_seconds: float) -> float:
+    """Before the first fold: building the network, decoding the images and running the trunk."""
+    seconds = 3 + 1e-8 * float(inputs.data.sizes.prod(1).sum())
+    if config.network.recipe != "full":
+        seconds += view_seconds * len(inputs.data.ids) * config.records.views
+    return seconds
 
 
 @cache
-def seconds_a_pixel(choice: Backbone, hardware: Hardware) -> float:
-    """Of a frozen pass through the backbone, on this machine as it is now."""
+def _seconds_a_pixel(choice: Backbone, hardware: Hardware) -> float:
+    """Of a forward pass of the frozen backbone, on this machine as it is now, with a margin."""
     nets.start()
     import keras
     import tensorflow as tf
 
     from tfcomp.nets import backbones, graph, storage
 
-    backbone = backbones.build(choice, (_SIDE, _SIDE))
-    known = {id(backbone.pixels): keras.Input((_SIDE, _SIDE, 3), dtype="uint8")}
+    shape = (_TIMED_SIDE, _TIMED_SIDE, 3)
+    backbone = backbones.build(choice, shape[:2])
+    pixels = keras.Input(shape, dtype="uint8")
+    known = {id(backbone.pixels): pixels}
     graph.replay(graph.fold_batch_norm(backbone.steps, backbone.stages), known)
-    model = storage.set_precision(
-        keras.Model(known[id(backbone.pixels)], known[id(backbone.stages[-1])]), hardware.precision
-    )
-    forward, pixels, took = (
-        tf.function(model, autograph=False),
-        tf.zeros((48 + 208 * bool(hardware.gpus), _SIDE, _SIDE, 3), tf.uint8),
-        [],
-    )
-    for _ in range(4):
+    model = keras.Model(pixels, known[id(backbone.stages[-1])])
+    forward = tf.function(storage.set_precision(model, hardware.precision), autograph=False)
+
+    batch_size = 256 if hardware.gpus else 48
+    batch = tf.zeros((batch_size, *shape), tf.uint8)
+    forward(batch).numpy()  # the first call traces
+    times = []
+    for _ in range(3):
         started = time.perf_counter()
-        forward(pixels).numpy()
-        took.append(time.perf_counter() - started)
-    return 1.2 * float(np.median(took[1:])) / (len(pixels) * _SIDE**2)
-
-
-def fit_to_limit(
-    run: Run,
-    given: ClassifySettings,
-    settings: ClassifySettings,
-    data: LabelledImages,
-    tests: int,
-    hardware: Hardware,
-    budget: Budget,
-    aim: Aim,
-) -> tuple[ClassifySettings, dict[str, float]]:
-    """The settings, with smaller images and fewer views if need be; and the times that a `FoldClock` takes."""
-    if not settings.time_limit:
-        return settings, {}
-    speed = seconds_a_pixel(catalogue.choose(settings.backbone, settings.weights), hardware)
-    if (run.path / "run.json").exists():  # what an earlier job planned stands
-        planned = run.identity["settings"]
-        given = replace(
-            given,
-            **{
-                name: getattr(given, name) or planned.get(name)
-                for name in ("image_size", "orientations")
-            },
-        )
-    rows, folds = len(data.ids), len(settings.only_folds) or settings.folds
-    size, views = np.array(settings.size), settings.orientations or 1
-    full = settings.recipe == "full"
-    for scale, fewer in _SHRINKING[: 4 if aim.optional else None]:
-        smaller = spell_size(
-            tuple(np.maximum(size * scale // 16 * 16, np.minimum(size, 32)).astype(int).tolist())
-        )
-        orientations = given.orientations or max(1, views // fewer)
-        trial = replace(
-            given,
-            image_size=given.image_size or (settings.image_size if given.crop_size else smaller),
-            orientations=orientations,
-        )
-        settings = defaults.resolve(trial, data, hardware)
-        view = speed * math.prod(settings.size)
-        # What a fold's own layers cost for a view: everything, or a little beside the shared trunk.
-        own = (
-            view
-            * (
-                2
-                if full
-                else 0.4
-                if settings.trained_stages
-                else 0.08 * (settings.recipe == "fast")
-            )
-            + 5e-5
-        )
-        pace = {
-            "each": 1
-            + own * rows * (1 + orientations / settings.folds)
-            + 2e-6 * data.truth.size * (not full),
-            "later": (0.5 + own * tests * orientations) * bool(tests),
-            "closing": 2
-            + 1.5e-5 * data.truth.size
-            + (3 + (not full) * view * tests * orientations) * bool(tests),
-            "least": 4
-            * rows
-            * (view * _TRAINING_COST if full else 3 * own)
-            * (settings.recipe != "probe"),
-        }
-        shared = 3 + (not full) * view * rows * orientations + sum(data.sizes.prod(1)) * 1e-8
-        needed = (
-            shared + pace["closing"] + folds * (pace["each"] + pace["later"] + 2 * pace["least"])
-        )
-        if needed < aim.share * budget.left:
-            break
-    else:
-        if aim.optional:
-            raise InputError(f"It needs about {needed:.0f} s.")
-    return settings, pace
+        forward(batch).numpy()
+        times.append(time.perf_counter() - started)
+    return 1.2 * float(np.median(times)) / (batch_size * _TIMED_SIDE**2)

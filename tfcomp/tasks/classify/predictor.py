@@ -13,15 +13,15 @@ from tfcomp.images.originals import bands_of
 from tfcomp.images.views import turn
 from tfcomp.nets import inference, storage
 from tfcomp.tasks.classify import network
-from tfcomp.tasks.classify.model import Model, Outputs
+from tfcomp.tasks.classify.model import ClassModel, Outputs
 
 
 class Predictor:
     """Every view goes through the trunk once, and then through each fold's tail."""
 
-    def __init__(self, model: Model, precision: str) -> None:
-        self.size: tuple[int, int] = tuple(model.description["size"])
-        self.views: int = model.description["views"]
+    def __init__(self, model: ClassModel, precision: str) -> None:
+        self.size = model.image_size
+        self.views = model.views
         self.multilabel = model.schema.multilabel
         self.bands = bands_of(model.run)
         self.trunk = storage.load_trunk(model.run, precision)

@@ -13,7 +13,7 @@ from tfcomp.images import decode
 from tfcomp.nets import storage
 from tfcomp.reporting.exhibits import Exhibit, Pictures
 from tfcomp.tasks.classify import network
-from tfcomp.tasks.classify.model import Model, Rows
+from tfcomp.tasks.classify.model import ClassModel, Rows
 
 _SIDE = 192
 
@@ -31,17 +31,17 @@ def _with_maps(model: keras.Model) -> keras.Model:
     return keras.Model(model.input, (model.output, list(maps.values())))
 
 
-def grad_cam(values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+def grad_cam(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """From 0 to 1: where the channels that raise a score are active.
 
-    A feature map's `values`, and the score's `slopes` in them, are `(height, width, channels)`.
+    A feature map's `values`, and the score's `gradients` in them, are `(height, width, channels)`.
     """
-    heat = np.maximum(values @ slopes.mean((0, 1)), 0)
+    heat = np.maximum(values @ gradients.mean((0, 1)), 0)
     return heat / (heat.max() or 1)
 
 
 def pictures(
-    model: Model,
+    model: ClassModel,
     classes: list[str],
     rows: Rows,
     probabilities: np.ndarray,
@@ -57,30 +57,30 @@ def pictures(
         truth = rows.truth[row]
         p = probabilities[row]
         tail = tail_of(int(rows.folds[row]))
-        kind = int(np.abs(truth - p).argmax() if model.schema.multilabel else p.argmax())
-        pixels = tf.constant(decode.resize(image, *model.description["size"])[None])
+        # Of tags, the one with the largest error; of classes, the one that was predicted.
+        shown_class = int(np.abs(truth - p).argmax() if model.schema.multilabel else p.argmax())
+        pixels = tf.constant(decode.resize(image, *model.image_size)[None])
         batch = {"image": pixels, "size": tf.math.log([[float(image.height), float(image.width)]])}
         with tf.GradientTape() as tape:
             if trunk:
                 features, maps = trunk(pixels, training=False)
                 logits = network.run_tail(tail, batch | features)["logits"]
             else:
-                outputs, maps = _with_maps(tail)(
-                    {name: batch[name] for name in tail.input}, training=False
-                )
+                inputs = {name: batch[name] for name in tail.input}
+                outputs, maps = _with_maps(tail)(inputs, training=False)
                 logits = outputs["logits"]
-            score = tf.reduce_mean(logits[0, :, model.schema.classes.index(classes[kind])])
+            score = tf.reduce_mean(logits[0, :, model.schema.classes.index(classes[shown_class])])
         plain = image.convert("RGB").resize((_SIDE, _SIDE))
         pair = Image.new("RGB", (2 * _SIDE, _SIDE))
         pair.paste(plain)
         if maps:
             coarse = next((x for x in maps[::-1] if x.shape[1] >= 6), maps[0])
-            slopes = tape.gradient(score, coarse, unconnected_gradients="zero")
-            heat = grad_cam(coarse[0].numpy(), slopes[0].numpy())
+            gradients = tape.gradient(score, coarse, unconnected_gradients="zero")
+            heat = grad_cam(coarse[0].numpy(), gradients[0].numpy())
             overlay = _coloured(heat, plain.size, Image.Resampling.BICUBIC)
             pair.paste(Image.blend(plain, overlay, 0.5), (_SIDE, 0))
         given = ", ".join(name for name, on in zip(classes, truth, strict=True) if on)
-        caption = f"labelled {given or 'nothing'}; {classes[kind]} got {p[kind]:.3f}"
+        caption = f"labelled {given or 'nothing'}; {classes[shown_class]} got {p[shown_class]:.3f}"
         shown.append((f"{rows.ids[row]}: {caption}", pair))
         if not layers:
             for x in maps:
@@ -89,12 +89,13 @@ def pictures(
     return [
         Pictures(
             "Worst errors",
-            f"Grad-CAM of {backbone}: the regions that raised the score of the class named last.",
+            f"The images with the highest loss, each beside its Grad-CAM map from {backbone}. "
+            "Bright regions raised the score of the class at the end of the caption.",
             shown,
         ),
         Pictures(
             "Layer activations",
-            "The channels that vary most at each depth, for the first of those images.",
+            "The 12 channels that vary most at each depth, for the first of the worst errors.",
             layers,
         ),
     ]

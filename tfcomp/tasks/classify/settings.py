@@ -1,4 +1,4 @@
-"""The flags of image classification. Those left at None or "auto" follow from the data and the machine."""
+"""The flags of image classification, as given. `defaults.py` resolves those that are left open."""
 
 from dataclasses import dataclass
 
@@ -17,28 +17,46 @@ from tfcomp.inputs.settings import BinarySettings, LabelSettings
 from tfcomp.nets.settings import BackboneSettings
 
 DECISIONS = ("cautious", "greedy", "greedy_mean", "count", "expected", "flat")
+VGG_FLAGS = (
+    "convolutions",
+    "filters",
+    "hidden_layers",
+    "hidden_width",
+    "activation",
+    "convolution_dropout",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerSettings(BinarySettings):
     answers: str = option(
         "auto",
-        "What a submission holds. auto follows the sample submission, or else the metric.",
+        "Whether a submission holds labels or probabilities. auto follows the sample submission "
+        "if there is one, and otherwise the metric.",
         choices=("auto", "labels", "probabilities"),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class DecisionSettings(Settings):
-    decision: str = option("cautious", "How probabilities become tags.", choices=DECISIONS)
+    decision: str = option(
+        "cautious", "The rule that turns probabilities into tags.", choices=DECISIONS
+    )
     restarts: int = option(0, "Random restarts of the greedy threshold search.", least=0)
+
+    def refuse_unused_decision(self, multilabel: bool) -> None:
+        if not multilabel:
+            self.refuse(["decision", "restarts"], "is for tags, and these rows have one class each")
+        if self.decision not in ("greedy", "greedy_mean"):
+            self.refuse(["restarts"], "needs --decision=greedy or --decision=greedy_mean")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShardSettings(LabelSettings, ImageSettings):
     title = "classes"
     image_size: str | None = option(
-        None, "What images are resized to: 128, or height x width as 64x256."
+        None,
+        "The size that images are resized to: a side, as in 128, or height x width, as in 64x256.",
     )
     class_level: int | None = option(
         None,
@@ -48,22 +66,21 @@ class ShardSettings(LabelSettings, ImageSettings):
     )
     store_views: bool = option(
         True,
-        "Store every view. With --nostore_views they are turned on reading.",
+        "Store every view in the records. With --nostore_views one is stored, and the others are "
+        "computed from it while reading.",
         shapes_result=False,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.image_size:
-            object.__setattr__(self, "image_size", spell_size(self.size))
-            if self.orientations == 8 and self.size[0] != self.size[1]:
+            height, width = parse_size("image_size", self.image_size)
+            object.__setattr__(self, "image_size", spell_size((height, width)))
+            if self.orientations == 8 and height != width:
                 raise InputError(
-                    "Quarter turns need a square --image_size. Pass --orientations=4 for the flips alone."
+                    "Quarter turns need a square --image_size. "
+                    "Pass --orientations=4 for the flips alone."
                 )
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return parse_size("image_size", self.image_size or "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,39 +95,50 @@ class ClassifySettings(
     )
     head: str = option(
         "pool",
-        "pool: a new layer on the pooled map. imagenet: one on the 1000-way layer.",
+        "What the new output layer reads: the pooled last feature map (pool), or the backbone's "
+        "own 1000-way layer (imagenet).",
         choices=("pool", "imagenet"),
     )
-    pool_size: int = option(1, "Pool the last map to this many cells a side.", least=1, below=8)
+    pool_size: int = option(
+        1, "Pool the last feature map to a grid with this many cells a side.", least=1, below=8
+    )
     size_input: bool = option(False, "Let the model see each image's original height and width.")
     dropout: float | None = option(None, "Dropout before the output layer.", least=0, below=1)
     calibrate: bool = option(
-        True, "Weigh the model's outputs and set their temperature on out-of-fold predictions."
+        True, "Fit the weights and temperature of the model's branches to out-of-fold predictions."
     )
 
-    convolutions: int = option(6, "vgg_like: convolutions, in four blocks.", least=4, below=9)
+    convolutions: int = option(
+        6,
+        "vgg_like: the number of convolutions, which are spread over four blocks.",
+        least=4,
+        below=9,
+    )
     filters: int = option(
         32, "vgg_like: filters of the first block; each block doubles them.", least=1
     )
-    hidden_layers: int = option(2, "vgg_like: dense layers before the output layer.", least=1)
-    hidden_width: int = option(2048, "vgg_like: their width.", least=1)
+    hidden_layers: int = option(
+        2, "vgg_like: the number of dense layers before the output layer.", least=1
+    )
+    hidden_width: int = option(2048, "vgg_like: the width of those dense layers.", least=1)
     activation: str = option(
-        "relu", "vgg_like: the activation.", choices=("relu", "leaky_relu", "prelu")
+        "relu", "vgg_like: the activation function.", choices=("relu", "leaky_relu", "prelu")
     )
     convolution_dropout: float = option(
         0.0, "vgg_like: dropout after each block.", least=0, below=1
     )
 
     cache_limit: float = option(
-        64.0, "GB of disk for the frozen stages' outputs.", least=0, shapes_result=False
+        64.0,
+        "The most disk space, in GB, for caching the outputs of the frozen backbone.",
+        least=0,
+        shapes_result=False,
     )
     code_limit: float = option(
-        1.0, "GB for code vectors in the run; past it none are kept.", least=0
+        1.0,
+        "The most disk space, in GB, for code vectors. If they need more, none are kept.",
+        least=0,
     )
-
-    @property
-    def network_size(self) -> tuple[int, int]:
-        return parse_size("crop_size", self.crop_size) if self.crop_size else self.size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +151,7 @@ class ClassifyEnsembleSettings(
     AnswerSettings, DecisionSettings, LabelSettings, FoldSettings, EnsembleSettings
 ):
     title = "classes"
-    components: int = option(768, "pca: the number of components.", least=1)
+    components: int = option(768, "pca: the number of principal components.", least=1)
     penalty: float | None = option(
         None, "The L2 penalty of the stack or code-vector classifier that --method names.", least=0
     )

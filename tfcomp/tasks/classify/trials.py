@@ -1,131 +1,122 @@
-"""Spending a time limit on ever stronger recipes and other backbones, and ensembling what finished."""
+"""Spending a time limit on ever stronger recipes and backbones, and on their ensemble."""
 
-import gc
-import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
-import numpy as np
-
-from tfcomp.core.errors import InputError
-from tfcomp.core.settings import EnsembleSettings
 from tfcomp.images.settings import MAX_SIDE, spell_size
-from tfcomp.nets import catalogue, hardware
+from tfcomp.nets import catalogue
 from tfcomp.runs.run import Run
-from tfcomp.tasks.classify.ensembling import ClassBlender
-from tfcomp.tasks.classify.model import Model, Rows
-from tfcomp.tasks.classify.pacing import Aim
-from tfcomp.tasks.classify.settings import ClassifySettings
-from tfcomp.workflow import ensembling
+from tfcomp.tasks.classify.job import ClassifyJob
+from tfcomp.tasks.classify.pacing import TimedJob
+from tfcomp.tasks.classify.preparation import Inputs
+from tfcomp.tasks.classify.settings import ClassifyEnsembleSettings, ClassifySettings
 from tfcomp.workflow.choosing import BEST
+from tfcomp.workflow.ensembling import Blender
 from tfcomp.workflow.planning import Budget
+from tfcomp.workflow.task import Job, Trial
 
-# Recipe, backbone if the flags leave it open, and image size as a multiple of the usual one.
+
+class _Step(NamedTuple):
+    recipe: str
+    backbone: str = catalogue.DEFAULT  # unless the flags name a backbone or weights
+    zoom: float = 1  # on the usual image size, unless the flags give one
+
+
 _LADDER = (
-    ("probe", "", 1),
-    ("fast", "", 1),
-    ("fast", "", 1.5),
-    ("fast", "hf://timm/resnet50.tv_in1k", 1),
-    ("fast", "hf://timm/densenet121.ra_in1k", 1),
-    ("full", "", 1),
-    ("fast", "hf://timm/resnet34.a1_in1k", 1.5),
-    ("full", "", 1.5),
-    ("full", "hf://timm/resnet34.a1_in1k", 1),
-    ("full", "hf://timm/resnet50.tv_in1k", 1.5),
+    _Step("probe"),
+    _Step("fast"),
+    _Step("fast", zoom=1.5),
+    _Step("fast", "hf://timm/resnet50.tv_in1k"),
+    _Step("fast", "hf://timm/densenet121.ra_in1k"),
+    _Step("full"),
+    _Step("fast", "hf://timm/resnet34.a1_in1k", zoom=1.5),
+    _Step("full", zoom=1.5),
+    _Step("full", "hf://timm/resnet34.a1_in1k"),
+    _Step("full", "hf://timm/resnet50.tv_in1k", zoom=1.5),
 )
-_WORTH = {
-    "probe": 0,
-    "fast": 1,
-    "full": 4,
-}  # time that must be left, in multiples of the average trial so far
-Train = Callable[[ClassifySettings, Budget, Aim], Run]
-log = logging.getLogger(__name__)
+_COSTS = {"probe": 0, "fast": 1, "full": 4}  # see `Trial.cost`
+# The probe makes sure of a result, and must leave time for better models, if there is any.
+_PROBE_SHARE = 0.35
+_SECONDS_FOR_SEVERAL = 45
 
 
-def _trials(given: ClassifySettings, usual: ClassifySettings) -> Iterator[dict[str, Any]]:
-    own_backbone = given.backbone != catalogue.DEFAULT or given.weights != "auto"
-    gpus, seen = hardware.detect(given.precision, given.xla).gpus, []
-    for number, (recipe, backbone, zoom) in enumerate(_LADDER):
-        size = spell_size(
-            tuple(np.minimum(np.multiply(usual.size, zoom) // 8 * 8, MAX_SIDE).astype(int).tolist())
+def are_wanted(flags: ClassifySettings) -> bool:
+    """Whether there is a time limit, and the flags neither name a recipe nor imply one."""
+    if not flags.time_limit or not flags.finish:
+        return False
+    if flags.recipe != "auto" or flags.crop_size or flags.trained_stages:
+        return False
+    return catalogue.choose(flags.backbone, flags.weights).pretrained
+
+
+class TrialsJob(ClassifyJob):
+    """Its `config` is that of the default recipe, which the trials vary."""
+
+    def __init__(self, flags: ClassifySettings, inputs: Inputs) -> None:
+        self.flags = flags
+        super().__init__(flags, inputs)
+        self.settings = flags  # what they leave open differs from trial to trial
+
+    def plan(self) -> str:
+        return (
+            f"ever stronger recipes for {self.flags.time_limit:,.0f} s, starting with a probe of "
+            f"{self.config.network.backbone.name}, and then their ensemble; "
+            f"scored by {self.config.scoring.metric.name}"
         )
-        flags = {
-            "recipe": "full" if gpus and number > 1 else recipe,
-            "backbone": given.backbone if own_backbone or not backbone else backbone,
-            "image_size": given.image_size or (size if zoom != 1 else None),
-        }
-        if flags not in seen:
-            seen.append(flags)
-            yield flags
 
+    def trials(self) -> Sequence[Trial]:
+        trials = []
+        seen = set()
+        for number, step in enumerate(_LADDER):
+            if self.inputs.hardware.gpus and number > 1:
+                step = step._replace(recipe="full")
+            flags = self._flags_of(step)
+            if flags not in seen:
+                seen.add(flags)
+                name = f"{number}_{step.recipe}_{flags.backbone.rpartition('/')[2]}"
+                job = partial(self._trial_job, flags, number == 0)
+                trials.append(Trial(name, _COSTS[step.recipe], job))
+        return trials
 
-def train_trials(
-    given: ClassifySettings,
-    usual: ClassifySettings,
-    fingerprints: Mapping[str, str],
-    budget: Budget,
-    train: Train,
-) -> Run:
-    """Each trial is a run of its own under `trials/`, so a killed job leaves those that finished."""
+    def _flags_of(self, step: _Step) -> ClassifySettings:
+        flags = replace(self.flags, recipe=step.recipe)
+        if flags.backbone == catalogue.DEFAULT and flags.weights == "auto":
+            flags = replace(flags, backbone=step.backbone)
+        if step.zoom != 1 and not flags.image_size:
+            sides = self.config.records.image_size
+            height, width = (min(int(side * step.zoom) // 8 * 8, MAX_SIDE) for side in sides)
+            flags = replace(flags, image_size=spell_size((height, width)))
+        return flags
 
-    run = Run(given.required("run"))
-    with run.claim("classify", given, fingerprints):
-        if run.finished:
-            log.info("%s is already finished.", run.path)
-            return run
-        done = _climb(run, given, usual, budget, train)
-        done = (
-            done[1:] if len(done) > 2 else done
-        )  # beside two better models, the probe only dilutes
-        shared: tuple[str, ...] = ("metric", "seed", "sample_submission", "id_column")
-        shared += ("decision", "restarts") if Model(done[0]).schema.multilabel else ()
-        settings = EnsembleSettings(
-            members=tuple(one.path for one in done),
-            **{name: getattr(usual, name) for name in shared},
+    def _trial_job(
+        self,
+        flags: ClassifySettings,
+        is_first: bool,
+        run: Run,
+        folds: Sequence[int],
+        budget: Budget,
+    ) -> Job:
+        job = TimedJob(replace(flags, run=run.path, only_folds=tuple(folds)), self.inputs)
+        if not is_first:
+            return job.within(run, budget, optional=True)
+        share = _PROBE_SHARE if budget.left > _SECONDS_FOR_SEVERAL else 1.0
+        return job.within(run, budget, share)
+
+    def blender(self, trials: Sequence[Run]) -> Blender:
+        from tfcomp.tasks.classify.ensembling import ClassBlender
+
+        if len(trials) > 2:
+            trials = trials[1:]  # beside two better models, the probe only dilutes the average
+        flags = ClassifyEnsembleSettings(
+            members=tuple(trial.path for trial in trials),
+            run=self.flags.run,
+            seed=self.flags.seed,
+            sample_submission=self.flags.sample_submission,
+            id_column=self.flags.id_column,
+            decision=self.config.scoring.decision,
+            restarts=self.config.scoring.restarts,
         )
-        methods = ("average", "logistic_stack", BEST) if done[1:] else (BEST,)
-        ensembling.blend(run, ClassBlender(settings, methods), "auto", budget)
-    return run
-
-
-def _climb(
-    run: Run, given: ClassifySettings, usual: ClassifySettings, budget: Budget, train: Train
-) -> list[Run]:
-    """The trials that there is time for."""
-    done: list[Run] = []
-    for number, flags in enumerate(_trials(given, usual)):
-        trial = Run(
-            run.path
-            / "trials"
-            / f"{number}_{flags['recipe']}_{flags['backbone'].rpartition('/')[2]}"
-        )
-        cells = Rows.load(done[0]).truth.size if done else 0
-        seconds = (
-            budget.left - 1 - (len(done) + 1) * (0.4 + 1e-5 * cells)
-        )  # the rest is for the ensemble
-        took = [one.metrics["seconds"] for one in done]
-        if (
-            done
-            and not trial.finished
-            and seconds < max(15, _WORTH[flags["recipe"]] * np.mean(took))
-        ):
-            continue
-        # The probe is the safety net, and must leave time for better things.
-        aim = Aim(optional=True) if done else Aim(0.35 if seconds > 45 else 1)
-        folds = tuple(done[0].done_folds()) if done else given.only_folds
-        log.info("\nTrial %s, with %.0f s left.", trial.path.name, budget.left)
-        try:
-            train(
-                replace(given, **flags, run=trial.path, only_folds=folds), budget.part(seconds), aim
-            )
-        except InputError as error:
-            if not done:
-                raise
-            log.warning("The trial is left out. %s", error)
-            continue
-        if not done or tuple(trial.done_folds()) == folds:
-            done.append(trial)
-            log.info("Out-of-fold %s %.4f", trial.metrics["metric"], trial.metrics["oof"])
-        gc.collect()
-    return done
+        methods = ("average", "logistic_stack", BEST) if len(trials) > 1 else (BEST,)
+        return ClassBlender(flags, methods)

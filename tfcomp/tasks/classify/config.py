@@ -1,0 +1,52 @@
+"""The settings of a job as resolved: every value is known. `defaults.py` makes them from flags."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcomp.nets.backbones import Backbone
+from tfcomp.nets.config import TrainingConfig
+from tfcomp.nets.hardware import Hardware
+from tfcomp.scoring.classification import ClassMetric
+
+
+@dataclass(frozen=True)
+class RecordsConfig:
+    home: Path
+    image_size: tuple[int, int]
+    views: int
+    store_views: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig:
+    backbone: Backbone
+    recipe: str  # "probe", "fast" or "full"
+    image_size: tuple[int, int]
+    crop_size: tuple[int, int]  # what the backbone sees: the whole image, without `random_crops`
+    random_crops: bool = False
+    trained_stages: int = 0
+    with_top: bool = False  # whether the backbone keeps its 1000-way layer
+    pool_size: int = 1
+    size_input: bool = False
+    dropout: float = 0.0
+    precision: str = "float32"
+
+
+@dataclass(frozen=True)
+class ScoringConfig:
+    metric: ClassMetric
+    decision: str  # one of `settings.DECISIONS`
+    restarts: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    records: RecordsConfig
+    network: NetworkConfig
+    training: TrainingConfig  # its `epochs` are passes: each shows every image in all its views
+    scoring: ScoringConfig
+    hardware: Hardware
+    calibrate: bool
+    planned_folds: tuple[int, ...]  # those that this job, and any beside it, are to train
+    cache_limit: float  # bytes
+    code_limit: float  # bytes

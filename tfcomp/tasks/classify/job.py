@@ -1,0 +1,141 @@
+"""The training job of one recipe. The workflow calls its methods in the order they have here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfcomp import nets
+from tfcomp.core import files
+from tfcomp.images import decode, thumbnails
+from tfcomp.images.records import Records, Sharder
+from tfcomp.images.settings import spell_size
+from tfcomp.inputs.findings import Finding
+from tfcomp.runs.run import Run
+from tfcomp.tasks.classify import defaults
+from tfcomp.tasks.classify.model import ClassModel, Rows, compact
+from tfcomp.tasks.classify.preparation import Inputs, write_records
+from tfcomp.tasks.classify.settings import ClassifySettings
+from tfcomp.workflow.planning import Budget, FoldCosts
+from tfcomp.workflow.results import Result
+from tfcomp.workflow.task import FoldFitter, Job
+
+if TYPE_CHECKING:
+    from tfcomp.runs.board import Board
+
+_SAMPLE_IMAGES = 8  # in TensorBoard
+
+
+class ClassifyJob(Job):
+    rows: Rows  # once they are split
+
+    def __init__(self, flags: ClassifySettings, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.data = inputs.data
+        self.settings, self.config = defaults.resolve(flags, inputs.data, inputs.hardware)
+        self.fingerprints = inputs.fingerprints
+        self.findings = [*inputs.findings, Finding("Plan", self.plan())]
+        self.costs = FoldCosts()  # only a time limit needs them
+
+    def plan(self) -> str:
+        config = self.config
+        return (
+            f"recipe {config.network.recipe} with {config.network.backbone.name} at "
+            f"{spell_size(config.records.image_size)} pixels in {config.records.views} "
+            f"orientations, on {config.hardware}; scored by {config.scoring.metric.name}"
+        )
+
+    @cached_property
+    def _sharded(self) -> tuple[Records, Sharder]:
+        self.config.network.backbone.fetch()  # a failed download shows before the long work
+        return write_records(self.config.records, self.data)
+
+    def _read_thumbnails(self) -> thumbnails.Thumbnails:
+        """They are made while sharding, so that no image is decoded twice."""
+        _, sharder = self._sharded
+        return sharder.read_thumbnails()
+
+    def split(self, run: Run | None) -> Sequence[Finding]:
+        data = self.data
+        if run:
+            split = self.inputs.split_for(run, self._read_thumbnails)
+        else:
+            with decode.naming_all(data.bands, data.folder):
+                split = self.inputs.splitter.split(thumbnails.read(data.images))
+        self.rows = Rows(np.array(data.ids), data.truth, split.folds, split.groups)
+        return split.findings
+
+    def start(self, run: Run, budget: Budget) -> FoldFitter:
+        records, _ = self._sharded
+        nets.start()
+        from tfcomp.tasks.classify.fitting import ClassFitter
+
+        test_rows = self.inputs.test_rows
+        return ClassFitter(
+            self.config, self.data, self.rows.folds, records, test_rows, run, self.costs
+        )
+
+    def finish(self, run: Run, budget: Budget) -> Result:
+        """Tune the weights of the branches, and any thresholds, on the out-of-fold predictions."""
+        from tfcomp.blend import Average, LogisticStack
+        from tfcomp.tasks.classify.scoring import Tuner, store_result
+
+        rows = self.rows[np.isin(self.rows.folds, run.done_folds())]
+        views = _out_of_fold_views(run, rows)
+        branches = views.mean(0)
+        tuner = Tuner(rows, self.config.scoring)
+        combiner = LogisticStack() if self.config.calibrate else Average()
+        cross_fit = tuner.cross_fit(combiner, branches, views)
+        fitted, decision = tuner.fit(combiner, branches, views)
+        fitted.save(run.path / "combiner.npz")
+        if cross_fit.views is not None:
+            files.write_arrays(run.path / "oof_views.npz", {"views": cross_fit.views})
+        model = {"size": self.config.records.image_size, "views": self.config.records.views}
+        result = store_result(run, self.data.schema, tuner, self.rows, cross_fit, decision, model)
+        return replace(result, draw=partial(self._draw, run))
+
+    def _draw(self, run: Run, board: "Board") -> None:
+        data = self.data
+        classes = np.array(data.schema.classes)
+        for row in np.unique(np.linspace(0, len(data.ids) - 1, _SAMPLE_IMAGES).astype(int)):
+            pixels = decode.resize(data.images[row].decode(), *self.config.records.image_size)
+            board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)
+        # One fold only: the code vectors of different folds' models lie in different spaces.
+        fold = run.done_folds()[0]
+        codes = run.fold_result(fold, "sample_codes")["sample_codes"]
+        shown = self.rows[np.flatnonzero(self.rows.folds == fold)[: len(codes)]]
+        labels = [", ".join(classes[truth]) for truth in shown.truth]
+        board.projector(codes, {"id": shown.ids.tolist(), "label": labels})
+
+    def write_test(self, run: Run) -> None:
+        test = self.inputs.test
+        if test is None:
+            return
+        model = ClassModel(run)
+        keep_codes = model.has_codes
+        probabilities = []
+        views = []
+        codes = []
+        for outputs in model.run_networks(test.images, self.config.network.precision):
+            probabilities.append(model.probabilities(outputs))
+            views.append(np.stack([model.combiner.apply(view) for view in outputs[model].branches]))
+            if keep_codes:
+                codes.append(compact(outputs[model].codes))
+        files.write_arrays(run.path / "test_views.npz", {"views": np.concatenate(views, axis=1)})
+        if keep_codes:
+            test_codes = np.concatenate(codes, axis=1)
+            files.write_arrays(run.path / "test_codes.npz", {"codes": test_codes})
+        model.store_test(test.layout, np.concatenate(probabilities))
+
+
+def _out_of_fold_views(run: Run, rows: Rows) -> np.ndarray:
+    """Probabilities `(views, branches, rows, classes)`. Only one fold's are in memory twice."""
+    views: np.ndarray = np.empty(0, np.float32)
+    for fold in run.done_folds():
+        held_out = run.fold_result(fold, "branches")["branches"]
+        if not views.size:
+            views = np.empty(held_out.shape[:2] + rows.truth.shape, np.float32)
+        views[:, :, rows.folds == fold] = held_out
+    return views

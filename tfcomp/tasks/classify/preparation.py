@@ -1,0 +1,103 @@
+"""Reading and checking all of a job's input, before anything is written or TensorFlow loads."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tfcomp.core import files
+from tfcomp.images import decode
+from tfcomp.images.records import Records, Sharder, shard_images
+from tfcomp.images.splitting import Splitter
+from tfcomp.images.thumbnails import Thumbnails
+from tfcomp.inputs.findings import Finding
+from tfcomp.nets import catalogue, hardware
+from tfcomp.nets.backbones.vgg_like import VggLike
+from tfcomp.runs.run import Run
+from tfcomp.scoring import splits
+from tfcomp.scoring.classification import metric_named
+from tfcomp.tasks.classify import defaults, submission
+from tfcomp.tasks.classify.config import RecordsConfig
+from tfcomp.tasks.classify.data import LabelledImages, read_training_images
+from tfcomp.tasks.classify.prediction import ImagesToPredict, read_images_to_predict
+from tfcomp.tasks.classify.settings import VGG_FLAGS, ClassifySettings, ShardSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Inputs:
+    """A job's input. The trials of a time limit share it, and so share one split."""
+
+    data: LabelledImages
+    test: ImagesToPredict | None
+    splitter: Splitter
+    hardware: hardware.Hardware
+    fingerprints: dict[str, str]
+    findings: list[Finding]
+    split: splits.Split | None = None  # once a run has one
+
+    @property
+    def test_rows(self) -> int:
+        return len(self.test.images) if self.test else 0
+
+    def split_for(self, run: Run, read_thumbnails: Callable[[], Thumbnails]) -> splits.Split:
+        if self.split:
+            return splits.store(run, self.data.ids, self.split)
+        self.split = self.splitter.for_run(run, read_thumbnails)
+        return self.split
+
+
+def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
+    """The flags, with as many folds as the input gives; and the input."""
+    backbone = catalogue.choose(flags.backbone, flags.weights)
+    data = read_training_images(flags, (flags.group_column, flags.fold_column), flags.test_images)
+    schema = submission.with_answers(data.schema, flags.answers, flags.positive_class)
+    data = replace(data, schema=schema)
+    metric = metric_named(flags.metric, schema.multilabel)
+    if not (flags.run and Run(flags.run).started):  # a run resumes with the flags that it has
+        flags.refuse_unused_decision(schema.multilabel)
+        if not isinstance(backbone, VggLike):
+            flags.refuse(VGG_FLAGS, "needs --backbone=vgg_like")
+    given = splits.read_given(data.names, flags, flags.labels, flags.id_column)
+    flags = given.with_fold_count(flags)
+
+    test = None
+    with decode.naming_all(data.bands, flags.images, flags.test_images):
+        if flags.test_images or flags.sample_submission:
+            folder = flags.required("test_images")
+            test = read_images_to_predict(
+                folder, schema, metric, data.bands, flags.sample_submission, flags.id_column
+            )
+        fingerprints = data.fingerprints()
+    test_images = test.images if test else []
+    submission_rows = (test.layout.header, test.layout.ids) if test else None
+    fingerprints |= {
+        "local weights": files.digest_files(backbone.local),
+        "groups": files.digest(given.groups),
+        "test images": files.digest(submission_rows, [image.digest for image in test_images]),
+    }
+    splitter = Splitter(
+        data.ids, data.images, data.truth, test_images, given, flags.folds, flags.seed
+    )
+    findings = [*data.findings, *test.findings] if test else list(data.findings)
+    machine = hardware.detect(flags.precision, flags.xla)
+    return flags, Inputs(data, test, splitter, machine, fingerprints, findings)
+
+
+def write_records(config: RecordsConfig, data: LabelledImages) -> tuple[Records, Sharder]:
+    """Records that are already there are checked and reused."""
+    return shard_images(
+        config.home, data.images, config.image_size, config.views, config.store_views
+    )
+
+
+def shard(flags: ShardSettings) -> Path:
+    """The `shard` command."""
+    data = read_training_images(flags)
+    with decode.naming_all(data.bands, flags.images):
+        config = defaults.resolve_records(flags, data, hardware.detect())
+        records, sharder = write_records(config, data)
+        sharder.read_thumbnails()  # which stores them, so that `train` decodes nothing
+    log.info("%d images in %d orientations are in %s", records.rows, records.views, records.folder)
+    return records.folder
