@@ -1,91 +1,93 @@
-"""Training events, streamed window by window, and their folds."""
+"""The training events: their folds, and the order of their batches."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.scoring.folds import link, read_groups
-from tfcomp.tasks.direction.angles import to_vectors
-from tfcomp.tasks.direction.events import Events, by_length, read_events
-from tfcomp.tasks.direction.meta import Meta
+from tfcomp.tasks.direction.config import Config
+from tfcomp.tasks.direction.events import Bucket, Events, by_length, read_events
+from tfcomp.tasks.direction.meta import Meta, Window
 from tfcomp.tasks.direction.sensors import Sensors
-from tfcomp.tasks.direction.settings import DirectionSettings
-from tfcomp.tasks.direction.stages import PARTS
+from tfcomp.tasks.direction.stages import INNER_FOLDS
 
-_LEAST = 10  # events in each part of a fold
-Window = tuple[int, ...]
+_LEAST_EVENTS = 10  # in each inner fold
+_SAMPLED_WINDOWS = 8  # for counting the steps of an epoch
 
 
-def scramble(keys: np.ndarray, seed: int) -> np.ndarray:
+def split_mix(keys: np.ndarray, seed: int) -> np.ndarray:
     """SplitMix64: random-looking numbers that depend on nothing but each key and the seed."""
     x = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x = (x ^ x >> np.uint64(shift)) * np.uint64(factor)
-    return ((x ^ x >> np.uint64(31)) >> np.uint64(1)).astype(np.int64)
+        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
+    x ^= x >> np.uint64(31)
+    return (x >> np.uint64(1)).astype(np.int64)
 
 
-def check_fold_flags(settings: DirectionSettings) -> None:
-    if settings.fold_column or settings.folds_from:
-        flag = "fold_column" if settings.fold_column else "folds_from"
-        raise InputError(
-            f"--{flag} does not apply to directions: an event's fold follows from its id. Runs "
-            "with the same --folds, --seed and --groups have the same folds."
-        )
-    if settings.group_column and not settings.groups:
-        raise InputError("For directions, --group_column names a column of --groups. Give both.")
+class Visit(NamedTuple):
+    """The batches that one epoch takes from one window."""
+
+    events: Events
+    buckets: list[Bucket]
+    first_step: int  # counted from 0
 
 
 class TrainingEvents:
-    """An event's fold follows from its id, or its group's, so no table of all events is needed."""
+    """An event's fold follows from its id, or its group's, so no table of all events is needed.
 
-    def __init__(self, settings: DirectionSettings, meta: Meta, sensors: Sensors) -> None:
-        self.settings, self.meta, self.sensors = settings, meta, sensors
-        self.windows = self.held_out_windows = meta.windows()
-        self.group_of_row: np.ndarray | None = None
-        if settings.held_out:
-            batches = list(meta.counts)
-            count = (
-                np.searchsorted(
-                    np.cumsum([meta.counts[batch] for batch in batches[::-1]]), settings.held_out
-                )
-                + 1
-            )
-            if count >= len(batches):
-                raise InputError(
-                    f"Holding out whole files with {settings.held_out} events leaves none to train on."
-                )
-            self.windows, self.held_out_windows = (
-                meta.windows(batches[:-count]),
-                meta.windows(batches[-count:]),
-            )
-        events = meta.window_events([batch for window in self.held_out_windows for batch in window])
+    With `config.held_out` there is one fold, whose held-out events are in windows of their own.
+    """
+
+    def __init__(
+        self,
+        meta: Meta,
+        sensors: Sensors,
+        config: Config,
+        groups: Path | None = None,
+        group_column: str = "",
+    ) -> None:
+        self.meta = meta
+        self.sensors = sensors
+        self.config = config
+        self.fold_count = config.training.folds
+        self.training_windows, self.held_out_windows = _split_files(meta, config.held_out)
+        # An epoch of one or two windows reads no file again.
+        self.read = lru_cache(maxsize=2)(self._read)
+
+        events = meta.events(number for window in self.held_out_windows for number in window)
         ids, counts = np.unique(events["id"], return_counts=True)
         if counts.max() > 1:
             raise InputError(
                 f"The meta table has the event {ids[counts > 1][0]} twice. Keep one row for each."
             )
-        if settings.groups:
-            spelt = list(map(str, ids.tolist()))
-            names = read_groups(settings.groups, spelt, column=settings.group_column)
+        self.group_of_row: np.ndarray | None = None
+        if groups:
+            names = read_groups(groups, list(map(str, ids.tolist())), column=group_column)
+            group_of_id = ids[link(len(ids), names)]  # a group goes by the id of one of its events
             self.group_of_row = np.empty(len(meta), np.int64)
-            firsts = ids[link(len(ids), names)]
-            self.group_of_row[events["row"]] = firsts[np.searchsorted(ids, events["id"])]
-        cells = np.bincount(
-            self.folds(events) * PARTS + self.parts(events), minlength=PARTS * self.fold_count
-        )
-        if cells.min() < _LEAST:
-            raise InputError(
-                f"{len(events)} events, or their groups, are too few for {self.fold_count} folds. Lower --folds."
-            )
-        limit = max(settings.max_pulses, settings.long_pulses or 0)
-        self.read = lru_cache(2)(lambda window: read_events(meta, window, sensors, limit))
+            self.group_of_row[events["row"]] = group_of_id[np.searchsorted(ids, events["id"])]
 
-    @property
-    def fold_count(self) -> int:
-        return 1 if self.settings.held_out else self.settings.folds
+        sizes = np.bincount(
+            self.folds(events) * INNER_FOLDS + self.inner_folds(events),
+            minlength=self.fold_count * INNER_FOLDS,
+        )
+        if sizes.min() < _LEAST_EVENTS:
+            cure = "Raise --held_out" if config.held_out else "Lower --folds"
+            raise InputError(
+                f"{len(events)} events, or their groups, are too few for {self.fold_count} "
+                f"fold(s). {cure}."
+            )
+        self.largest_fold = int(np.bincount(self.folds(events)).max())
+
+    def _read(self, window: Window) -> Events:
+        limit = max(self.config.max_pulses, self.config.long_pulses)
+        return read_events(self.meta, window, self.sensors, limit)
 
     def fingerprints(self) -> dict[str, str]:
         return {
@@ -98,84 +100,65 @@ class TrainingEvents:
         return events["id"] if self.group_of_row is None else self.group_of_row[events["row"]]
 
     def folds(self, events: np.ndarray) -> np.ndarray:
-        return scramble(self.groups(events), self.settings.seed) % self.fold_count
+        return split_mix(self.groups(events), self.config.fold_seed) % self.fold_count
 
-    def parts(self, events: np.ndarray) -> np.ndarray:
-        return scramble(self.groups(events), self.settings.seed) // self.fold_count % PARTS
+    def inner_folds(self, events: np.ndarray) -> np.ndarray:
+        mixed = split_mix(self.groups(events), self.config.fold_seed)
+        return mixed // self.fold_count % INNER_FOLDS
 
     def held_out(self, fold: int) -> Iterator[tuple[Events, np.ndarray]]:
+        """Each window that has held-out events of this fold, with their rows in it."""
         for window in self.held_out_windows:
             events = self.read(window)
-            if len(rows := np.flatnonzero(self.folds(events.meta) == fold)):
+            rows = np.flatnonzero(self.folds(events.meta) == fold)
+            if len(rows):
                 yield events, rows
 
-    def plan(
+    def steps_per_epoch(self, fold: int, long: bool) -> int:
+        """If there are many windows, this is estimated from a few."""
+        windows = self.training_windows
+        sample = windows[:: math.ceil(len(windows) / _SAMPLED_WINDOWS)]
+        steps = sum(len(self._plan(one, fold, long, np.random.default_rng(0))) for one in sample)
+        return round(steps * len(windows) / len(sample))
+
+    def visits(self, fold: int, long: bool, first_step: int) -> Iterator[Visit]:
+        """The batches of endless epochs from `first_step` on. Skipped windows are not read."""
+        random = np.random.default_rng([self.config.training.seed, fold, long])
+        step = 0
+        while True:
+            for number in random.permutation(len(self.training_windows)):
+                window = self.training_windows[number]
+                buckets = self._plan(window, fold, long, random)
+                skipped = max(0, first_step - step)
+                if skipped < len(buckets):
+                    yield Visit(self.read(window), buckets[skipped:], step + skipped)
+                step += len(buckets)
+
+    def _plan(
         self, window: Window, fold: int, long: bool, random: np.random.Generator
-    ) -> list[tuple[np.ndarray, int, int]]:
-        """A window's training batches for one pass, shuffled. `long` takes the long events and as many others."""
-        settings, events = self.settings, self.meta.window_events(window)
-        rows = (
-            np.arange(len(events))
-            if settings.held_out
-            else np.flatnonzero(self.folds(events) != fold)
-        )
+    ) -> list[Bucket]:
+        """A window's shuffled batches. `long` takes only the long events, and as many others."""
+        config = self.config
+        events = self.meta.events(window)
+        rows = np.arange(len(events))
+        if not config.held_out:
+            rows = rows[self.folds(events) != fold]
         rows = random.permutation(rows)
         if long:
-            over = events["count"][rows] > settings.max_pulses
-            rows = np.concatenate([rows[over], rows[~over][: over.sum()]])
-        limit = (settings.long_pulses or 0) if long else settings.max_pulses
-        batches = list(by_length(events["count"], rows, limit, settings.batch_size or 1))
-        return [batches[number] for number in random.permutation(len(batches))]
+            is_long = events["count"][rows] > config.max_pulses
+            rows = np.concatenate([rows[is_long], rows[~is_long][: is_long.sum()]])
+        limit = config.long_pulses if long else config.max_pulses
+        buckets = list(by_length(events["count"], rows, limit, config.training.batch_size))
+        return [buckets[number] for number in random.permutation(len(buckets))]
 
-    def steps_in_a_pass(self, fold: int, long: bool) -> int:
-        """From a few windows, where there are many."""
-        sample = self.windows[:: -(-len(self.windows) // 8)]
-        steps = sum(
-            len(self.plan(window, fold, long, np.random.default_rng(0))) for window in sample
-        )
-        return round(steps * len(self.windows) / len(sample))
 
-    def batches(
-        self, fold: int, long: bool, replicas: int, first: int
-    ) -> Iterator[dict[str, np.ndarray]]:
-        """Endless batches of `pulses`, `truth` and `share`, from step `first` on. Skipped files are not read."""
-        settings, step = self.settings, 0
-        seed = (settings.model_seed or 0, fold, long)
-        order = np.random.default_rng(seed)
-        # Each new shape costs a compilation or memory, and each window would bring some.
-        # Rows that fill a batch up have no share in the loss.
-        fill = settings.xla == "on" or len(self.windows) > 1
-        while True:
-            for number in order.permutation(len(self.windows)):
-                for rows, length, full in self.plan(self.windows[number], fold, long, order):
-                    step += 1
-                    if step > first:
-                        events, wanted = (
-                            self.read(self.windows[number]),
-                            full if fill else len(rows),
-                        )
-                        size = -(-wanted // replicas) * replicas
-                        share = (np.arange(size) < len(rows)) / np.float32(settings.batch_size or 1)
-                        yield self._changed(
-                            events,
-                            np.resize(rows, size),
-                            length,
-                            np.random.default_rng([*seed, step]),
-                        ) | {"share": share}
-
-    def _changed(
-        self, events: Events, rows: np.ndarray, length: int, random: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        """With some pulses hidden and, where events are aligned, half of them mirrored."""
-        pulses = events.padded(rows, length, length)
-        truth = to_vectors(events.meta["azimuth"][rows], events.meta["zenith"][rows])
-        hidden = random.random(pulses.shape[:2]) < self.settings.pulse_dropout * 2 * random.random(
-            (len(rows), 1)
-        )
-        hidden[:, 0] = False
-        pulses[hidden] = 0
-        if self.settings.align:
-            mirror = random.choice(np.array([1, -1], np.float32), len(rows))
-            pulses[..., 1] *= mirror[:, None]
-            truth[:, 1] *= mirror
-        return {"pulses": pulses, "truth": truth}
+def _split_files(meta: Meta, held_out: int) -> tuple[list[Window], list[Window]]:
+    """The windows with training events, and those with held-out events."""
+    if not held_out:
+        return meta.windows(), meta.windows()
+    numbers = list(meta.counts)
+    from_the_end = np.cumsum([meta.counts[number] for number in reversed(numbers)])
+    count = int(np.searchsorted(from_the_end, held_out)) + 1
+    if count >= len(numbers):
+        raise InputError(f"Holding out whole files with {held_out} events leaves none to train on.")
+    return meta.windows(numbers[:-count]), meta.windows(numbers[-count:])

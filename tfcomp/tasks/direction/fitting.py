@@ -7,24 +7,24 @@ from functools import partial
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfcomp.nets import storage
 from tfcomp.nets.config import OptimizerConfig
 from tfcomp.nets.hardware import Hardware
-from tfcomp.nets.loop import Batch, FitConfig, Trainer, from_steps
+from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.nets.schedules import Schedule
 from tfcomp.runs.run import Run
 from tfcomp.tasks.direction import angles, features, network, predictor, stages
 from tfcomp.tasks.direction.data import TrainingEvents
+from tfcomp.tasks.direction.events import true_directions
+from tfcomp.tasks.direction.pipeline import training_batches
 from tfcomp.tasks.direction.predictor import Encoded
-from tfcomp.workflow.planning import Budget
+from tfcomp.tasks.direction.scoring import HeldOut
+from tfcomp.workflow.planning import FoldCosts
+from tfcomp.workflow.task import FoldFitter
 
-_BATCHES = {
-    "pulses": predictor.PULSES,
-    "truth": tf.TensorSpec((None, 3)),
-    "share": tf.TensorSpec((None,)),
-}
-_STACK_BATCH = 256
+_STACK_BATCH_SIZE = 256
 _STACK_OPTIMIZER = OptimizerConfig("adam", weight_decay=0.1)
 _STACK_SCHEDULE = Schedule("cosine", peak_rate=2e-3, epochs=1)
 # The fine-tune on long events.
@@ -32,185 +32,188 @@ _LONG_SHARE = 0.03  # of the transformer's steps and time
 _LONG_RATE_FACTOR = 0.03
 
 
-class FoldFitter:
-    """Builds the networks once, and fits them to one fold after another."""
-
-    def __init__(
-        self, run: Run, data: TrainingEvents, hardware: Hardware, budget: Budget, test_events: int
-    ) -> None:
+class DirectionFitter(FoldFitter):
+    def __init__(self, run: Run, data: TrainingEvents) -> None:
         self.run = run
         self.data = data
-        self.budget = budget
-        self.test_events = test_events
-        self.settings = settings = data.settings
-        self.config = settings.training_config()
-        strategy = hardware.strategy()
-        keras.utils.set_random_seed(self.config.seed)
+        self.config = config = data.config
+
+        strategy = config.hardware.strategy()
+        keras.utils.set_random_seed(config.training.seed)
         with strategy.scope():
-            self.transformer = network.build_transformer(settings)
-        optimizer = replace(self.config.optimizer, clip_norm=5.0)
-        self.trainer = Trainer(self.transformer, self._row_losses, optimizer, hardware, strategy)
+            self.transformer = network.build_transformer(
+                config.width, config.depth, config.align, config.hardware.precision
+            )
+        optimizer = replace(config.training.optimizer, clip_norm=5.0)
+        self.trainer = Trainer(
+            self.transformer, self._transformer_losses, optimizer, config.hardware, strategy
+        )
+
         self.stack = network.build_stack(self.transformer.output["embedding"].shape[1])
-        one_device = Hardware(gpus=0, precision="float32", xla=False)
         self.stack_trainer = Trainer(
             self.stack,
             self._stack_losses,
             _STACK_OPTIMIZER,
-            one_device,
+            Hardware(gpus=0, precision="float32", xla=False),
             tf.distribute.get_strategy(),
         )
-        self._encode = predictor.traced(
-            partial(predictor.encode, self.transformer, **settings.encoding)
-        )
+        self.encode = predictor.traced(partial(predictor.encode, self.transformer, config.encoding))
 
-    def _row_losses(self, batch: Batch) -> tf.Tensor:
-        seen = features.describe(batch["pulses"], self.settings.align)
-        outputs = network.run_transformer(self.transformer, seen, training=True)
-        truth = network.into(seen.frame, batch["truth"])
+    def _transformer_losses(self, batch: Batch) -> tf.Tensor:
+        view = features.extract(batch["pulses"], self.config.align)
+        outputs = network.run_transformer(self.transformer, view, training=True)
+        truth = network.to_frame(view.frame, batch["truth"])
         return network.transformer_losses(
-            outputs, truth, self.settings.smoothing, self.settings.vector_weight
+            outputs, truth, self.config.smoothing, self.config.vector_weight
         )
 
     def _stack_losses(self, batch: Batch) -> tf.Tensor:
-        outputs = network.run_stack(self.stack, batch["embedding"], batch["start"], training=True)
-        return network.von_mises_fisher_losses(*outputs, batch["truth"])
+        directions, log_concentration = network.run_stack(
+            self.stack, batch["embedding"], batch["start"], training=True
+        )
+        return network.von_mises_fisher_losses(directions, log_concentration, batch["truth"])
 
-    def _training_seconds(self, fold: int, held_out: int) -> float | None:
-        """What the time limit leaves for training, or None if another fold would not fit."""
-        if not self.settings.time_limit:
-            return np.inf
-        events, rows = next(self.data.held_out(fold))
+    def measure_costs(self, test_events: int) -> FoldCosts:
+        """What a fold needs beside the transformer's training, from the time of a few batches."""
+        events, rows = next(self.data.held_out(0))
+        rows = rows[:256]
         for _ in range(2):  # the first call sets the kernels up
             started = time.perf_counter()
-            predictor.over_events(self._encode, events, rows[:256], self.settings.max_pulses)
-        per_event = 1.3 * (time.perf_counter() - started) / len(rows[:256])
-        done = len(self.run.done_folds())
-        testing = 3 + self.test_events * 2 * per_event if self.test_events else 0
-        later = 10 + held_out * (3 * per_event + 5e-4) + (done + 1) * testing
-        if done and self.budget.left < self.run.fold_seconds() / done + later:
-            return None
-        return self.budget.left - later
+            predictor.in_batches(self.encode, events, rows, self.config.max_pulses)
+        per_event = 1.3 * (time.perf_counter() - started) / len(rows)
+        # Held-out events are encoded twice, once with more pulses. The stack and the trees take
+        # the other seconds.
+        held_out = 10 + self.data.largest_fold * (3 * per_event + 5e-4)
+        test = 3 + test_events * 2 * per_event if test_events else 0
+        # One well-trained transformer is better than several that are each trained briefly.
+        return FoldCosts(held_out=held_out, test=test, first_come=True)
 
-    def __call__(self, fold: int) -> dict[str, object] | None:
-        settings = self.settings
-        data = self.data
-        held_out = [
-            (events.meta[rows], events.line_fit[rows]) for events, rows in data.held_out(fold)
-        ]
-        meta, line_fit = map(np.concatenate, zip(*held_out, strict=True))
-        truth = angles.to_vectors(meta["azimuth"], meta["zenith"])
-        parts = data.parts(meta)
-        seconds = self._training_seconds(fold, len(meta))
-        if seconds is None:
-            return None
+    def fit(self, fold: int, seconds: float) -> dict[str, ArrayLike]:
+        config = self.config
+        steps = max(1, round(config.training.epochs * self.data.steps_per_epoch(fold, long=False)))
+        long_steps = self._long_steps(fold, steps)
+        long_seconds = seconds * _LONG_SHARE
 
-        steps = max(1, round(self.config.epochs * data.steps_in_a_pass(fold, long=False)))
-        long_pulses = settings.long_pulses or 0
-        long_steps = (
-            data.steps_in_a_pass(fold, long=True) if long_pulses > settings.max_pulses else 0
-        )
         self.trainer.reset()
-        self._fit(
-            fold, "transformer", steps, seconds * (1 - _LONG_SHARE) if long_steps else seconds
-        )
-        limit = settings.max_pulses
-        encoded = self._encode_held_out(fold, limit)
+        self._train(fold, False, steps, seconds * (1 - _LONG_SHARE) if long_steps else seconds)
+        limit = config.max_pulses
+        meta, line_fit, encoded = self._encode_held_out(fold, limit)
+        truth = true_directions(meta)
         errors = {
             "line_fit": angles.between(line_fit, truth),
-            "transformer": angles.between(encoded.base, truth),
+            "transformer": angles.between(encoded.direction, truth),
         }
+
+        kept = []
         if long_steps:
             weights = self.transformer.get_weights()
             self.trainer.reset()  # for a fresh optimizer
             self.transformer.set_weights(weights)
-            long_steps = max(1, min(2 * long_steps, round(_LONG_SHARE * steps)))
-            self._fit(fold, "long", long_steps, seconds * _LONG_SHARE, _LONG_RATE_FACTOR)
-            tuned = self._encode_held_out(fold, long_pulses)
-            errors["long_events"] = angles.between(tuned.base, truth)
+            self._train(fold, True, long_steps, long_seconds)
+            _, _, tuned = self._encode_held_out(fold, config.long_pulses)
+            errors["long_events"] = angles.between(tuned.direction, truth)
             if stages.helps(errors["transformer"], errors["long_events"]):
-                limit = long_pulses
+                kept.append("long_events")
+                limit = config.long_pulses
                 encoded = tuned
             else:
                 self.transformer.set_weights(weights)
 
-        answers = self._cross_fit_stack(fold, encoded, truth, parts)
-        chain, later, directions = stages.fit_chain(answers, truth, parts)
+        inner_folds = self.data.inner_folds(meta)
+        estimates = self._cross_fit_stack(fold, encoded, truth, inner_folds)
+        post_processor, later_errors, directions = stages.fit_post_processor(
+            estimates, truth, inner_folds
+        )
+        del later_errors["transformer"]  # that stage is reported as it was before the fine-tune
+
         folder = self.run.fold_path(fold)
         storage.save(self.transformer, folder / "transformer.npz")
         storage.save(self.stack, folder / "stack.npz")
-        chain.save(folder / "chain.npz")
-        errors = errors | later | {"transformer": errors["transformer"]}
+        post_processor.save(folder / "chain.npz")
+        held_out = HeldOut(
+            ids=meta["id"],
+            pulse_counts=meta["count"],
+            groups=self.data.groups(meta),
+            folds=np.full(len(meta), fold),
+            inner_folds=inner_folds,
+            truth=truth,
+            directions=directions,
+            meta_features=estimates.meta_features,
+            errors=errors | later_errors,
+        )
         return {
+            **held_out.as_arrays(),
             "row": meta["row"],
-            "id": meta["id"],
-            "count": meta["count"],
-            "group": data.groups(meta),
-            "part": parts,
-            "truth": truth,
-            "directions": directions,
-            "clues": answers.clues,
-            "stages": list(errors),
-            "errors": np.array(list(errors.values()), np.float32),
             "limit": limit,
-            "kept": [*chain.kept, "long_events"] if limit > settings.max_pulses else chain.kept,
+            "kept": post_processor.kept + kept,
         }
 
-    def _fit(
-        self, fold: int, stage: str, steps: int, seconds: float, rate_factor: float = 1
-    ) -> None:
+    def _long_steps(self, fold: int, steps: int) -> int:
+        """The steps of the fine-tune: two epochs at most, and 0 if there is none."""
+        if self.config.long_pulses <= self.config.max_pulses:
+            return 0
+        two_epochs = 2 * self.data.steps_per_epoch(fold, long=True)
+        return min(two_epochs, max(1, round(_LONG_SHARE * steps)))
+
+    def _train(self, fold: int, long: bool, steps: int, seconds: float) -> None:
+        """Train the transformer or, if `long`, fine-tune it on long events."""
+        stage = "long" if long else "transformer"
+        rate_factor = _LONG_RATE_FACTOR if long else 1
         replicas = self.trainer.strategy.num_replicas_in_sync
-
-        def batches(first: int) -> tf.data.Dataset:
-            stream = self.data.batches(fold, stage == "long", replicas, first)
-            return from_steps(lambda _: next(stream), _BATCHES, first)
-
-        fit = FitConfig.for_fold(self.config, self.run, fold, steps, seconds, stage, rate_factor)
-        self.trainer.fit(batches, fit)
-
-    def _encode_held_out(self, fold: int, limit: int) -> Encoded:
-        parts = [
-            predictor.over_events(self._encode, events, rows, limit)
-            for events, rows in self.data.held_out(fold)
-        ]
-        return Encoded(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def _cross_fit_stack(
-        self, fold: int, encoded: Encoded, truth: np.ndarray, parts: np.ndarray
-    ) -> stages.Answers:
-        """Each event's answers from a stack that did not see it. The last fit is to all."""
-        local = np.einsum("evij,ej->evi", encoded.frame, truth)
-        found = []
-        for part in (*range(stages.PARTS), None):
-            rows = parts != part
-            table = {
-                "embedding": encoded.embedding[rows],
-                "start": encoded.start[rows],
-                "truth": local[rows],
-            }
-            self._fit_stack(fold, {name: x.reshape(-1, x.shape[2]) for name, x in table.items()})
-            if part is not None:
-                unseen = Encoded(*(tf.constant(x[~rows]) for x in encoded))
-                found.append(predictor.answer(self.stack, unseen))
-        order = np.argsort(np.argsort(parts, kind="stable"))
-        return stages.Answers(
-            *(np.concatenate(arrays)[order] for arrays in zip(*found, strict=True))
+        self.trainer.fit(
+            partial(training_batches, self.data, fold, long, replicas),
+            FitConfig.for_fold(
+                self.config.training, self.run, fold, steps, seconds, stage, rate_factor
+            ),
         )
 
-    def _fit_stack(self, fold: int, table: dict[str, np.ndarray]) -> None:
-        count = len(table["truth"])
-        steps = int(np.clip(6 * count // _STACK_BATCH, 100, 2000))
-        random = np.random.default_rng([self.config.seed, fold])
-        picks = random.integers(count, size=(steps, _STACK_BATCH))
-        tensors = {name: tf.constant(x, tf.float32) for name, x in table.items()}
+    def _encode_held_out(self, fold: int, limit: int) -> tuple[np.ndarray, np.ndarray, Encoded]:
+        """The held-out events' records, their plain line fits, and the transformer's outputs."""
+        meta = []
+        line_fits = []
+        encoded = []
+        for events, rows in self.data.held_out(fold):
+            meta.append(events.meta[rows])
+            line_fits.append(events.line_fit[rows])
+            encoded.append(predictor.in_batches(self.encode, events, rows, limit))
+        return np.concatenate(meta), np.concatenate(line_fits), predictor.concatenate(encoded)
+
+    def _cross_fit_stack(
+        self, fold: int, encoded: Encoded, truth: np.ndarray, inner_folds: np.ndarray
+    ) -> stages.Estimates:
+        """Each event's estimates from a stack that did not see it. Then it is fitted to all."""
+        examples = {
+            "embedding": encoded.embedding,
+            "start": encoded.start,
+            "truth": np.einsum("evij,ej->evi", encoded.frame, truth),  # in each view's frame
+        }
+        estimates = []
+        for inner_fold in range(stages.INNER_FOLDS):
+            held_out = inner_folds == inner_fold
+            self._fit_stack(fold, {name: x[~held_out] for name, x in examples.items()})
+            unseen = Encoded._make(tf.constant(x[held_out]) for x in encoded)
+            estimates.append(predictor.estimate(self.stack, unseen))
+        self._fit_stack(fold, examples)
+        order = np.argsort(np.argsort(inner_folds, kind="stable"))
+        return predictor.concatenate(estimates, order)
+
+    def _fit_stack(self, fold: int, examples: dict[str, np.ndarray]) -> None:
+        """The arrays are `(events, views, ...)`, and each view is an example of its own."""
+        examples = {name: x.reshape(-1, x.shape[2]) for name, x in examples.items()}
+        count = len(examples["truth"])
+        steps = int(np.clip(6 * count // _STACK_BATCH_SIZE, 100, 2000))
+        random = np.random.default_rng([self.config.training.seed, fold])
+        rows_by_step = random.integers(count, size=(steps, _STACK_BATCH_SIZE))
+        tensors = {name: tf.constant(x, tf.float32) for name, x in examples.items()}
 
         @tf.autograph.experimental.do_not_convert
         def gather(rows: tf.Tensor) -> Batch:
             return {name: tf.gather(x, rows) for name, x in tensors.items()}
 
-        batches = tf.data.Dataset.from_tensor_slices(picks).map(gather)
-        batches = self.stack_trainer.filled(batches, _STACK_BATCH)
+        batches = tf.data.Dataset.from_tensor_slices(rows_by_step).map(gather)
+        batches = self.stack_trainer.filled(batches, _STACK_BATCH_SIZE)
         self.stack_trainer.reset()
-        self.stack.get_layer("standard").adapt(table["embedding"][:10_000])
+        self.stack.get_layer("standard").adapt(examples["embedding"][:10_000])
         self.stack_trainer.fit(
             batches.skip, FitConfig(f"Fold {fold}, stack", steps, _STACK_SCHEDULE)
         )

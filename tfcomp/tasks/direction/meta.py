@@ -1,8 +1,12 @@
-"""The table of events, streamed into a temporary file and read back for one file of pulses at a time."""
+"""The meta table, which lists the events and says where their pulses are.
+
+It can have over 100 million rows. So it is streamed into a temporary file, and read back for one
+file of pulses at a time. Those files are numbered by the table's `batch_id`.
+"""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,13 +20,12 @@ import pyarrow.parquet as pq
 
 from tfcomp.core.errors import NO_ROOM, InputError, listing
 
-# `row` is the place in the meta table; `first` and `count` locate the pulses in their file.
 EVENT = np.dtype(
     [
-        ("row", "i8"),
+        ("row", "i8"),  # in the meta table
         ("id", "i8"),
-        ("first", "i8"),
-        ("count", "i4"),
+        ("first", "i8"),  # the row of its first pulse in its file
+        ("count", "i4"),  # of pulses
         ("azimuth", "f4"),
         ("zenith", "f4"),
     ]
@@ -31,27 +34,32 @@ PULSE_COLUMNS = ("sensor_id", "time", "charge", "auxiliary")
 MAX_EVENT_PULSES = 2_000_000
 MAX_FILE_PULSES = 200_000_000  # a file is read whole
 _ROWS_AT_ONCE = 2**18
-_WINDOW = 50_000  # small files are read together, until they hold this many events
+_WINDOW_EVENTS = 50_000
+
+# The numbers of files that are read and shuffled together.
+Window = tuple[int, ...]
 
 
 @contextmanager
-def parquet(path: Path, wanted: Sequence[str]) -> Iterator[tuple[pq.ParquetFile, dict[str, str]]]:
-    """A file that has these columns, and how it spells each of its own."""
+def open_parquet(
+    path: Path, wanted: Sequence[str]
+) -> Iterator[tuple[pq.ParquetFile, dict[str, str]]]:
+    """A file that has the `wanted` columns, and its own spelling of each lower-case name."""
     try:
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            spelling = {name.lower(): name for name in file.schema_arrow.names}
+            names = file.schema_arrow.names
+            spelling = {name.lower(): name for name in names}
             if missing := [name for name in wanted if name not in spelling]:
-                raise InputError(
-                    f"{path} lacks the column {missing[0]!r}. It has:{listing(file.schema_arrow.names)}"
-                )
+                raise InputError(f"{path} lacks the column {missing[0]!r}. It has:{listing(names)}")
             yield file, spelling
     except (pa.ArrowException, OSError) as error:
-        if getattr(error, "errno", None) in NO_ROOM:  # of the temporary file
+        if getattr(error, "errno", None) in NO_ROOM:  # from writing the temporary file
             raise
         raise InputError(f"Cannot read {path} as Parquet: {str(error)[:200]}") from None
 
 
 def numbers(column: pa.Array | pa.ChunkedArray, name: str, path: Path) -> np.ndarray:
+    """A column that must have a finite number in every row, in its own dtype."""
     values = column.to_numpy(zero_copy_only=False)
     if (
         values.dtype.kind not in "biuf"
@@ -64,124 +72,140 @@ def numbers(column: pa.Array | pa.ChunkedArray, name: str, path: Path) -> np.nda
 
 @dataclass(frozen=True)
 class Meta:
-    """The events of one part, `train` or `test`."""
+    """The training events or the test events."""
 
-    folder: Path  # of the pulses
-    counts: dict[int, int]  # events by batch number, in rising order
+    path: Path  # of the meta table
+    folder: Path  # of the files of pulses
+    counts: dict[int, int]  # of events, by file number in rising order
     digest: str
-    scratch: IO[bytes]  # without a name, so that a killed job leaves nothing behind
-    spans: dict[
-        int, list[tuple[int, int]]
-    ]  # by batch: where its pieces start in `scratch`, and their bytes
+    scratch: IO[bytes]  # it has no name, so a killed job leaves nothing behind
+    spans: dict[int, list[tuple[int, int]]]  # by file number: offsets and sizes in `scratch`
     lock: Lock = field(default_factory=Lock)
 
     def __len__(self) -> int:
         return sum(self.counts.values())
 
-    def path(self, batch: int) -> Path:
-        return self.folder / f"batch_{batch}.parquet"
+    def pulses_path(self, number: int) -> Path:
+        return _pulses_path(self.folder, number)
 
-    def events(self, batch: int) -> np.ndarray:
-        pieces = bytearray()
+    def events(self, file_numbers: Iterable[int]) -> np.ndarray:
+        """The `EVENT` records of these files."""
+        records = bytearray()
         with self.lock:
-            for start, size in self.spans[batch]:
-                self.scratch.seek(start)
-                pieces += self.scratch.read(size)
-        return np.frombuffer(pieces, EVENT)
+            for number in file_numbers:
+                for offset, size in self.spans[number]:
+                    self.scratch.seek(offset)
+                    records += self.scratch.read(size)
+        return np.frombuffer(records, EVENT)
 
-    def windows(self, batches: Sequence[int] | None = None) -> list[tuple[int, ...]]:
-        """The batches in groups that are read and shuffled together."""
-        windows: list[tuple[int, ...]] = [()]
-        held = 0
-        for batch in self.counts if batches is None else batches:
-            if held >= _WINDOW:
-                windows, held = [*windows, ()], 0
-            windows[-1], held = (*windows[-1], batch), held + self.counts[batch]
-        return windows
+    def windows(self, file_numbers: Sequence[int] | None = None) -> list[Window]:
+        """These files, or all of them. Small files share a window until it has enough events."""
+        windows: list[list[int]] = [[]]
+        events = 0
+        for number in self.counts if file_numbers is None else file_numbers:
+            if events >= _WINDOW_EVENTS:
+                windows.append([])
+                events = 0
+            windows[-1].append(number)
+            events += self.counts[number]
+        return list(map(tuple, windows))
 
-    def window_events(self, window: Sequence[int]) -> np.ndarray:
-        return np.concatenate([self.events(batch) for batch in window])
 
-
-def read_meta(folder: Path, part: str, with_truth: bool) -> Meta:
-    """Read `PART_meta.parquet`, and check it against the footers of the files of pulses."""
-    path, scratch = folder / f"{part}_meta.parquet", TemporaryFile()  # noqa: SIM115
+def read_meta(folder: Path, part: str) -> Meta:
+    """Read the `train` or `test` table, and check it against the footers of the files of pulses."""
+    path = folder / f"{part}_meta.parquet"
     if not path.is_file():
         raise InputError(
-            f"{folder} has no {path.name}. --events takes a folder in the layout of Kaggle's IceCube data."
+            f"{folder} has no {path.name}. "
+            "--events takes a folder in the layout of Kaggle's IceCube data."
         )
-    wanted = [
-        "batch_id",
-        "event_id",
-        "first_pulse_index",
-        "last_pulse_index",
-        *(("azimuth", "zenith") * with_truth),
-    ]
+    scratch = TemporaryFile()  # noqa: SIM115  (the Meta keeps it open)
     counts: Counter[int] = Counter()
-    ends: dict[int, int] = {}
-    spans: dict[int, list[tuple[int, int]]] = {}
-    state = hashlib.sha256()
-    with parquet(path, wanted) as (file, spelling):
+    last_pulses: dict[int, int] = defaultdict(int)
+    spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    digest = hashlib.sha256()
+    wanted = ["batch_id", "event_id", "first_pulse_index", "last_pulse_index"]
+    if part == "train":
+        wanted += ["azimuth", "zenith"]
+    with open_parquet(path, wanted) as (file, spelling):
         for chunk in file.iter_batches(_ROWS_AT_ONCE, columns=[spelling[name] for name in wanted]):
-            batches, ids, first, last, *truth = (
-                numbers(chunk[spelling[name]], name, path) for name in wanted
-            )
-            events = np.zeros(len(ids), EVENT)
-            events["row"], events["id"], events["first"] = (
-                counts.total() + np.arange(len(ids)),
-                ids,
-                first,
-            )
-            events["count"] = np.clip(
-                last.astype(np.int64) - events["first"] + 1, 0, MAX_EVENT_PULSES + 1
-            )
-            faults = {
-                "has no pulses; the last index is inclusive": (events["count"] < 1)
-                | (events["first"] < 0)
-            }
-            faults[f"has more pulses than the limit of {MAX_EVENT_PULSES:,}"] = (
-                events["count"] > MAX_EVENT_PULSES
-            )
-            if truth:
-                events["azimuth"], events["zenith"] = truth
-                outside = (
-                    (np.abs(truth[0]) > 2 * np.pi + 1e-3)
-                    | (truth[1] < 0)
-                    | (truth[1] > np.pi + 1e-3)
-                )
-                faults["has angles that are not radians, with the zenith from 0 to pi"] = outside
-            for fault, which in faults.items():
-                if which.any():
-                    raise InputError(f"{path}: event {ids[which][0]} {fault}.")
-            state.update(events.tobytes() + batches.astype(np.int64).tobytes())
-            order = np.argsort(batches, kind="stable")
-            for rows in np.split(order, np.flatnonzero(np.diff(batches[order])) + 1):
-                batch = int(batches[rows[0]])
-                counts[batch] += len(rows)
-                ends[batch] = max(ends.get(batch, 0), int(last[rows].max()))
-                spans.setdefault(batch, []).append(
-                    (scratch.tell(), scratch.write(events[rows].tobytes()))
-                )
+            columns = {name: numbers(chunk[spelling[name]], name, path) for name in wanted}
+            events = _checked_events(columns, counts.total(), path)
+            file_numbers = columns["batch_id"].astype(np.int64)
+            digest.update(events.tobytes() + file_numbers.tobytes())
+            order = np.argsort(file_numbers, kind="stable")
+            for rows in np.split(order, np.flatnonzero(np.diff(file_numbers[order])) + 1):
+                number = int(file_numbers[rows[0]])
+                counts[number] += len(rows)
+                last_pulse = int(columns["last_pulse_index"][rows].max())
+                last_pulses[number] = max(last_pulses[number], last_pulse)
+                offset = scratch.tell()
+                size = scratch.write(events[rows].tobytes())
+                spans[number].append((offset, size))
     if not counts:
         raise InputError(f"{path} has no events.")
-    paths = {batch: folder / part / f"batch_{batch}.parquet" for batch in sorted(counts)}
+
+    paths = {number: _pulses_path(folder / part, number) for number in sorted(counts)}
     if missing := [one for one in paths.values() if not one.is_file()]:
         raise InputError(
-            f"{path} names files of pulses that are not there. Add them, or drop their rows:{listing(missing)}"
+            f"{path} names files of pulses that are not there. "
+            f"Add them, or drop their rows:{listing(missing)}"
         )
-    for batch, one in paths.items():
-        with parquet(one, PULSE_COLUMNS) as (file, _):
-            if file.metadata.num_rows > MAX_FILE_PULSES:
-                raise InputError(
-                    f"{one} has more pulses than the limit of {MAX_FILE_PULSES:,}. Split it."
-                )
-            if ends[batch] >= file.metadata.num_rows:
-                raise InputError(
-                    f"{path} points to pulse {ends[batch]} of {one}, which has {file.metadata.num_rows}. "
-                    "Indices count from 0, and the last one is inclusive."
-                )
-        # The footer holds each column's sizes and ranges, and stands for pulses too many to read for this.
-        with one.open("rb") as tail:
-            tail.seek(max(0, one.stat().st_size - 2**16))
-            state.update(tail.read())
-    return Meta(folder / part, dict(sorted(counts.items())), state.hexdigest()[:32], scratch, spans)
+    for number, pulses_path in paths.items():
+        _check_size(pulses_path, last_pulses[number], path)
+        digest.update(_footer(pulses_path))
+    sorted_counts = dict(sorted(counts.items()))
+    return Meta(path, folder / part, sorted_counts, digest.hexdigest()[:32], scratch, spans)
+
+
+def _pulses_path(folder: Path, number: int) -> Path:
+    return folder / f"batch_{number}.parquet"
+
+
+def _checked_events(columns: Mapping[str, np.ndarray], first_row: int, path: Path) -> np.ndarray:
+    """Some rows of the table as `EVENT` records."""
+    ids = columns["event_id"]
+
+    def refuse(faulty: np.ndarray, fault: str) -> None:
+        if faulty.any():
+            raise InputError(f"{path}: event {ids[faulty][0]} {fault}.")
+
+    events = np.zeros(len(ids), EVENT)
+    events["row"] = first_row + np.arange(len(ids))
+    events["id"] = ids
+    refuse(events["id"] != ids, "has an id that is not a whole number below 2**63")
+    events["first"] = columns["first_pulse_index"]
+    counts = columns["last_pulse_index"].astype(np.int64) - events["first"] + 1
+    refuse((counts < 1) | (events["first"] < 0), "has no pulses; the last index is inclusive")
+    refuse(counts > MAX_EVENT_PULSES, f"has more pulses than the limit of {MAX_EVENT_PULSES:,}")
+    events["count"] = counts
+    if "zenith" in columns:
+        azimuth = columns["azimuth"]
+        zenith = columns["zenith"]
+        outside = (np.abs(azimuth) > 2 * np.pi + 1e-3) | (zenith < 0) | (zenith > np.pi + 1e-3)
+        refuse(outside, "has angles that are not radians, with the zenith from 0 to pi")
+        events["azimuth"] = azimuth
+        events["zenith"] = zenith
+    return events
+
+
+def _check_size(path: Path, last_pulse: int, meta_path: Path) -> None:
+    with open_parquet(path, PULSE_COLUMNS) as (file, _):
+        pulses = file.metadata.num_rows
+    if pulses > MAX_FILE_PULSES:
+        raise InputError(f"{path} has more pulses than the limit of {MAX_FILE_PULSES:,}. Split it.")
+    if last_pulse >= pulses:
+        raise InputError(
+            f"{meta_path} points to pulse {last_pulse} of {path}, which has {pulses}. "
+            "Indices count from 0, and the last one is inclusive."
+        )
+
+
+def _footer(path: Path) -> bytes:
+    """The end of a Parquet file, which holds each column's sizes and ranges.
+
+    It stands for the pulses in the fingerprint, since reading them all could take hours.
+    """
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2**16))
+        return file.read()

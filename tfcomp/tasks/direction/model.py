@@ -1,111 +1,123 @@
-"""A direction run as a model: fold networks with their chains, or members with a way to join them."""
+"""A direction run as a model: its folds vote, or an ensemble's method combines its members."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from tfcomp import nets
 from tfcomp.core import files
-from tfcomp.runs.run import Run
-from tfcomp.scoring.classification import summarise
-from tfcomp.tasks.direction import angles, stages
-from tfcomp.tasks.direction.sensors import Sensors
+from tfcomp.core.progress import progress
+from tfcomp.core.settings import ExportSettings
+from tfcomp.nets import hardware
+from tfcomp.tasks.direction import stages, submission
+from tfcomp.tasks.direction.combining import Directions, combine
+from tfcomp.tasks.direction.events import read_events
+from tfcomp.tasks.direction.meta import Meta, read_meta
+from tfcomp.tasks.direction.sensors import Sensors, find_geometry, read_sensors
+from tfcomp.tasks.direction.settings import DirectionPredictSettings
+from tfcomp.tasks.direction.submission import Chunk, DirectionPrediction
 from tfcomp.tasks.direction.trees import Trees
+from tfcomp.workflow.model import Model
 
-Found = tuple[
-    Any, Any
-]  # directions (events, 3), and the clues (events, clues) to how good they are
+if TYPE_CHECKING:
+    from tfcomp.tasks.direction.predictor import FoldNetworks
 
-
-def arbiter_input(found: Sequence[Found], xp: Any = np) -> tuple[Any, Any]:
-    """The members' directions with their vote and mean, and their clues."""
-    directions = xp.stack([one for one, _ in found], axis=1)
-    joined = xp.stack(
-        [angles.vote(directions, xp), angles.unit(xp.sum(directions, axis=1), xp)], axis=1
-    )
-    return xp.concatenate([directions, joined], axis=1), xp.concatenate(
-        [clues for _, clues in found], axis=1
-    )
+_EVENTS_AT_ONCE = 2**15
 
 
-def join(method: str, found: Sequence[Found], arbiter: Trees | None = None, xp: Any = np) -> Found:
-    candidates, clues = arbiter_input(found, xp)
-    directions = (
-        stages.arbitrate(arbiter, candidates, clues, xp)
-        if arbiter
-        else candidates[:, -2 if method == "vote" else -1]
-    )
-    return directions, sum(clues for _, clues in found) / len(found)
-
-
-class Model:
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self.description = files.read_json(run.path / "model.json")
-        self.folds: list[int] = self.description["folds"]
-        self.members = [
-            Model(Run(run.path / member["folder"]))
-            for member in self.description.get("members", [])
-        ]
-
+class DirectionModel(Model[DirectionPredictSettings]):
     @cached_property
     def sensors(self) -> Sensors:
         return Sensors(**files.read_arrays(self.run.path / "sensors.npz"))
 
     @cached_property
-    def chains(self) -> list[stages.Chain]:
-        return [stages.Chain.load(self.run.fold_path(fold) / "chain.npz") for fold in self.folds]
+    def post_processors(self) -> list[stages.PostProcessor]:
+        paths = [self.run.fold_path(fold) / "chain.npz" for fold in self.folds]
+        return list(map(stages.PostProcessor.load, paths))
 
     @cached_property
     def arbiter(self) -> Trees | None:
-        path = self.run.path / "arbiter.npz"
-        return (
-            stages.load_trees(files.read_arrays(path), "arbiter")
-            if self.description["method"] == "arbiter"
-            else None
-        )
+        """An ensemble's arbiter, if that is its method."""
+        if self.description["method"] != "arbiter":
+            return None
+        return Trees.from_arrays(files.read_arrays(self.run.path / "arbiter.npz"), "arbiter")
 
-    def trained_models(self) -> Iterator["Model"]:
-        if not self.members:
-            yield self
-        for member in self.members:
-            yield from member.trained_models()
+    @property
+    def pulse_limits(self) -> list[int]:
+        """For each fold, how many of an event's pulses its transformer takes."""
+        return self.description["limits"]
 
-    def find(self, answers: Callable[["Model"], Sequence[stages.Answers]], xp: Any = np) -> Found:
-        """Given each trained model's answers by fold. Folds vote. `xp` is NumPy or `keras.ops`."""
-        if self.members:
-            return join(
-                self.description["method"],
-                [m.find(answers, xp) for m in self.members],
-                self.arbiter,
-                xp,
+    def load_networks(self, precision: str) -> "list[FoldNetworks]":
+        nets.start()
+        from tfcomp.tasks.direction.predictor import FoldNetworks
+
+        return [
+            FoldNetworks(self.run.fold_path(fold), self.description["encode"], limit, precision)
+            for fold, limit in zip(self.folds, self.pulse_limits, strict=True)
+        ]
+
+    def directions(
+        self, estimates_of: Callable[[Self], Sequence[stages.Estimates]], xp: ModuleType = np
+    ) -> Directions:
+        """The final directions, given the estimates of each trained model's folds."""
+        if self.is_ensemble:
+            members = [member.directions(estimates_of, xp) for member in self.members]
+            return combine(self.description["method"], members, self.arbiter, xp)
+        folds = [
+            Directions(post_processor.apply(estimates, xp), estimates.meta_features)
+            for post_processor, estimates in zip(
+                self.post_processors, estimates_of(self), strict=True
             )
-        return join(
-            "vote",
-            [
-                (chain.apply(one, xp), one.clues)
-                for chain, one in zip(self.chains, answers(self), strict=True)
-            ],
-            xp=xp,
-        )
+        ]
+        return combine("vote", folds, xp=xp)
 
+    def predict(self, settings: DirectionPredictSettings) -> DirectionPrediction:
+        folder = settings.required("events")
+        meta = read_meta(folder, "test")
+        order = submission.sample_order(settings.sample_submission, meta)
+        geometry_path = find_geometry(folder)
+        geometry = read_sensors(geometry_path) if geometry_path else None
+        precision = hardware.detect(settings.precision).precision
+        return submission.collect(self.predict_chunks(meta, precision, geometry), len(meta), order)
 
-def record(run: Run, rows: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Write the held-out events with their directions. Returns what `metrics.json` says of them."""
-    files.write_arrays(run.path / "rows.npz", rows)
-    answers = np.column_stack(angles.to_angles(rows["directions"]))
-    run.write_frame(
-        "oof.parquet", {"id": rows["id"], "fold": rows["fold"]}, ["azimuth", "zenith"], answers
-    )
-    errors = angles.between(rows["directions"].astype(float), rows["truth"])
-    by_stage = dict(
-        zip(rows["stages"].tolist(), rows["errors"].mean(1, dtype=float).tolist(), strict=True)
-    )
-    return summarise(
-        run, "angular_error", rows["id"], errors, rows["fold"], rows["group"], rows["truth"]
-    ) | {
-        "baseline": by_stage["line_fit"],
-        "scores": {"median_error": float(np.median(errors))},
-        "stages": by_stage,
-    }
+    def predict_chunks(
+        self, meta: Meta, precision: str, geometry: Sensors | None = None
+    ) -> Iterator[Chunk]:
+        """Predict some events at a time. A `geometry` replaces the run's, but its ice does not."""
+        models = list(self.trained_models())
+        sensors = [
+            replace(geometry, ice=model.sensors.ice) if geometry else model.sensors
+            for model in models
+        ]
+        limit = max(max(model.pulse_limits) for model in models)
+        networks: list[list[FoldNetworks]] = []
+        with progress("Predicting", len(meta), "event") as bar:
+            for window in meta.windows():
+                events = read_events(meta, window, sensors[0], limit)
+                if not networks:  # only now, so that bad input is refused before TensorFlow loads
+                    networks = [model.load_networks(precision) for model in models]
+                for start in range(0, len(events), _EVENTS_AT_ONCE):
+                    rows = np.arange(start, min(start + _EVENTS_AT_ONCE, len(events)))
+                    estimates = {}
+                    for model, own_sensors, folds in zip(models, sensors, networks, strict=True):
+                        own_events = replace(events, sensor_table=own_sensors.table)
+                        estimates[model] = [fold.predict(own_events, rows) for fold in folds]
+                    yield events.meta[rows], self.directions(estimates.__getitem__)
+                    bar.update(len(rows))
+
+    def test_ids(self) -> np.ndarray | None:
+        path = self.run.path / submission.TEST_FILE
+        return files.read_arrays(path, "id")["id"] if path.exists() else None
+
+    def export(self, folder: Path, settings: ExportSettings) -> str:
+        precision = hardware.detect(settings.precision).precision
+        nets.start()
+        from tfcomp.tasks.direction import serving
+
+        serving.save(self, precision, folder)
+        return f"a SavedModel that computes in {precision}"

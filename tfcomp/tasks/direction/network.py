@@ -8,10 +8,10 @@ from tfcomp.core.arrays import Array
 from tfcomp.nets import storage
 from tfcomp.nets.layers import Logits, Standardise, register
 from tfcomp.tasks.direction import angles, features
-from tfcomp.tasks.direction.settings import HEAD_WIDTH, DirectionSettings
+from tfcomp.tasks.direction.settings import HEAD_WIDTH
 
 
-def _normalised(x: Array) -> Array:
+def _rms_norm(x: Array) -> Array:
     wide = ops.cast(x, "float32")  # float16 squares overflow
     return x * ops.cast(ops.rsqrt(ops.mean(wide * wide, axis=-1, keepdims=True) + 1e-5), x.dtype)
 
@@ -27,9 +27,10 @@ class EncoderBlock(keras.Layer):
             "key": (width, width),
             "value": (width, width),
             "mixed": (width, width),
+            "hidden": (width, 2 * width),
+            "out": (2 * width, width),
         }
-        sizes |= {"hidden": (width, 2 * width), "out": (2 * width, width)}
-        # What is added starts at zero, so a deep model starts as a shallow one.
+        # The residual branches start at zero, so a deep model starts as a shallow one.
         self.kernels = {
             name: self.add_weight(
                 name=name,
@@ -44,7 +45,7 @@ class EncoderBlock(keras.Layer):
         events, pulses = ops.shape(tokens)[:2]
         width = tokens.shape[-1]
         x = ops.reshape(tokens, (-1, width))
-        normal = _normalised(x)
+        normal = _rms_norm(x)
 
         def by_head(kernel: Array) -> Array:
             shape = (events, pulses, width // HEAD_WIDTH, HEAD_WIDTH)
@@ -52,11 +53,11 @@ class EncoderBlock(keras.Layer):
 
         query = by_head(self.kernels["query"] * HEAD_WIDTH**-0.5)
         scores = ops.matmul(query, ops.swapaxes(by_head(self.kernels["key"]), 2, 3))
-        weights = ops.softmax(scores + (real[:, None, None] - 1) * 1e4)
+        weights = ops.softmax(scores + (real[:, None, None] - 1) * 1e4)  # padding gets none
         mixed = ops.matmul(weights, by_head(self.kernels["value"]))
         mixed = ops.reshape(ops.swapaxes(mixed, 1, 2), (-1, width))
         x += ops.matmul(mixed, self.kernels["mixed"])
-        hidden = ops.relu(ops.add(ops.matmul(_normalised(x), self.kernels["hidden"]), self.bias))
+        hidden = ops.relu(ops.add(ops.matmul(_rms_norm(x), self.kernels["hidden"]), self.bias))
         return ops.reshape(x + ops.matmul(hidden, self.kernels["out"]), (events, pulses, width))
 
     def compute_output_spec(
@@ -71,42 +72,41 @@ class MeanPool(keras.Layer):
 
     def call(self, tokens: Array, real: Array) -> Array:
         shares = real / ops.maximum(ops.sum(real, axis=1, keepdims=True), 1)
-        return _normalised(ops.matmul(shares[:, None], tokens)[:, 0])
+        return _rms_norm(ops.matmul(shares[:, None], tokens)[:, 0])
 
 
-def build_transformer(settings: DirectionSettings) -> keras.Model:
+def build_transformer(width: int, depth: int, align: bool, precision: str) -> keras.Model:
     """From masked tokens to an `embedding`, logits of `azimuth` and `zenith`, and a `vector`."""
-    assert settings.width and settings.depth
-    inputs = {
-        "tokens": keras.Input((None, features.WIDTH[settings.align]), name="tokens"),
-        "real": keras.Input((None,), name="real"),
-    }
-    x = layers.Dense(settings.width)(layers.Dense(2 * settings.width, "relu")(inputs["tokens"]))
-    for _ in range(settings.depth):
-        x = EncoderBlock()(x, inputs["real"])
-    embedding = layers.Dense(4 * settings.width, "gelu")(MeanPool()(x, inputs["real"]))
+    token_width = features.ALIGNED_WIDTH if align else features.RAW_WIDTH
+    tokens = keras.Input((None, token_width), name="tokens")
+    real = keras.Input((None,), name="real")
+    x = layers.Dense(width)(layers.Dense(2 * width, "relu")(tokens))
+    for _ in range(depth):
+        x = EncoderBlock()(x, real)
+    embedding = layers.Dense(4 * width, "gelu")(MeanPool()(x, real))
     outputs = {
-        name: Logits(size, name=name)(embedding)
-        for name, size in (("azimuth", angles.BINS), ("zenith", angles.BINS), ("vector", 3))
+        "azimuth": Logits(angles.BINS, name="azimuth")(embedding),
+        "zenith": Logits(angles.BINS, name="zenith")(embedding),
+        "vector": Logits(3, name="vector")(embedding),
+        "embedding": embedding,
     }
-    return storage.set_precision(
-        keras.Model(inputs, outputs | {"embedding": embedding}), settings.precision
-    )
+    return storage.set_precision(keras.Model({"tokens": tokens, "real": real}, outputs), precision)
 
 
 def run_transformer(
-    model: keras.Model, described: features.Described, training: bool = False
+    model: keras.Model, view: features.View, training: bool = False
 ) -> dict[str, Array]:
-    outputs = model({"tokens": described.tokens, "real": described.mask}, training=training)
-    # The direct head starts out at the line fit.
-    return outputs | {"vector": outputs["vector"] + 0.5 * into(described.frame, described.fit)}
+    outputs = model({"tokens": view.tokens, "real": view.mask}, training=training)
+    # The vector head learns a correction to the line fit.
+    return outputs | {"vector": outputs["vector"] + 0.5 * to_frame(view.frame, view.line_fit)}
 
 
-def into(frame: Array, vectors: Array) -> Array:
+def to_frame(frame: Array, vectors: Array) -> Array:
+    """Vectors `(events, 3)` from the detector's axes to each event's own."""
     return ops.sum(frame * vectors[:, None], axis=2)
 
 
-def out_of(frame: Array, vectors: Array) -> Array:
+def from_frame(frame: Array, vectors: Array) -> Array:
     return ops.sum(frame * vectors[:, :, None], axis=1)
 
 

@@ -1,7 +1,8 @@
-"""One fold's networks: from padded pulses to the answers that the later stages choose between."""
+"""Running one fold's networks, from padded pulses to the estimates for the later stages."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import keras
@@ -12,112 +13,125 @@ from keras import ops
 from tfcomp.core.arrays import Array
 from tfcomp.nets import inference, storage
 from tfcomp.tasks.direction import angles, features, network
-from tfcomp.tasks.direction.events import COLUMNS, Events, by_length
-from tfcomp.tasks.direction.model import Model
-from tfcomp.tasks.direction.settings import Encoding
-from tfcomp.tasks.direction.stages import Answers
+from tfcomp.tasks.direction.config import Encoding
+from tfcomp.tasks.direction.events import COLUMNS, Bucket, Events, by_length
+from tfcomp.tasks.direction.stages import Estimates
 
-PULSES = tf.TensorSpec((None, None, len(COLUMNS)), tf.float32)
-_BATCH = 64
+_PULSES = tf.TensorSpec((None, None, len(COLUMNS)), tf.float32)
+_BATCH_SIZE = 64
+_SMALL_BATCH_SIZE = 8
 
 
 class Encoded(NamedTuple):
-    """The transformer's outputs. The first three are `(events, views, ...)`, in a view's frame."""
+    """The transformer's outputs. An aligned event has two views: itself and its mirror image."""
 
-    embedding: Array
-    start: Array  # the direction that the stack corrects
-    frame: Array
-    base: Array  # (events, 3)
-    fit: Array
-    clues: Array
-
-
-Outputs = TypeVar("Outputs", Encoded, Answers)
+    embedding: Array  # (events, views, width)
+    start: Array  # (events, views, 3): the direction that the stack corrects, in the view's frame
+    frame: Array  # (events, views, 3, 3)
+    direction: Array  # (events, 3): from the binned heads, averaged over the views
+    line_fit: Array  # (events, 3)
+    meta_features: Array  # (events, features)
 
 
-def encode(
-    transformer: keras.Model, pulses: Array, align: bool, smoothing: float, direct: bool
-) -> Encoded:
-    """`direct` says whether the vector head was trained."""
-    event = features.describe(pulses, align)
-    views = []
-    bases = []
+Outputs = TypeVar("Outputs", Encoded, Estimates)
+
+
+def encode(transformer: keras.Model, encoding: Encoding, pulses: Array) -> Encoded:
+    event = features.extract(pulses, encoding["align"])
+    views = [event, features.mirrored(event)] if encoding["align"] else [event]
+    embeddings = []
+    starts = []
+    directions = []
     confidences = []
-    for seen in (event, features.mirrored(event)) if align else (event,):
-        outputs = network.run_transformer(transformer, seen)
-        base, confidence = network.from_bins(outputs, smoothing)
-        start = angles.unit(outputs["vector"], ops) if direct else base
-        views.append((ops.cast(outputs["embedding"], "float32"), start, seen.frame))
-        bases.append(network.out_of(seen.frame, base))
+    for view in views:
+        outputs = network.run_transformer(transformer, view)
+        binned, confidence = network.from_bins(outputs, encoding["smoothing"])
+        embeddings.append(ops.cast(outputs["embedding"], "float32"))
+        starts.append(angles.unit(outputs["vector"], ops) if encoding["direct"] else binned)
+        directions.append(network.from_frame(view.frame, binned))
         confidences.append(confidence)
-    disagreement = angles.between(bases[0], bases[-1], ops)[:, None]
-    clues = [event.clues, ops.mean(ops.stack(confidences), axis=0), disagreement]
-    embedding, start, frame = (ops.stack(parts, axis=1) for parts in zip(*views, strict=True))
+    mean_confidence = ops.mean(ops.stack(confidences), axis=0)
+    disagreement = angles.between(directions[0], directions[-1], ops)[:, None]
     return Encoded(
-        embedding,
-        start,
-        frame,
-        angles.unit(sum(bases), ops),
-        event.fit,
-        ops.concatenate(clues, axis=1),
+        embedding=ops.stack(embeddings, axis=1),
+        start=ops.stack(starts, axis=1),
+        frame=ops.stack([view.frame for view in views], axis=1),
+        direction=angles.unit(sum(directions), ops),
+        line_fit=event.line_fit,
+        meta_features=ops.concatenate([event.summary, mean_confidence, disagreement], axis=1),
     )
 
 
-def answer(stack: keras.Model, encoded: Encoded) -> Answers:
-    views = range(encoded.start.shape[1])
-    found = [
-        network.run_stack(stack, encoded.embedding[:, view], encoded.start[:, view])
-        for view in views
-    ]
-    stacked = angles.unit(
-        sum(network.out_of(encoded.frame[:, view], found[view][0]) for view in views), ops
+def estimate(stack: keras.Model, encoded: Encoded) -> Estimates:
+    """Run the stack on each view, and average the views."""
+    directions = []
+    log_concentrations = []
+    for view in range(encoded.start.shape[1]):
+        direction, log_concentration = network.run_stack(
+            stack, encoded.embedding[:, view], encoded.start[:, view]
+        )
+        directions.append(network.from_frame(encoded.frame[:, view], direction))
+        log_concentrations.append(log_concentration)
+    mean_log_concentration = ops.mean(ops.stack(log_concentrations), axis=0)[:, None]
+    return Estimates(
+        transformer=encoded.direction,
+        stack=angles.unit(sum(directions), ops),
+        line_fit=encoded.line_fit,
+        meta_features=ops.concatenate([mean_log_concentration, encoded.meta_features], axis=1),
     )
-    log_concentration = ops.mean(ops.stack([one for _, one in found]), axis=0)
-    clues = ops.concatenate([log_concentration[:, None], encoded.clues], axis=1)
-    return Answers(encoded.base, stacked, encoded.fit, clues)
-
-
-def over_events(
-    function: Callable[[tf.Tensor], Outputs], events: Events, rows: np.ndarray, limit: int
-) -> Outputs:
-    """A traced function's outputs for the `rows`, computed in batches of similar length."""
-    batches = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, _BATCH))
-
-    def one(batch: tuple[np.ndarray, int, int]) -> Outputs:
-        places, length, full = batch
-        # Padded to one of two sizes, since the kernels keep memory for every shape they have seen.
-        filled = np.resize(rows[places], full if len(places) > 8 else min(full, 8))
-        outputs = function(tf.constant(events.padded(filled, limit, length)))
-        return type(outputs)(*(np.asarray(x)[: len(places)] for x in outputs))
-
-    parts = list(inference.overlapped(one, batches))
-    order = np.argsort(np.concatenate([places for places, _, _ in batches]))
-    outputs = [np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)]
-    inference.require_finite(*outputs)
-    return type(parts[0])(*outputs)
 
 
 def traced(function: Callable[[tf.Tensor], Outputs]) -> Callable[[tf.Tensor], Outputs]:
-    """One trace serves every shape."""
-    return tf.function(function, autograph=False).get_concrete_function(PULSES)
+    """A function of padded pulses, with one trace for every shape."""
+    return tf.function(function, autograph=False).get_concrete_function(_PULSES)
 
 
-def load(
-    model: Model, precision: str
-) -> tuple[list[Callable[[tf.Tensor], Answers]], list[keras.Variable]]:
-    """For each fold of a trained run, a function of padded pulses; and all their variables."""
-    functions: list[Callable[[tf.Tensor], Answers]] = []
-    variables = []
-    for fold in model.folds:
-        folder = model.run.fold_path(fold)
-        transformer = storage.load(folder / "transformer.npz", precision)
-        stack = storage.load(folder / "stack.npz", "float32")
-        functions.append(partial(_run_fold, transformer, stack, model.description["encode"]))
-        variables += [*transformer.variables, *stack.variables]
-    return functions, variables
+def concatenate(parts: list[Outputs], order: np.ndarray | slice = slice(None)) -> Outputs:
+    """The events of all the parts, as NumPy arrays."""
+    return type(parts[0])._make(np.concatenate(one)[order] for one in zip(*parts, strict=True))
 
 
-def _run_fold(
-    transformer: keras.Model, stack: keras.Model, encoding: Encoding, pulses: tf.Tensor
-) -> Answers:
-    return answer(stack, encode(transformer, pulses, **encoding))
+def in_batches(
+    function: Callable[[tf.Tensor], Outputs], events: Events, rows: np.ndarray, limit: int
+) -> Outputs:
+    """A traced function's outputs for the `rows`, computed in batches of similar length."""
+    buckets = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, _BATCH_SIZE))
+
+    def compute(bucket: Bucket) -> Outputs:
+        # Batches have one of two sizes, since kernels keep memory for every shape they have seen.
+        count = len(bucket.rows)
+        size = bucket.full_size
+        if count <= _SMALL_BATCH_SIZE:
+            size = min(size, _SMALL_BATCH_SIZE)
+        pulses = events.padded(np.resize(rows[bucket.rows], size), bucket.length)
+        outputs = function(tf.constant(pulses))
+        return type(outputs)._make(np.asarray(x)[:count] for x in outputs)
+
+    order = np.argsort(np.concatenate([bucket.rows for bucket in buckets]))
+    outputs = concatenate(list(inference.overlapped(compute, buckets)), order)
+    inference.require_finite(*outputs)
+    return outputs
+
+
+class FoldNetworks:
+    """A trained fold's transformer and stack, which take at most `limit` pulses of an event."""
+
+    def __init__(self, folder: Path, encoding: Encoding, limit: int, precision: str) -> None:
+        self.transformer = storage.load(folder / "transformer.npz", precision)
+        self.stack = storage.load(folder / "stack.npz", "float32")
+        self.encoding = encoding
+        self.limit = limit
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [*self.transformer.variables, *self.stack.variables]
+
+    def estimate(self, pulses: tf.Tensor) -> Estimates:
+        return estimate(self.stack, encode(self.transformer, self.encoding, pulses))
+
+    def predict(self, events: Events, rows: np.ndarray) -> Estimates:
+        return in_batches(self._traced, events, rows, self.limit)
+
+    @cached_property
+    def _traced(self) -> Callable[[tf.Tensor], Estimates]:
+        return traced(self.estimate)

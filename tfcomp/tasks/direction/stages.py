@@ -1,14 +1,15 @@
 """The stages after the networks. `xp` is NumPy or `keras.ops`.
 
-The vote joins two directions. The arbiter is boosted trees that pick one of several candidates.
-The flipper is boosted trees that reverse a direction which seems to point the wrong way.
+The vote averages two directions if they agree. The arbiter is boosted trees that pick one of
+several candidates. The flipper is boosted trees that reverse a direction which seems to point the
+wrong way. The trees see meta-features: numbers that tell how reliable an event's directions are.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,182 +20,180 @@ from tfcomp.tasks.direction import angles
 from tfcomp.tasks.direction.trees import Trees
 
 # A fold's held-out events are split again, so that each stage is scored on events it did not see.
-PARTS = 3
+INNER_FOLDS = 3
 
 
-class Answers(NamedTuple):
-    base: Array  # (events, 3): the transformer's heads
+class Estimates(NamedTuple):
+    """What a fold's networks make of some events. The first three are directions `(events, 3)`."""
+
+    transformer: Array
     stack: Array
-    fit: Array  # the robust line fit
-    clues: Array  # (events, clues); the first is the logarithm of the stack's concentration
+    line_fit: Array  # the robust one of `features.py`
+    meta_features: Array  # (events, features); the first is the log of the stack's concentration
+
+    def take(self, rows: np.ndarray) -> "Estimates":
+        return Estimates._make(array[rows] for array in self)
 
 
-def _candidate_rows(candidates: Array, clues: Array, xp: ModuleType) -> list[Array]:
-    """The arbiter's features for each of `(events, candidates, 3)`.
+def cross_fit(
+    inner_folds: np.ndarray, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Directions for all events, from `predict(events to fit on, events to predict)`."""
+    directions = np.empty((len(inner_folds), 3), np.float32)
+    for fold in np.unique(inner_folds):
+        held_out = inner_folds == fold
+        directions[held_out] = predict(~held_out, held_out)
+    return directions
 
-    They are the event's clues, the candidate's number, its z, and its angles to the others.
+
+def helps(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether the events' errors fall by more than one standard error."""
+    return len(before) > 1 and bool((before - after).mean() > standard_error(before - after))
+
+
+def _arbiter_features(candidates: Array, meta_features: Array, xp: ModuleType) -> list[Array]:
+    """The features of each of the `(events, candidates, 3)`.
+
+    They are the event's meta-features, the candidate's number, its z, and its angles to the others.
     """
     apart = angles.between(candidates[:, :, None], candidates[:, None], xp)
+    zeros = xp.zeros_like(meta_features[:, :1])
     return [
         xp.concatenate(
-            [clues, 0 * clues[:, :1] + number, candidates[:, number, 2:], apart[:, number]], axis=1
+            [meta_features, zeros + number, candidates[:, number, 2:], apart[:, number]], axis=1
         )
         for number in range(candidates.shape[1])
     ]
 
 
-def fit_arbiter(candidates: np.ndarray, clues: np.ndarray, truth: np.ndarray) -> Trees:
+def fit_arbiter(candidates: np.ndarray, meta_features: np.ndarray, truth: np.ndarray) -> Trees:
     """Trees that say whether a candidate's error is below the mean of the event's candidates.
 
     Rows are weighted by the size of that difference, so that the choice minimises the error.
     """
     errors = angles.between(candidates, truth[:, None])
     gains = (errors.mean(1, keepdims=True) - errors).T.ravel()
-    return Trees.fit(
-        np.concatenate(_candidate_rows(candidates, clues, np)), gains > 0, np.abs(gains)
-    )
+    features = np.concatenate(_arbiter_features(candidates, meta_features, np))
+    return Trees.fit(features, gains > 0, np.abs(gains))
 
 
-def arbitrate(arbiter: Trees, candidates: Array, clues: Array, xp: ModuleType = np) -> Array:
-    merits = xp.stack(
-        [arbiter.apply(rows, xp) for rows in _candidate_rows(candidates, clues, xp)], axis=1
-    )
-    return xp.take_along_axis(candidates, xp.argmax(merits, axis=1)[:, None, None], axis=1)[:, 0]
+def arbitrate(
+    arbiter: Trees, candidates: Array, meta_features: Array, xp: ModuleType = np
+) -> Array:
+    features = _arbiter_features(candidates, meta_features, xp)
+    log_odds = xp.stack([arbiter.apply(one, xp) for one in features], axis=1)
+    best = xp.argmax(log_odds, axis=1)
+    return xp.take_along_axis(candidates, best[:, None, None], axis=1)[:, 0]
 
 
-def _candidates(answers: Answers, xp: ModuleType) -> dict[str, Array]:
-    voted = angles.vote(xp.stack([answers.stack, answers.base], axis=1), xp)
-    return {"transformer": answers.base, "stack": answers.stack, "vote": voted}
+def cross_fit_arbiter(
+    candidates: np.ndarray, meta_features: np.ndarray, truth: np.ndarray, inner_folds: np.ndarray
+) -> np.ndarray:
+    def predict(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        arbiter = fit_arbiter(candidates[train], meta_features[train], truth[train])
+        return arbitrate(arbiter, candidates[held_out], meta_features[held_out])
+
+    return cross_fit(inner_folds, predict)
 
 
-def _arbiter_input(answers: Answers, xp: ModuleType) -> tuple[Array, Array]:
-    return xp.stack(list(_candidates(answers, xp).values()), axis=1), answers.clues
+def _flipper_features(estimates: Estimates, directions: Array, xp: ModuleType) -> Array:
+    others = (estimates.transformer, estimates.stack, estimates.line_fit)
+    apart = xp.stack([angles.between(directions, other, xp) for other in others], axis=1)
+    columns = [estimates.meta_features, directions[:, 2:], estimates.line_fit[:, 2:], apart]
+    return xp.concatenate(columns, axis=1)
 
 
-def _flipper_rows(answers: Answers, directions: Array, xp: ModuleType) -> Array:
-    apart = [
-        angles.between(directions, other, xp)
-        for other in (answers.base, answers.stack, answers.fit)
-    ]
-    return xp.concatenate(
-        [answers.clues, directions[:, 2:], answers.fit[:, 2:], xp.stack(apart, axis=1)], axis=1
-    )
+def _fit_flipper(estimates: Estimates, directions: np.ndarray, truth: np.ndarray) -> Trees:
+    gains = 2 * angles.between(directions, truth) - np.pi  # reversing makes an error e into pi - e
+    return Trees.fit(_flipper_features(estimates, directions, np), gains > 0, np.abs(gains))
 
 
-def _fit_flipper(answers: Answers, directions: np.ndarray, truth: np.ndarray) -> Trees:
-    gains = 2 * angles.between(directions, truth) - np.pi
-    return Trees.fit(_flipper_rows(answers, directions, np), gains > 0, np.abs(gains))
-
-
-def _flip(flipper: Trees, answers: Answers, directions: Array, xp: ModuleType = np) -> Array:
-    log_odds = flipper.apply(_flipper_rows(answers, directions, xp), xp)
+def _flip(flipper: Trees, estimates: Estimates, directions: Array, xp: ModuleType = np) -> Array:
+    log_odds = flipper.apply(_flipper_features(estimates, directions, xp), xp)
     return xp.where(log_odds[:, None] > 0, -directions, directions)
 
 
-def save_trees(path: Path, trees: Mapping[str, Trees], **more: list[str]) -> None:
-    arrays = {
-        f"{name}.{key}": array for name, one in trees.items() for key, array in vars(one).items()
-    }
-    files.write_arrays(path, arrays | more)
-
-
-def load_trees(stored: Mapping[str, np.ndarray], name: str) -> Trees:
-    return Trees(
-        **{
-            key.partition(".")[2]: array
-            for key, array in stored.items()
-            if key.startswith(f"{name}.")
-        }
-    )
+def _candidates(estimates: Estimates, xp: ModuleType) -> dict[str, Array]:
+    voted = angles.vote(xp.stack([estimates.stack, estimates.transformer], axis=1), xp)
+    return {"transformer": estimates.transformer, "stack": estimates.stack, "vote": voted}
 
 
 @dataclass(frozen=True)
-class Chain:
-    """One fold's later stages, and those of them that are in use."""
+class PostProcessor:
+    """One fold's way from its networks' estimates to a direction."""
 
-    kept: list[str]
+    kept: list[str]  # the stages that lowered the error, in order
     arbiter: Trees
     flipper: Trees
 
-    def apply(self, answers: Answers, xp: ModuleType = np) -> Array:
-        last = [name for name in self.kept if name != "flipper"][-1]
+    def apply(self, estimates: Estimates, xp: ModuleType = np) -> Array:
+        by_stage = _candidates(estimates, xp)
+        last = [stage for stage in self.kept if stage != "flipper"][-1]
         if last == "arbiter":
-            directions = arbitrate(self.arbiter, *_arbiter_input(answers, xp), xp)
+            candidates = xp.stack(list(by_stage.values()), axis=1)
+            directions = arbitrate(self.arbiter, candidates, estimates.meta_features, xp)
         else:
-            directions = _candidates(answers, xp)[last]
-        return (
-            _flip(self.flipper, answers, directions, xp) if "flipper" in self.kept else directions
-        )
+            directions = by_stage[last]
+        if "flipper" in self.kept:
+            directions = _flip(self.flipper, estimates, directions, xp)
+        return directions
 
     def save(self, path: Path) -> None:
-        save_trees(path, {"arbiter": self.arbiter, "flipper": self.flipper}, kept=self.kept)
+        trees = self.arbiter.as_arrays("arbiter") | self.flipper.as_arrays("flipper")
+        files.write_arrays(path, {**trees, "kept": self.kept})
 
     @classmethod
-    def load(cls, path: Path) -> "Chain":
+    def load(cls, path: Path) -> Self:
         stored = files.read_arrays(path)
         return cls(
-            stored["kept"].tolist(), load_trees(stored, "arbiter"), load_trees(stored, "flipper")
+            kept=stored["kept"].tolist(),
+            arbiter=Trees.from_arrays(stored, "arbiter"),
+            flipper=Trees.from_arrays(stored, "flipper"),
         )
 
 
-def helps(before: np.ndarray, after: np.ndarray) -> bool:
-    """Whether errors fall by more than their noise."""
-    return len(before) > 1 and bool((before - after).mean() > standard_error(before - after))
+def fit_post_processor(
+    estimates: Estimates, truth: np.ndarray, inner_folds: np.ndarray
+) -> tuple[PostProcessor, dict[str, np.ndarray], np.ndarray]:
+    """The post-processor, each stage's errors, and the final directions.
 
-
-def cross_fitted(
-    parts: np.ndarray, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]
-) -> np.ndarray:
-    """Directions for all events, from `predict(events to fit on, events to answer for)`."""
-    directions = np.empty((len(parts), 3), np.float32)
-    for part in np.unique(parts):
-        directions[parts == part] = predict(parts != part, parts == part)
-    return directions
-
-
-def fit_chain(
-    answers: Answers, truth: np.ndarray, parts: np.ndarray
-) -> tuple[Chain, dict[str, np.ndarray], np.ndarray]:
-    """The chain, each stage's errors, and the final directions.
-
-    The directions are cross-fitted: no event helped to fit or to choose the stages that answer it.
+    The directions are cross-fitted: no event helped to fit or to choose the stages that predict it.
     """
+    by_stage = _candidates(estimates, np)
+    candidates = np.stack(list(by_stage.values()), axis=1)
+    by_stage["arbiter"] = cross_fit_arbiter(candidates, estimates.meta_features, truth, inner_folds)
+    errors = {stage: angles.between(directions, truth) for stage, directions in by_stage.items()}
 
-    def some(rows: np.ndarray) -> Answers:
-        return Answers(*(array[rows] for array in answers))
-
-    def arbitrated(fit: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return arbitrate(
-            fit_arbiter(*_arbiter_input(some(fit), np), truth[fit]), *_arbiter_input(some(rows), np)
-        )
-
-    found = _candidates(answers, np) | {"arbiter": cross_fitted(parts, arbitrated)}
-    errors = {name: angles.between(directions, truth) for name, directions in found.items()}
-
-    def keep(rows: np.ndarray) -> list[str]:
+    def stages_that_help(rows: np.ndarray | slice) -> list[str]:
         kept = ["transformer"]
-        for name in ("stack", "vote", "arbiter"):
-            if helps(errors[kept[-1]][rows], errors[name][rows]):
-                kept.append(name)
+        for stage in ("stack", "vote", "arbiter"):
+            if helps(errors[kept[-1]][rows], errors[stage][rows]):
+                kept.append(stage)
         return kept
 
-    chosen = cross_fitted(parts, lambda fit, rows: found[keep(fit)[-1]][rows])
+    def last_that_helps(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        return by_stage[stages_that_help(train)[-1]][held_out]
 
-    def flip(fit: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        flipper = _fit_flipper(some(fit), chosen[fit], truth[fit])
-        return _flip(flipper, some(rows), chosen[rows])
+    unflipped = cross_fit(inner_folds, last_that_helps)
+    unflipped_errors = angles.between(unflipped, truth)
 
-    flipped = cross_fitted(parts, flip)
-    unflipped_errors = angles.between(chosen, truth)
+    def flip(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        flipper = _fit_flipper(estimates.take(train), unflipped[train], truth[train])
+        return _flip(flipper, estimates.take(held_out), unflipped[held_out])
+
+    flipped = cross_fit(inner_folds, flip)
     errors["flipper"] = angles.between(flipped, truth)
 
-    def flip_if_it_helps(fit: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        use_flipper = helps(unflipped_errors[fit], errors["flipper"][fit])
-        return flipped[rows] if use_flipper else chosen[rows]
+    def flip_if_it_helps(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        use_flipper = helps(unflipped_errors[train], errors["flipper"][train])
+        return flipped[held_out] if use_flipper else unflipped[held_out]
 
-    kept = keep(np.ones(len(truth), bool))
+    kept = stages_that_help(slice(None))
     if helps(unflipped_errors, errors["flipper"]):
         kept.append("flipper")
-    arbiter = fit_arbiter(*_arbiter_input(answers, np), truth)
-    chain = Chain(kept, arbiter, _fit_flipper(answers, chosen, truth))
-    return chain, errors, cross_fitted(parts, flip_if_it_helps)
+    post_processor = PostProcessor(
+        kept=kept,
+        arbiter=fit_arbiter(candidates, estimates.meta_features, truth),
+        flipper=_fit_flipper(estimates, unflipped, truth),
+    )
+    return post_processor, errors, cross_fit(inner_folds, flip_if_it_helps)

@@ -1,145 +1,152 @@
-"""The training job, from a folder of events to a finished run."""
+"""The training job: from a folder of events to fitted folds, their score and a submission."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from tfcomp import nets
 from tfcomp.core import files
-from tfcomp.inputs import findings
-from tfcomp.inputs.findings import Finding
+from tfcomp.core.errors import InputError
+from tfcomp.inputs.findings import Finding, left_out
 from tfcomp.nets import hardware
-from tfcomp.runs.board import Board
 from tfcomp.runs.run import Run
-from tfcomp.tasks.direction import prediction
-from tfcomp.tasks.direction.data import TrainingEvents, check_fold_flags
+from tfcomp.tasks.direction import scoring, submission
+from tfcomp.tasks.direction.config import resolve
+from tfcomp.tasks.direction.data import TrainingEvents
 from tfcomp.tasks.direction.events import read_events
 from tfcomp.tasks.direction.meta import Meta, read_meta
-from tfcomp.tasks.direction.model import Model, record
-from tfcomp.tasks.direction.sensors import GEOMETRY, read_geometry, read_ice
-from tfcomp.tasks.direction.settings import DirectionSettings, resolve
+from tfcomp.tasks.direction.model import DirectionModel
+from tfcomp.tasks.direction.sensors import GEOMETRY, find_geometry, find_ice, read_sensors
+from tfcomp.tasks.direction.settings import DirectionSettings
 from tfcomp.workflow.planning import Budget
+from tfcomp.workflow.results import Result
+from tfcomp.workflow.task import FoldFitter, Job
+
+_CHECKED_TEST_WINDOWS = 8
 
 
-@dataclass(frozen=True)
-class _Inputs:
-    """A job's input, with its tables read and checked."""
+class DirectionJob(Job):
+    def __init__(self, given: DirectionSettings) -> None:
+        _check_fold_flags(given)
+        folder = given.required("events")
+        geometry = find_geometry(folder)
+        if geometry is None:
+            raise InputError(f"{folder} has no {GEOMETRY}, nor that table in another format.")
+        ice = given.ice or find_ice(folder)
+        sensors = read_sensors(geometry, ice)
+        meta = read_meta(folder, "train")
 
-    data: TrainingEvents
-    test: Meta | None
-    order: np.ndarray | None  # of the test events in the sample submission
-    machine: hardware.Hardware
+        self.test: Meta | None = None
+        self.test_order: np.ndarray | None = None  # the sample submission's rows in `test`
+        if given.sample_submission or (folder / "test_meta.parquet").exists():
+            self.test = read_meta(folder, "test")
+            self.test_order = submission.sample_order(given.sample_submission, self.test)
 
-    def read_pulses(self) -> None:
-        """A set too large to read through shows the faults of its other files in training."""
+        machine = hardware.detect(given.precision, given.xla)
+        self.settings, self.config = resolve(given, len(meta), machine)
+        started = given.run is not None and Run(given.run).started
+        if self.config.held_out:
+            _check_held_out_flags(given, started)
+        self.data = TrainingEvents(meta, sensors, self.config, given.groups, given.group_column)
+
+        test_digest = self.test.digest if self.test else None
+        self.fingerprints = {
+            **self.data.fingerprints(),
+            "test events": files.digest(test_digest, self.test_order),
+        }
+        if not (started and Run(given.required("run")).identity["data"] == self.fingerprints):
+            self._check_pulses()
+        self.findings = [
+            *self._describe_files(folder, geometry, ice, [given.groups, given.sample_submission]),
+            *self._describe_plan(),
+        ]
+
+    def _check_pulses(self) -> None:
+        """In a set too large to read through, faults in the other files show in training."""
         for window in self.data.held_out_windows:
             self.data.read(window)
         if self.test:
-            for window in self.test.windows()[:8]:
-                read_events(self.test, window, self.data.sensors, 1)
+            for window in self.test.windows()[:_CHECKED_TEST_WINDOWS]:
+                read_events(self.test, window, self.data.sensors, limit=1)
+
+    def _describe_files(
+        self, folder: Path, geometry: Path, ice: Path | None, others: Sequence[Path | None]
+    ) -> list[Finding]:
+        sensors = self.data.sensors
+        found = [Finding("Files", f"{geometry.name}: {len(sensors.ids):,} sensors")]
+        if ice:
+            found.append(Finding("Files", f"{ice.name}: the ice at {len(sensors.ice):,} depths"))
+        read = {geometry, ice, *others}
+        present = list(folder.iterdir())
+        for meta in filter(None, (self.data.meta, self.test)):
+            summary = f"{len(meta):,} events in {len(meta.counts):,} file(s) of pulses"
+            found.append(Finding("Files", f"{meta.path.name}: {summary}"))
+            read |= {meta.path, meta.folder, *map(meta.pulses_path, meta.counts)}
+            present += meta.folder.iterdir()
+        unread = [
+            path.relative_to(folder).as_posix() + ("/" if path.is_dir() else "")
+            for path in present
+            if path not in read
+        ]
+        return found + left_out(sorted(unread), f"file(s) in {folder.name} are not read")
+
+    def _describe_plan(self) -> list[Finding]:
+        config = self.config
+        unit = "event id" if self.data.group_of_row is None else "group"
+        folds = f"{self.data.fold_count} folds by {unit}"
+        if config.held_out:
+            folds = f"the last files, with at least {config.held_out:,} events, are held out"
+        network = f"a transformer {config.width} wide with {config.depth} layers"
+        return [Finding("Folds", folds), Finding("Plan", f"{network}, on {config.hardware}")]
+
+    def folds(self) -> Sequence[int]:
+        return range(self.data.fold_count)
+
+    def start(self, run: Run, budget: Budget) -> FoldFitter:
+        nets.start()
+        from tfcomp.tasks.direction.fitting import DirectionFitter
+
+        fitter = DirectionFitter(run, self.data)
+        if np.isfinite(budget.left):
+            fitter.costs = fitter.measure_costs(test_events=len(self.test) if self.test else 0)
+        return fitter
+
+    def finish(self, run: Run, budget: Budget) -> Result:
+        files.write_arrays(run.path / "sensors.npz", vars(self.data.sensors))
+        held_out = scoring.join_folds(run)
+        folds = [run.fold_result(fold, "limit", "kept") for fold in run.done_folds()]
+        model = {"encode": self.config.encoding, "limits": [int(fold["limit"]) for fold in folds]}
+        kept = {
+            stage: sum(stage in fold["kept"] for fold in folds)
+            for stage in held_out.errors
+            if stage not in ("line_fit", "transformer")
+        }
+        return scoring.result(run, held_out, model, details={"kept": kept})
+
+    def write_test(self, run: Run) -> None:
+        if self.test:
+            precision = self.config.hardware.precision
+            chunks = DirectionModel(run).predict_chunks(self.test, precision)
+            ids, directions = submission.collect_test(chunks, len(self.test), self.test_order)
+            submission.save_test(run, ids, directions)
 
 
-def _prepare(settings: DirectionSettings) -> _Inputs:
-    check_fold_flags(settings)
-    folder = settings.required("events")
-    sensors = read_geometry(folder, read_ice(folder, settings.ice))
-    meta = read_meta(folder, "train", with_truth=True)
-    has_test = settings.sample_submission or (folder / "test_meta.parquet").exists()
-    test = read_meta(folder, "test", with_truth=False) if has_test else None
-    order = prediction.sample_order(settings.sample_submission, test) if test else None
-    machine = hardware.detect(settings.precision, settings.xla)
-    data = TrainingEvents(resolve(settings, len(meta), machine), meta, sensors)
-    return _Inputs(data, test, order, machine)
-
-
-def _describe(inputs: _Inputs) -> list[Finding]:
-    settings = inputs.data.settings
-    sensors = inputs.data.sensors
-    folder = settings.required("events")
-    read = {folder / GEOMETRY, settings.ice, settings.groups, settings.sample_submission}
-    found = [Finding("Files", f"{GEOMETRY}: {len(sensors.ids):,} sensors")]
-    if len(sensors.ice):
-        ice = settings.ice or min(folder.glob("ice_transparency.*"))
-        read.add(ice)
-        found.append(Finding("Files", f"{ice.name}: the ice at {len(sensors.ice):,} depths"))
-    for meta in filter(None, (inputs.data.meta, inputs.test)):
-        table = folder / f"{meta.folder.name}_meta.parquet"
-        read |= {table, meta.folder, *map(meta.path, meta.counts)}
-        summary = f"{table.name}: {len(meta):,} events in {len(meta.counts):,} file(s) of pulses"
-        found.append(Finding("Files", summary))
-    subfolders = [path for path in (folder / "train", folder / "test") if path in read]
-    unread = [path for one in (folder, *subfolders) for path in one.iterdir() if path not in read]
-    names = sorted(path.relative_to(folder).as_posix() + "/" * path.is_dir() for path in unread)
-    found += findings.left_out(names, f"file(s) in {folder.name} are not read")
-
-    folds = f"{settings.folds} folds by {'group' if settings.groups else 'event id'}"
-    if settings.held_out:
-        folds = f"the last files, with at least {settings.held_out:,} events, are held out"
-    plan = f"a transformer {settings.width} wide with {settings.depth} layers, on {inputs.machine}"
-    return [*found, Finding("Folds", folds), Finding("Plan", plan)]
-
-
-def check(settings: DirectionSettings) -> list[Finding]:
-    inputs = _prepare(settings)
-    inputs.read_pulses()
-    return _describe(inputs)
-
-
-def train(settings: DirectionSettings, budget: Budget) -> Run:
-    run = Run(settings.required("run"))
-    inputs = _prepare(settings)
-    data = inputs.data
-    test = inputs.test
-    fingerprints = data.fingerprints()
-    fingerprints["test events"] = files.digest(test and test.digest, inputs.order)
-    settings, missing = run.resume(data.settings, fingerprints)
-    missing = [fold for fold in missing if fold < data.fold_count]  # a cluster offers every fold
-    if not missing and (run.finished or not settings.finish):
-        return run
-    inputs.read_pulses()
-    found = _describe(inputs)
-    findings.show(found)
-    nets.start()
-    from tfcomp.tasks.direction.fitting import FoldFitter
-
-    fitter = FoldFitter(run, data, inputs.machine, budget, len(test or ())) if missing else None
-    earlier_seconds = run.fold_seconds()
-    with run.claim("direction", settings, fingerprints):
-        findings.save(run.path, found)
-        if fitter:
-            run.cross_validate(missing, fitter)
-        if not settings.finish:
-            return run
-        files.write_arrays(run.path / "sensors.npz", vars(data.sensors))
-        metrics = _score(run, settings)
-        Board.summary(run, metrics)
-        if test:
-            prediction.write_test_results(Model(run), test, inputs.order, settings.precision)
-        run.finish(metrics, earlier_seconds + budget.spent)
-    return run
-
-
-def _score(run: Run, settings: DirectionSettings) -> dict[str, Any]:
-    folds = run.done_folds()
-    results = [run.fold_result(fold) for fold in folds]
-    files.write_json(
-        run.path / "model.json",
-        {"folds": folds, "encode": settings.encoding, "limits": [int(r["limit"]) for r in results]},
+def _check_fold_flags(given: DirectionSettings) -> None:
+    given.refuse(
+        ["fold_column", "folds_from"],
+        "does not apply to directions: an event's fold follows from its id. Runs with the same "
+        "--folds, --seed and --groups have the same folds",
     )
-    order = np.argsort(np.concatenate([result["row"] for result in results]))
-    names = ("id", "count", "group", "part", "truth", "directions", "clues")
-    rows = {name: np.concatenate([result[name] for result in results])[order] for name in names}
-    rows["fold"] = np.repeat(folds, [len(result["id"]) for result in results])[order]
-    stages = [
-        name
-        for name in results[0]["stages"].tolist()
-        if all(name in result["stages"] for result in results)
-    ]
-    rows["stages"] = np.array(stages)
-    rows["errors"] = np.concatenate(
-        [r["errors"][np.isin(r["stages"], stages)] for r in results], axis=1
-    )[:, order]
-    return record(run, rows) | {
-        "kept": {name: sum(name in result["kept"] for result in results) for name in stages[2:]}
-    }
+    if given.group_column and not given.groups:
+        raise InputError("For directions, --group_column names a column of --groups. Give both.")
+
+
+def _check_held_out_flags(given: DirectionSettings, started: bool) -> None:
+    reason = "does not apply with --held_out, which over a million events imply: there is one fold"
+    given.refuse(["groups"], reason)
+    if not started:  # a run of format version 1 may have recorded it
+        given.refuse(["folds"], reason)
+    # A cluster starts a --nofinish job for each of --folds. All but the first have nothing to do.
+    if given.finish and set(given.only_folds) - {0}:
+        given.refuse(["only_folds"], f"{reason}, with the number 0")

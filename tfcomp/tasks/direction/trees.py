@@ -1,6 +1,7 @@
 """Boosted trees as plain arrays, which are stored without pickles and run inside a SavedModel."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -79,6 +80,14 @@ class Trees:
             children=children.ravel().astype(np.int32),
             values=(nodes["value"] + baseline / len(trees)).astype(np.float32),
         )
+
+    @classmethod
+    def from_arrays(cls, stored: Mapping[str, np.ndarray], prefix: str) -> "Trees":
+        return cls(**{field.name: stored[f"{prefix}.{field.name}"] for field in fields(cls)})
+
+    def as_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        """With a prefix in their names, so that several models can share a file."""
+        return {f"{prefix}.{name}": array for name, array in vars(self).items()}
 
     def apply(self, x: Array, xp: ModuleType = np) -> Array:
         """Log odds `(rows,)`. `xp` is NumPy or `keras.ops`."""
