@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfcomp.images.decode import ImageFile
 from tfcomp.inputs.findings import Finding
 from tfcomp.tasks.segment import rle
 
@@ -24,17 +25,35 @@ class Annotations:
 
 
 def defects(masks: Masks) -> Masks:
-    return {kind: runs for kind, runs in masks.items() if kind != UNSURE}
+    return {class_id: runs for class_id, runs in masks.items() if class_id != UNSURE}
+
+
+def areas_of(masks: Sequence[Masks], classes: int) -> np.ndarray:
+    """The pixels in each mask, `(images, classes)`."""
+    areas = np.zeros((len(masks), classes), np.int64)
+    for row, one in enumerate(masks):
+        for class_id, runs in defects(one).items():
+            areas[row, class_id] = rle.area(runs)
+    return areas
+
+
+def stored_size(image: ImageFile) -> tuple[int, int]:
+    """The height and width before the EXIF orientation is applied."""
+    is_transposed = image.view & 4
+    return (image.width, image.height) if is_transposed else (image.height, image.width)
 
 
 def sort_classes(names: set[str]) -> list[str]:
+    """Numbers in their order, and then the other names."""
     return sorted(names, key=lambda name: (len(name) if name.isdigit() else np.inf, name))
 
 
 def gather(pieces: Iterable[tuple[int, int, np.ndarray]], images: int) -> list[Masks]:
     """Every image's masks, from pieces of image, class and runs, which may overlap."""
     parts: list[dict[int, list[np.ndarray]]] = [{} for _ in range(images)]
-    for image, kind, runs in pieces:
+    for image, class_id, runs in pieces:
         if len(runs):
-            parts[image].setdefault(kind, []).append(runs)
-    return [{kind: rle.union(np.concatenate(one[kind])) for kind in sorted(one)} for one in parts]
+            parts[image].setdefault(class_id, []).append(runs)
+    return [
+        {class_id: rle.union(np.concatenate(one[class_id])) for class_id in sorted(one)} for one in parts
+    ]

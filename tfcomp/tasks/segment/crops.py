@@ -1,185 +1,184 @@
-"""Training crops, cut from the records with image and mask changed together."""
+"""The input pipeline: step numbers -> plans of crops -> batches of images and masks.
+
+Both arrows are parallel tf.data stages. A plan depends only on the seed and the step, so batches
+are the same with any number of threads, and a resumed fit gets the batches that it would have had.
+
+The stages call NumPy and OpenCV, since TensorFlow has no equal of OpenCV's interpolation. Reading
+and cutting share a stage, so that whole images never wait in a queue.
+"""
 
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 import tensorflow as tf
 
 from tfcomp.core import tfrecord
+from tfcomp.core.machine import CORES
 from tfcomp.images.records import Sharder, shard_path
-from tfcomp.nets.loop import from_steps
+from tfcomp.nets.loop import Batch
+from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.annotations import UNSURE
+from tfcomp.tasks.segment.augmentation import CropPlan, Source, cut_image, cut_mask, plan_crop
+from tfcomp.tasks.segment.config import CropConfig
 from tfcomp.tasks.segment.data import MaskedImages
-from tfcomp.tasks.segment.preparation import GREY, standard_levels
-from tfcomp.tasks.segment.settings import SegmentSettings
+from tfcomp.tasks.segment.preparation import working_size
+
+_THREADS = min(CORES, 4)  # the Python parts of a stage cannot overlap, so more would only wait
+_PLAN_DTYPES = CropPlan(
+    row=tf.int64,
+    matrix=tf.float64,
+    equalise=tf.bool,
+    gamma=tf.float64,
+    contrast=tf.float64,
+    brightness=tf.float64,
+    blur=tf.float64,
+    noise=tf.int8,
+)
 
 
-@dataclass(frozen=True)
-class Chances:
-    """How often each change is made."""
+class ImageReader:
+    """Any row's pixels from the records, and its masks at the same size. It is thread-safe."""
 
-    flip: float = 0.5
-    shift: float = 0.0
-    zoom: float = 0.0
-    equalise: float = 0.0
-    gamma: float = 0.0
-    contrast: float = 0.0
-    blur: float = 0.0
-    noise: float = 0.0
+    def __init__(self, data: MaskedImages, records: Sharder, scale: float) -> None:
+        self.data = data
+        self.sizes = working_size(data.sizes, scale)
+        self._locations = {}
+        for chunk, rows in enumerate(records.chunks):
+            path = shard_path(records.folder, chunk)
+            for row, (start, length) in zip(rows.tolist(), tfrecord.spans(path), strict=True):
+                self._locations[row] = (path, start, length)
+        self._compressed_masks: dict[tuple[int, int], bytes] = {}
+
+    def shape(self, row: int) -> tuple[int, int, int]:
+        height, width = self.sizes[row].tolist()
+        return height, width, self.data.channels
+
+    def pixels(self, row: int) -> np.ndarray:
+        example = tf.train.Example.FromString(tfrecord.read_at(*self._locations[row]))
+        pixels = example.features.feature["image"].bytes_list.value[0]
+        return np.frombuffer(pixels, np.uint8).reshape(self.shape(row))
+
+    def mask(self, row: int, class_id: int) -> np.ndarray:
+        """uint8 `(height, width)`: how much of each pixel the mask covers, from 0 to 255."""
+        height, width, _ = self.shape(row)
+        # Shrinking a large mask takes longer than cutting a crop, so it is done only once.
+        if (row, class_id) not in self._compressed_masks:
+            native = rle.decode(self.data.masks[row][class_id], *self.data.sizes[row])
+            columns = native.T.view(np.uint8) * 255  # contiguous, as runs go down the columns
+            shrunk = cv2.resize(columns, (height, width), interpolation=cv2.INTER_AREA).T
+            self._compressed_masks[row, class_id] = zlib.compress(shrunk.tobytes(), 1)
+        mask = zlib.decompress(self._compressed_masks[row, class_id])
+        return np.frombuffer(mask, np.uint8).reshape(height, width)
 
 
-AUGMENTATIONS = {
-    "flips": Chances(),
-    "light": Chances(shift=0.5, zoom=0.7, gamma=0.3, contrast=0.7),
-    "severstal": Chances(
-        flip=0.4, shift=0.4, equalise=0.3, gamma=0.1, contrast=0.1, blur=0.1, noise=0.1
-    ),
-}
+class CropBatches:
+    """Endless batches from the rows where `train` is true, with `clean_share` from clean images.
 
+    `mask` has one cell for `stride` pixels a side, and a channel for each class. If any image has
+    unsure pixels, they are a further, last channel.
+    """
 
-class Crops:
-    """Records are read at random, so that rare classes can be drawn more often than they occur."""
+    def __init__(
+        self,
+        reader: ImageReader,
+        config: CropConfig,
+        train: np.ndarray,
+        *,
+        batch_size: int,
+        clean_share: float,
+        stride: int,
+        seed: Sequence[int],
+    ) -> None:
+        self.reader = reader
+        self.config = config
+        self.batch_size = batch_size
+        self.stride = stride
+        self.seed = seed
+        data = reader.data
+        height, width = config.size
+        channels = len(data.classes) + 1 if data.has_unsure else len(data.classes)
+        self.image_shape = (batch_size, height, width, data.channels)
+        self.mask_shape = (batch_size, height // stride, width // stride, channels)
 
-    def __init__(self, settings: SegmentSettings, data: MaskedImages, records: Sharder) -> None:
-        self.settings, self.data = settings, data
-        self.chances = AUGMENTATIONS[settings.augment]
-        self.channels = 1 if all(image.grey for image in data.images) else 3
-        self.has_unsure = any(UNSURE in masks for masks in data.masks)
-        self.places = {
-            row: (path, *span)
-            for chunk, rows in enumerate(records.chunks)
-            for path in [shard_path(records.folder, chunk)]
-            for row, span in zip(rows.tolist(), tfrecord.spans(path), strict=True)
-        }
+        present = (data.areas > 0) & train[:, None]
+        self.clean_rows = np.flatnonzero(train & ~data.has_defect)
+        self.defects = np.argwhere(present)  # (defects, 2): row and class
+        self.clean_share = clean_share
+        if not len(self.defects):
+            self.clean_share = 1
+        elif not len(self.clean_rows):
+            self.clean_share = 0
+        rows, classes = self.defects.T
+        if config.on_defects:  # a class is drawn by the square root of its frequency
+            self.cumulative_weights = np.cumsum(present.sum(0)[classes] ** -0.5)
+        else:  # all images are drawn equally often
+            self.cumulative_weights = np.cumsum(1 / present.sum(1)[rows])
 
-    def read(self, row: int) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """Pixels `(height, width, channels)` at the working size, and the masks by class."""
-        stored = tf.train.Example.FromString(tfrecord.read_at(*self.places[row])).features.feature
-        shape, classes = (list(stored[name].int64_list.value) for name in ("shape", "classes"))
-        pixels = np.frombuffer(stored["image"].bytes_list.value[0], np.uint8).reshape(shape)
-        masks = np.frombuffer(zlib.decompress(stored["masks"].bytes_list.value[0]), np.uint8)
-        return pixels, dict(zip(classes, masks.reshape(len(classes), *shape[:2]), strict=True))
+    def plan(self, step: int) -> list[CropPlan]:
+        random = np.random.default_rng([*self.seed, step])
+        # Evenly spaced, so that every batch has nearly the same number of clean crops.
+        draws = (np.arange(self.batch_size) + random.random()) / self.batch_size
+        plans = []
+        for draw in draws:
+            source = self._choose_source(draw < self.clean_share, random)
+            plans.append(plan_crop(source, self.config, random))
+        return plans
 
-    def batches(
-        self, train: np.ndarray, clean_share: float, stride: int, seed: tuple[int, ...]
-    ) -> Callable[[int], tf.data.Dataset]:
-        """Endless batches from any step on: `image`, and `mask` with one cell for `stride` pixels a side.
-
-        If any image has unsure pixels, they are a further, last channel of `mask`.
-        A batch depends only on the seed and its step.
-        """
-        present = (self.data.areas > 0) & train[:, None]
-        clean, pairs = np.flatnonzero(train & ~present.any(1)), np.argwhere(present)
-        clean_share = 1 if not len(pairs) else clean_share if len(clean) else 0
-        weights = (
-            present.sum(0)[pairs[:, 1]] ** -0.5
-            if self.settings.defect_crops
-            else 1 / present.sum(1)[pairs[:, 0]]
-        )
-        ladder = np.cumsum(weights)
-        size, (height, width) = self.settings.batch_size or 1, self.settings.crop
-        depth = present.shape[1] + self.has_unsure
-        shapes = (
-            (size, height, width, self.channels),
-            (size, height // stride, width // stride, depth),
-        )
-
-        def make(step: int) -> dict[str, np.ndarray]:
-            random = np.random.default_rng([*seed, step])
-            images, masks = (np.zeros(shape, np.uint8) for shape in shapes)
-            for slot, draw in enumerate((np.arange(size) + random.random()) / size):
-                if draw < clean_share:
-                    row, kind = random.choice(clean), None
-                else:
-                    row, kind = pairs[np.searchsorted(ladder, random.random() * ladder[-1])]
-                images[slot], planes = self.cut(
-                    row, kind if self.settings.defect_crops else None, random
-                )
-                for number, plane in planes.items():
-                    masks[slot, ..., number] = cv2.resize(
-                        plane, shapes[1][2:0:-1], interpolation=cv2.INTER_AREA
-                    )
-            return {"image": images, "mask": masks}
-
-        specs = {
-            name: tf.TensorSpec(shape, tf.uint8)
-            for name, shape in zip(("image", "mask"), shapes, strict=True)
-        }
-        return partial(from_steps, make, specs)
-
-    def cut(
-        self, row: int, kind: int | None, random: np.random.Generator
-    ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """One crop of an image and of its masks. With a `kind`, it holds a piece of that defect's edge."""
-        pixels, masks = self.read(row)
-        chances, crop, size = self.chances, np.array(self.settings.crop), np.array(pixels.shape[:2])
-        flips = [
-            random.random() < chances.flip and (self.settings.orientations or 1) > least
-            for least in (2, 1)
-        ]
-        turned = self.settings.orientations == 8 and random.random() < 0.5
-        zoom = (
-            np.exp(random.uniform(-0.2, 0.2) + random.uniform(-0.1, 0.1, 2))
-            if random.random() < chances.zoom
-            else 1
-        )
-        reach = (
-            crop[::-1] if turned else crop
-        ) / zoom  # the window's height and width in the image
-        if kind is None:
-            centre = random.random(2) * size
+    def _choose_source(self, clean: bool, random: np.random.Generator) -> Source:
+        data = self.reader.data
+        defect = None
+        if clean:
+            row = random.choice(self.clean_rows)
         else:
-            start, length = random.choice(self.data.masks[row][kind])
-            column, line = divmod(
-                start + (length - 1) * random.integers(2), self.data.sizes[row, 0]
-            )
-            centre = (np.array([line, column]) + 0.5) * size / self.data.sizes[
-                row
-            ] + random.uniform(-0.4, 0.4, 2) * reach
-        spare = size - reach
-        corner = np.clip(centre - reach / 2, np.minimum(spare, 0), np.maximum(spare, 0))
-        if random.random() < chances.shift:
-            corner += random.uniform(-0.1, 0.1, 2) * np.minimum(reach, size)
+            weight = random.random() * self.cumulative_weights[-1]
+            row, class_id = self.defects[np.searchsorted(self.cumulative_weights, weight)]
+            if self.config.on_defects:
+                defect = data.masks[row][class_id]
+        return Source(row, self.reader.shape(row), data.sizes[row], defect)
 
-        # From the crop's (line, column, 1) to the image's; OpenCV wants both as x before y.
-        step = np.where(flips, -1, 1) / zoom
-        origin = np.round(corner) + np.where(flips, reach, 0) + step / 2 - 0.5
-        matrix = np.column_stack([np.diag(step)[:, :: -1 if turned else 1], origin])[::-1][
-            :, [1, 0, 2]
-        ]
+    def cut(self, plans: Sequence[CropPlan]) -> tuple[np.ndarray, np.ndarray]:
+        """The images and the masks of one batch."""
+        images = np.zeros(self.image_shape, np.uint8)
+        masks = np.zeros(self.mask_shape, np.uint8)
+        for slot, plan in enumerate(plans):
+            images[slot] = cut_image(self.reader.pixels(plan.row), plan, self.config)
+            for class_id in self.reader.data.masks[plan.row]:
+                mask = self.reader.mask(plan.row, class_id)
+                channel = -1 if class_id == UNSURE else class_id
+                masks[slot, ..., channel] = cut_mask(mask, plan, self.config, self.stride)
+        return images, masks
 
-        def warp(plane: np.ndarray, beyond: int) -> np.ndarray:
-            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            return cv2.warpAffine(
-                plane, matrix, crop[::-1].tolist(), flags=flags, borderValue=(beyond,) * 3
-            )
+    def dataset(self, first_step: int) -> tf.data.Dataset:
+        """Batches of `image` and `mask`. Between the stages, each field of a plan is a tensor."""
 
-        image = warp(cv2.LUT(pixels, self._levels(pixels, random)), GREY)
-        if random.random() < chances.blur:
-            image = cv2.GaussianBlur(image, (3, 3), random.uniform(0.3, 1.2))
-        if random.random() < chances.noise:
-            image = np.clip(
-                image + random.normal(0, random.uniform(2, 7), image.shape), 0, 255
-            ).astype(np.uint8)
-        return image.reshape(*crop, -1), {number: warp(mask, 0) for number, mask in masks.items()}
+        def plan_arrays(step: np.int64) -> list[np.ndarray]:
+            return [np.array(field) for field in zip(*self.plan(int(step)), strict=True)]
 
-    def _levels(self, pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """What each of the 256 levels becomes."""
-        chances, levels = self.chances, np.arange(256.0)
-        if self.settings.standardise:
-            levels = standard_levels(
-                *(value.item() for value in cv2.meanStdDev(pixels.reshape(len(pixels), -1)))
-            )
-        if random.random() < chances.equalise:
-            levels = 255 * np.cumsum(np.bincount(pixels.ravel(), minlength=256)) / pixels.size
-        if random.random() < chances.gamma:
-            levels = 255 * (levels / 255) ** np.exp(random.uniform(-0.25, 0.25))
-        if random.random() < chances.contrast:
-            levels = (
-                (levels - GREY) * np.exp(random.uniform(-0.3, 0.3)) + GREY + random.uniform(-15, 15)
-            )
-        return np.clip(levels + 0.5, 0, 255).astype(np.uint8)
+        def cut_arrays(*fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self.cut([CropPlan(*values) for values in zip(*fields, strict=True)])
+
+        @tf.autograph.experimental.do_not_convert
+        def plan(step: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            return tuple(tf.numpy_function(plan_arrays, [step], list(_PLAN_DTYPES)))
+
+        @tf.autograph.experimental.do_not_convert
+        def cut(*fields: tf.Tensor) -> Batch:
+            images, masks = tf.numpy_function(cut_arrays, fields, [tf.uint8, tf.uint8])
+            return {
+                "image": tf.ensure_shape(images, self.image_shape),
+                "mask": tf.ensure_shape(masks, self.mask_shape),
+            }
+
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        options.threading.private_threadpool_size = _THREADS  # they would block the training step's
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        return (
+            tf.data.Dataset.counter(first_step)
+            .map(plan, num_parallel_calls=_THREADS, deterministic=True)
+            .map(cut, num_parallel_calls=_THREADS, deterministic=True)
+            .prefetch(1)
+            .with_options(options)
+        )

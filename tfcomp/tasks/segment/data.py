@@ -1,49 +1,53 @@
-"""A folder of images with their masks, and its records."""
+"""A folder of images with their masks, read and checked."""
 
-import logging
-import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
+from pathlib import Path
 
-import cv2
 import numpy as np
-from PIL import Image
 
-from tfcomp.core import files, tfrecord
+from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, levels
-from tfcomp.images.records import Sharder
+from tfcomp.images.tiff import Bands
 from tfcomp.images.views import turn
 from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import ids_for
 from tfcomp.tasks.segment import rle
-from tfcomp.tasks.segment.annotations import UNSURE, Masks, defects
+from tfcomp.tasks.segment.annotations import UNSURE, Masks, areas_of, defects, stored_size
 from tfcomp.tasks.segment.mask_files import read_masks
 from tfcomp.tasks.segment.mask_pixels import MAX_CLASSES
 from tfcomp.tasks.segment.mask_rows import read_annotations
 from tfcomp.tasks.segment.mask_table import Form, read_mask_table, refuse_json
-from tfcomp.tasks.segment.preparation import working_size
 from tfcomp.tasks.segment.settings import ShardSettings
 from tfcomp.tasks.segment.unannotated import are_clean
 
 _TABLE_FLAGS = ("mask_column", "class_column", "mask_format", "run_order", "run_start")
 _FILE_FLAGS = ("mask_values", "mask_folders", "background", "unsure_value")
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class MaskedImages:
     """The annotated images in the folder, sorted by file name. Clean ones have no masks."""
 
+    folder: Path
     ids: list[str]
     names: list[str]
     images: list[decode.ImageFile]
     masks: list[Masks]
     classes: list[str]
     form: Form
-    findings: Sequence[Finding] = ()
+    findings: Sequence[Finding]
+
+    @property
+    def bands(self) -> Bands:
+        return self.images[0].bands
+
+    @cached_property
+    def channels(self) -> int:
+        return 1 if all(image.grey for image in self.images) else 3
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -55,8 +59,16 @@ class MaskedImages:
         return areas_of(self.masks, len(self.classes))
 
     @cached_property
+    def has_defect(self) -> np.ndarray:
+        return (self.areas > 0).any(1)
+
+    @cached_property
+    def has_unsure(self) -> bool:
+        return any(UNSURE in masks for masks in self.masks)
+
+    @cached_property
     def fingerprints(self) -> dict[str, str]:
-        runs = (masks[kind] for masks in self.masks for kind in sorted(masks))
+        runs = (masks[class_id] for masks in self.masks for class_id in sorted(masks))
         return {
             "images": files.digest([image.digest for image in self.images]),
             "masks": files.digest(self.ids, self.classes, self.areas, *runs),
@@ -65,12 +77,6 @@ class MaskedImages:
 
 def sizes_of(images: list[decode.ImageFile]) -> np.ndarray:
     return np.array([(image.height, image.width) for image in images]).reshape(-1, 2)
-
-
-def areas_of(masks: list[Masks], classes: int) -> np.ndarray:
-    return np.array(
-        [[rle.area(one.get(kind, rle.EMPTY)) for kind in range(classes)] for one in masks]
-    )
 
 
 def read_training_images(settings: ShardSettings) -> MaskedImages:
@@ -85,8 +91,14 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
             raise InputError("--masks and --images need folders of their own.")
     table = None
     if settings.labels:
-        columns = (settings.id_column, settings.class_column, settings.mask_column)
-        table = read_mask_table(settings.labels, names, f"the images in {folder}", *columns)
+        table = read_mask_table(
+            settings.labels,
+            names,
+            among=f"the images in {folder}",
+            id_column=settings.id_column,
+            class_column=settings.class_column,
+            mask_column=settings.mask_column,
+        )
         _check_classes(set(table.classes) - {""}, settings.labels)
     paths = [folder / name for name in names]
     bands = levels.fit(paths, settings.tiff_bands)
@@ -94,7 +106,8 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
     if table:
         read, form = read_annotations(table, settings, images)
     else:
-        read, form = read_masks(settings, names, images), Form()
+        read = read_masks(settings, names, images)
+        form = Form()
     masks = [_upright(one, image, read.fit) for one, image in zip(read.masks, images, strict=True)]
     source = settings.labels or settings.masks
     if not any(map(defects, masks)):
@@ -122,7 +135,7 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
             images = list(compress(images, read.listed))
             masks = list(compress(masks, read.listed))
     findings += _counts(masks, read.classes)
-    return MaskedImages(ids, names, images, masks, read.classes, form, findings)
+    return MaskedImages(folder, ids, names, images, masks, read.classes, form, findings)
 
 
 def _check_flags(settings: ShardSettings) -> None:
@@ -130,10 +143,9 @@ def _check_flags(settings: ShardSettings) -> None:
         raise InputError("Give the masks once: with --masks or with --labels.")
     if settings.masks:
         refuse_json(settings.masks)
-    needed, flags = ("labels", _TABLE_FLAGS) if settings.masks else ("masks", _FILE_FLAGS)
-    for flag in flags:
-        if getattr(settings, flag) not in ("", "auto"):
-            raise InputError(f"--{flag} applies only to masks that are given with --{needed}.")
+        settings.refuse(_TABLE_FLAGS, "applies only to masks that are given with --labels")
+    else:
+        settings.refuse(_FILE_FLAGS, "applies only to masks that are given with --masks")
 
 
 def _counts(masks: list[Masks], classes: list[str]) -> list[Finding]:
@@ -144,7 +156,8 @@ def _counts(masks: list[Masks], classes: list[str]) -> list[Finding]:
         Finding("Classes", f"{len(masks) - clean:,} images have defects, and {clean:,} are clean"),
     ]
     if unsure := [rle.area(one[UNSURE]) for one in masks if UNSURE in one]:
-        summary = f"{sum(unsure):,} unsure pixels in {len(unsure):,} images, from loss and score"
+        summary = f"{sum(unsure):,} unsure pixels in {len(unsure):,} images"
+        summary += " count neither in the loss nor in the score"
         findings.append(Finding("Left out", summary))
     return findings
 
@@ -161,49 +174,12 @@ def _upright(masks: Masks, image: decode.ImageFile, fit: str) -> Masks:
         return masks
     if fit == "auto":
         raise InputError(
-            f"{image.path} has an EXIF turn. Pass --masks_fit=shown if the masks were drawn on the images as viewers "
-            "show them, or --masks_fit=stored if on the unturned pixels."
+            f"{image.path} has an EXIF orientation. Pass --masks_fit=shown if the masks were drawn "
+            "on the images as viewers show them, or --masks_fit=stored if they were drawn on the "
+            "pixels as they are stored."
         )
-    size = (image.width, image.height) if image.view & 4 else (image.height, image.width)
+    size = stored_size(image)
     return {
-        kind: rle.encode(turn(rle.decode(runs, *size)[None], image.view)[0])
-        for kind, runs in masks.items()
+        class_id: rle.encode(turn(rle.decode(runs, *size)[None], image.view)[0])
+        for class_id, runs in masks.items()
     }
-
-
-def make_sharder(settings: ShardSettings, data: MaskedImages) -> Sharder:
-    """Records at the working size. `masks` is the zlib of uint8 `(len(classes), height, width)`, with soft edges.
-
-    Unsure pixels have the number after the last class.
-    """
-    assert settings.scale
-    sizes = working_size(data.sizes, settings.scale)
-    channels = 1 if all(image.grey for image in data.images) else 3
-
-    def example(row: int, image: Image.Image) -> tfrecord.Features:
-        height, width = sizes[row].tolist()
-        kinds = sorted(data.masks[row])
-        masks = (rle.decode(data.masks[row][kind], *data.sizes[row]) for kind in kinds)
-        planes = (mask.T.view(np.uint8) * 255 for mask in masks)
-        soft = [
-            cv2.resize(plane, (height, width), interpolation=cv2.INTER_AREA).T for plane in planes
-        ]
-        return {
-            "id": data.ids[row].encode(),
-            "row": [row],
-            "shape": [height, width, channels],
-            "image": decode.resize(image, height, width, channels).tobytes(),
-            "classes": [len(data.classes) if kind == UNSURE else kind for kind in kinds],
-            "masks": zlib.compress(np.array(soft, np.uint8).tobytes(), 1),
-        }
-
-    def examples(
-        rows: list[int], decoded: Iterator[Image.Image]
-    ) -> Iterator[list[tfrecord.Features]]:
-        yield list(map(example, rows, decoded))
-
-    made_from = {"scale": settings.scale, "labels": data.fingerprints["masks"]}
-    record_bytes = int(sizes.prod(1).mean()) * channels
-    return Sharder(
-        settings.records, f"scale{settings.scale:g}", data.images, made_from, record_bytes, examples
-    )

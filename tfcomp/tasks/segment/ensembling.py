@@ -1,6 +1,7 @@
-"""Pixel voting between runs, each with its own rules."""
+"""Ensembles in which runs vote on each pixel, each by its own rules."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
 
@@ -9,123 +10,111 @@ from tfcomp.core.errors import InputError
 from tfcomp.core.progress import counted
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.runs.run import Run
-from tfcomp.tasks.segment import rle, scoring
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.maps import MapStore
-from tfcomp.tasks.segment.model import Model, Rows, decide, describe
+from tfcomp.tasks.segment.model import SegmentModel
+from tfcomp.tasks.segment.rules import decide
+from tfcomp.tasks.segment.scoring import Dice, Rows, make_result, parse_masks
 from tfcomp.tasks.segment.submission import Layout
 from tfcomp.workflow import ensembling
 from tfcomp.workflow.choosing import BEST, Scored
 from tfcomp.workflow.members import Member, align
-from tfcomp.workflow.planning import Budget
+from tfcomp.workflow.results import Result
 
 METHODS = ("vote_gates_first", "gate_then_vote", BEST)
 
 
-def ensemble(settings: EnsembleSettings) -> Run:
-    budget = Budget()
-    return ensembling.write("segment", settings, MaskBlender(settings), budget)
-
-
-def _member(run: Run) -> Member:
-    path = run.path / "test_rows.npz"
-    return Member.of_run(run, files.read_arrays(path)["ids"] if path.exists() else None)
+def _gates_vote_first(method: str) -> bool:
+    return method != "gate_then_vote"
 
 
 class MaskBlender(ensembling.Blender):
-    """Predictions are arrays of objects: each image's `Masks`."""
-
-    sign = 1
+    """Predictions are arrays of objects, which are each image's `Masks`."""
 
     def __init__(self, settings: EnsembleSettings) -> None:
+        self.settings = settings
         self.methods = ensembling.methods_to_try(settings.method, METHODS)
-        self.models = [Model(Run.open(path)) for path in settings.members]
-        if nested := [model.run.path for model in self.models if "members" in model.description]:
-            raise InputError(f"{nested[0]} is itself a vote. Give its members instead.")
-        self.members = align(
-            [_member(model.run) for model in self.models], bool(settings.sample_submission)
-        )
-        self.members.require_same("masks")
-        ensembling.refuse_other_flags(settings, self.members)
+        self.models = [SegmentModel(Run.open(path)) for path in settings.members]
+        for model in self.models:
+            if model.is_ensemble:
+                raise InputError(f"{model.run.path} is itself a vote. Give its members instead.")
         self.leader = self.models[0]
+        self.metric = Dice(len(self.leader.classes))
+        ensembling.require_metric(settings.metric, self.metric)
+        self.members = align(list(map(Member.of, self.models)), bool(settings.sample_submission))
+        self.members.require_same("masks")
+        self.folds, self.groups = self.members.split()
         self.rows = Rows.load(self.leader.run)
-        self.scored = scoring.scored_rows(self.rows, self.leader.folds)[self.members.orders[0]]
-        self.folds = self.rows.folds[self.scored]
-        self.groups = self.rows.groups[self.scored]
-        self.layout = None
+        self.scored = self.rows.in_folds(self.leader.folds)[self.members.orders[0]]
+
+        test_rows = None
         if self.members.test_ids is not None:
             ids = self.members.test_ids.tolist()
             # A member's own submission has the layout that it was asked for.
             sample = settings.sample_submission or self.leader.run.path / "submission.csv"
             self.layout = Layout.plan(self.leader.form, self.leader.classes, ids, ids, sample)
-        maps = [
+            test_rows = (self.layout.ids, self.layout.lines)
+        checksums = [
             files.checksum(model.run.fold_path(fold) / "maps.npz")
             for model in self.models
             for fold in model.folds
         ]
         self.fingerprints = {
-            "members": files.digest(maps),
-            "test rows": files.digest(self.layout and (self.layout.ids, self.layout.lines)),
+            "members": files.digest(checksums),
+            "test rows": files.digest(test_rows),
         }
 
-    def _scored(self, found: list[Masks]) -> Scored:
-        truth = [self.rows.masks[row] for row in self.scored]
-        return Scored(
-            np.array(found, object),
-            scoring.dice_table(found, truth, len(self.leader.classes)).mean(1),
-        )
+    def _score(self, masks: list[Masks]) -> Scored:
+        predictions = np.array(masks, object)
+        truth = np.array(self.rows.masks, object)[self.scored]
+        return Scored(predictions, self.metric.row_scores(truth, predictions, *self.members.split()))
 
     def alone(self, member: int) -> Scored:
         _, cells = self.models[member].run.read_frame("oof.parquet", keys=2)
-        pixels = self.rows.sizes[self.scored].prod(1).tolist()
-        found: list[Masks] = [
-            {kind: rle.parse(cell, count) for kind, cell in enumerate(row) if cell}
-            for row, count in zip(cells[self.members.orders[member]], pixels, strict=True)
-        ]
-        return self._scored(found)
+        cells = cells[self.members.orders[member]]
+        return self._score(list(map(parse_masks, cells, self.rows.sizes[self.scored])))
 
     def cross_fit(self, method: str) -> Scored:
-        """Each member draws an image by the rules that it tuned without that image."""
-        classes = len(self.leader.classes)
-        parts = [
-            scoring.scored_parts(Rows.load(model.run), model.folds, classes)[1][order].tolist()
-            for model, order in zip(self.models, self.members.orders, strict=True)
-        ]
-        found = []
-        for place, row in enumerate(counted(method, self.scored.tolist(), len(self.scored))):
+        """Each member votes on an image by the rules that it tuned without that image."""
+        parts = []
+        for model, order in zip(self.models, self.members.orders, strict=True):
+            rows = Rows.load(model.run)
+            parts.append(rows.tuning_parts(rows.in_folds(model.folds), len(model.classes))[order])
+        masks = []
+        for position, row in enumerate(counted(method, self.scored.tolist(), len(self.scored))):
             maps = [model.held_out_maps[row] for model in self.models]
-            rules = [model.rules(own[place]) for model, own in zip(self.models, parts, strict=True)]
-            found.append(
-                decide(maps, rules, self.rows.sizes[row], gates_first=method != "gate_then_vote")
-            )
-        return self._scored(found)
+            rules = [
+                model.rules_without(int(part_of[position]))
+                for model, part_of in zip(self.models, parts, strict=True)
+            ]
+            masks.append(decide(maps, rules, self.rows.sizes[row], _gates_vote_first(method)))
+        return self._score(masks)
 
-    def keep(self, run: Run, method: str, used: list[int], scored: Scored) -> dict[str, Any]:
+    def fit(self, run: Run, method: str, used: Sequence[int]) -> None:
+        """A vote has nothing to fit."""
+        self.gates_first = _gates_vote_first(method)
+        self.used = used
+
+    def result(self, run: Run, scored: Scored) -> Result:
         classes = self.leader.classes
-        entries = ensembling.adopt(run, self.members, used)
-        folds = np.unique(self.folds).tolist()
-        describe(
-            run,
-            classes,
-            self.leader.form,
-            folds,
-            members=entries,
-            gates_first=method != "gate_then_vote",
-        )
-        if self.layout:
-            self._write_test(Model(run), self.layout, used)
-        return scoring.record(run, self.rows, self.scored, scored.predictions.tolist(), classes)
+        model = {
+            "classes": classes,
+            "form": asdict(self.leader.form),
+            "gates_first": self.gates_first,
+        }
+        return make_result(run, self.rows, self.scored, scored.predictions.tolist(), classes, model)
 
-    def _write_test(self, model: Model, layout: Layout, used: list[int]) -> None:
+    def write_test(self, run: Run) -> None:
+        model = SegmentModel(run)
         sizes = files.read_arrays(self.leader.run.path / "test_rows.npz")["sizes"]
         stores = {
-            member: MapStore([self.models[member].run.path / "test_maps.npz"]) for member in used
+            member: MapStore([self.models[member].run.path / "test_maps.npz"])
+            for member in self.used
         }
         orders = self.members.test_orders
-        masks = [
-            model.masks(
-                [store[int(orders[member][row])] for member, store in stores.items()], sizes[row]
-            )
-            for row in layout.images.tolist()
-        ]
-        layout.write(model.run.path / "submission.csv", model.classes, masks, sizes[layout.images])
+        masks = []
+        for row in self.layout.images.tolist():
+            maps = [store[int(orders[member][row])] for member, store in stores.items()]
+            masks.append(model.decide(maps, sizes[row]))
+        path = run.path / "submission.csv"
+        self.layout.write(path, model.classes, masks, sizes[self.layout.images])

@@ -9,88 +9,96 @@ from tfcomp.core import files
 from tfcomp.images import originals
 from tfcomp.reporting.exhibits import Exhibit, Grid, Listing, Pictures
 from tfcomp.runs.run import Run
-from tfcomp.tasks.segment import pictures, rle, scoring
+from tfcomp.tasks.segment import pictures
 from tfcomp.tasks.segment.annotations import defects
-from tfcomp.tasks.segment.model import Model, Rows
+from tfcomp.tasks.segment.model import SegmentModel
+from tfcomp.tasks.segment.scoring import Rows, parse_masks
 
-_SHOWN = 8
+_MOST_PICTURES = 8
+_MOST_SURFACES = 12
 
 
 def explain(run: Run) -> list[Exhibit]:
-    model, metrics = Model(run), run.metrics
+    model = SegmentModel(run)
+    exhibits = [_scores_by_class(run)]
+    if not model.is_ensemble:
+        exhibits.append(_rules(run))
+        exhibits.extend(_surfaces(model))
+    exhibits.extend(_best_and_worst(model))
+    return exhibits
+
+
+def _scores_by_class(run: Run) -> Exhibit:
     names = ("dice", "dice_on_defects", "false_alarm_rate")
-    lines = [[name, *map(scores.get, names)] for name, scores in metrics["by_class"].items()]
-    found: list[Exhibit] = [
-        Listing(
-            "By class",
-            "Empty against empty counts 1.",
-            ["Class", "Dice", "On defects", "False alarms"],
-            lines,
-        )
-    ]
-    if "rules" in metrics:
-        rules = [[name, *rule.values()] for name, rule in metrics["rules"].items()]
-        found.append(
-            Listing(
-                "Rules",
-                "Tuned on all folds; areas in pixels.",
-                ["Class", "Gate", "Threshold", "Component", "Total"],
-                rules,
-            )
-        )
-        surface = files.read_arrays(run.path / "surface.npz")
-        axes = ("smallest component", "pixel threshold")
-        for name, dice in list(zip(model.classes, surface["dice"], strict=True))[:12]:
-            note = "Dice with the class's gate and total area. A wide plateau is a safe choice."
-            found.append(
-                Grid(
-                    f"Threshold surface of {name}",
-                    note,
-                    axes,
-                    surface["areas"].tolist(),
-                    surface["thresholds"].tolist(),
-                    dice,
-                )
-            )
-    return [*found, *_cases(model)]
-
-
-def _cases(model: Model) -> Iterator[Exhibit]:
-    rows, stored = Rows.load(model.run), files.read_arrays(model.run.path / "dice.npz")
-    scored, (_, cells) = (
-        scoring.scored_rows(rows, model.folds),
-        model.run.read_frame("oof.parquet", keys=2),
+    return Listing(
+        "By class",
+        "Dice is the mean over all images, where a correctly empty mask scores 1. The next column "
+        "counts only the images that have the defect. False alarms are the fraction of the other "
+        "images that were given a mask.",
+        ["Class", "Dice", "On defects", "False alarms"],
+        [[name, *map(scores.get, names)] for name, scores in run.metrics["by_class"].items()],
     )
-    dice, defect, find = stored["dice"], stored["defect"], originals.finder(model.voters[0].run)
 
-    def shown(order: np.ndarray) -> Iterator[tuple[str, Image.Image]]:
-        firsts = np.sort(
-            np.unique(rows.groups[scored[order]], return_index=True)[1]
-        )  # one of each group
-        for place in order[firsts[:_SHOWN]]:
-            row = scored[place]
-            image, size = find(rows.ids[row]), rows.sizes[row]
-            if image and image.size == tuple(size[::-1]):
-                masks = {
-                    kind: rle.parse(text, size.prod())
-                    for kind, text in enumerate(cells[place])
-                    if text
-                }
-                notes = (
-                    f"{model.classes[k]} {dice[place, k]:.2f}{' (false alarm)' * (not defect[place, k])}"
-                    for k in sorted({*masks, *defects(rows.masks[row])})
-                )
-                yield (
-                    f"{rows.ids[row]}: {', '.join(notes)}",
-                    pictures.overlay(image, masks, rows.masks[row], longest=520),
-                )
 
-    lost = (1 - dice).sum(1)
-    best, worst = np.argsort(lost, kind="stable"), np.argsort(-lost, kind="stable")
-    for title, order in (
-        ("Best cases", best[defect[best].any(1)]),
-        ("Worst cases", worst[lost[worst] > 0]),
-    ):
-        captioned = list(shown(order))
-        note = "Found masks in colour, true ones outlined in white, with their Dice."
-        yield Pictures(title, note if captioned or not len(order) else originals.GONE, captioned)
+def _rules(run: Run) -> Exhibit:
+    return Listing(
+        "Rules",
+        "The post-processing that is applied to new images, tuned on all folds. Areas are in "
+        "pixels of the original image. A class with a pixel threshold of 1 is never predicted.",
+        ["Class", "Gate threshold", "Pixel threshold", "Smallest component", "Smallest total area"],
+        [[name, *rule.values()] for name, rule in run.metrics["rules"].items()],
+    )
+
+
+def _surfaces(model: SegmentModel) -> Iterator[Exhibit]:
+    surface = files.read_arrays(model.run.path / "surface.npz")
+    for name, dice in zip(model.classes[:_MOST_SURFACES], surface["dice"], strict=False):
+        yield Grid(
+            f"Threshold surface of {name}",
+            "The class's Dice for each pixel threshold and smallest component, with the rest of "
+            "its rule unchanged. A rule on a wide plateau is more likely to hold on new images "
+            "than one on a narrow peak.",
+            axes=("smallest component", "pixel threshold"),
+            columns=surface["areas"].tolist(),
+            rows=surface["thresholds"].tolist(),
+            values=dice,
+        )
+
+
+def _best_and_worst(model: SegmentModel) -> Iterator[Exhibit]:
+    rows = Rows.load(model.run)
+    scored = rows.in_folds(model.folds)
+    _, cells = model.run.read_frame("oof.parquet", keys=2)
+    stored = files.read_arrays(model.run.path / "dice.npz")
+    dice = stored["dice"]
+    has_defect = stored["defect"]
+    find_image = originals.finder(model.voters[0].run)
+
+    def captioned(order: np.ndarray) -> Iterator[tuple[str, Image.Image]]:
+        _, first_of_group = np.unique(rows.groups[scored[order]], return_index=True)
+        for position in order[np.sort(first_of_group)[:_MOST_PICTURES]]:
+            row = scored[position]
+            image = find_image(rows.ids[row])
+            if image is None or (image.height, image.width) != tuple(rows.sizes[row]):
+                continue
+            predicted = parse_masks(cells[position], rows.sizes[row])
+            notes = []
+            for class_id in sorted({*predicted, *defects(rows.masks[row])}):
+                note = f"{model.classes[class_id]} {dice[position, class_id]:.2f}"
+                notes.append(note if has_defect[position, class_id] else f"{note} (false alarm)")
+            overlay = pictures.overlay(image, predicted, rows.masks[row], longest=520)
+            yield f"{rows.ids[row]}: {', '.join(notes)}", overlay
+
+    error = (1 - dice).sum(1)
+    best = np.argsort(error, kind="stable")
+    worst = np.argsort(-error, kind="stable")
+    orders = {"Best cases": best[has_defect[best].any(1)], "Worst cases": worst[error[worst] > 0]}
+    for title, order in orders.items():
+        shown = list(captioned(order))
+        note = (
+            "Predicted masks are in colour, and true masks are outlined in white. "
+            "The captions give the Dice of each class."
+        )
+        if len(order) and not shown:
+            note = originals.GONE
+        yield Pictures(title, note, shown)

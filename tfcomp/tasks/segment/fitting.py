@@ -1,10 +1,9 @@
 """Fitting one fold's gate and U-Net, and storing the maps of its held-out images."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import keras
 import numpy as np
@@ -12,155 +11,162 @@ import tensorflow as tf
 
 from tfcomp.core.progress import counted
 from tfcomp.nets import storage
-from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Projection
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.runs.run import Run
-from tfcomp.tasks.segment import defaults, maps, network
-from tfcomp.tasks.segment.crops import Crops
+from tfcomp.tasks.segment import losses, maps, network
+from tfcomp.tasks.segment.config import Config
+from tfcomp.tasks.segment.crops import CropBatches, ImageReader
 from tfcomp.tasks.segment.predictor import Predictor
 from tfcomp.tasks.segment.preparation import working_size
-from tfcomp.tasks.segment.settings import LOOKS, SegmentSettings
-from tfcomp.workflow.planning import Budget, FoldClock
+from tfcomp.workflow.planning import Budget, FoldCosts
+from tfcomp.workflow.task import FoldFitter
 
 _LEAST_SECONDS = 20  # of training, for a fold to be worth starting
+_SAMPLE_STEP = 2**40  # a step that training never reaches
+Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # from logits and masks
 
 
-class FoldFitter:
+class SegmentFitter(FoldFitter):
     """Builds the networks once, and fits them to one fold after another."""
 
     def __init__(
         self,
         run: Run,
-        settings: SegmentSettings,
-        crops: Crops,
+        config: Config,
+        reader: ImageReader,
         folds: np.ndarray,
-        hardware: Hardware,
+        test_sizes: np.ndarray,
+        budget: Budget,
     ) -> None:
-        self.run, self.settings, self.crops, self.folds = run, settings, crops, folds
-        strategy, classes = hardware.strategy(), len(crops.data.classes)
-        self.config = settings.training_config()
-        keras.utils.set_random_seed(self.config.seed)
-        with strategy.scope():
-            self.network = network.build(settings, classes)
-        trunk, gate, unet = self.network.trunk, self.network.gate, self.network.unet
-        weights = np.array(settings.class_weights or np.ones(classes), np.float32)
+        self.run = run
+        self.config = config
+        self.reader = reader
+        self.folds = folds
+        self.strategy = config.hardware.strategy()
+        keras.utils.set_random_seed(config.training.seed)
+        with self.strategy.scope():
+            self.network = network.build(config.network, len(reader.data.classes))
+        if self.network.trunk:
+            storage.save(self.network.trunk, run.path / "trunk.npz")
+
+        weights = np.array(config.class_weights, np.float32)
         weights /= weights.mean()
+        loss = partial(losses.unet_losses, class_weights=weights, dice_weight=config.dice_weight)
+        self.trainers = {"unet": self._trainer(self.network.unet, loss)}
+        gates = []
+        if self.network.gate:
+            loss = partial(losses.gate_losses, class_weights=weights)
+            self.trainers["gate"] = self._trainer(self.network.gate, loss)
+            gates = [self.network.gate.model]
+        unets = [self.network.unet.model]
+        self._predict = Predictor(self.network.trunk, gates, unets, config.inference).compile()
+        if math.isfinite(budget.left):
+            self.costs = self._measure_costs(test_sizes)
 
-        def trainer(part: network.Part, losses: Callable[[Any, Any], Any]) -> Trainer:
-            def row_losses(batch: Batch) -> tf.Tensor:
-                logits = network.run_part(part.model, self._inputs(batch), training=True)
-                masks = tf.cast(batch["mask"], tf.float32) / 255
-                if crops.has_unsure:
-                    logits, masks = network.without_unsure(logits, masks)
-                return losses(logits, masks)
+    def _trainer(self, branch: network.Branch, loss: Loss) -> Trainer:
+        def row_losses(batch: Batch) -> tf.Tensor:
+            logits = network.logits_of(branch.model, self._with_features(batch), training=True)
+            masks = tf.cast(batch["mask"], tf.float32) / 255
+            if self.reader.data.has_unsure:
+                logits, masks = losses.without_unsure(logits, masks)
+            return loss(logits, masks)
 
-            share = defaults.encoder_share(settings)
-            optimizer = replace(self.config.optimizer, clip_norm=1.0, backbone_rate_factor=share)
-            return Trainer(part.model, row_losses, optimizer, hardware, strategy, part.encoder)
+        optimizer = self.config.training.optimizer
+        return Trainer(
+            branch.model, row_losses, optimizer, self.config.hardware, self.strategy, branch.encoder
+        )
 
-        self.trainers = {
-            "unet": trainer(
-                unet,
-                partial(network.unet_losses, weights=weights, dice_weight=settings.dice_weight),
-            )
-        }
-        if gate:
-            self.trainers["gate"] = trainer(gate, partial(network.gate_losses, weights=weights))
-        gates = [gate.model] if gate else []
-        looks = {name: getattr(settings, name) for name in LOOKS}
-        self._predict = Predictor(trunk, gates, [unet.model], **looks).runner()
-
-    def _inputs(self, batch: Batch) -> Batch:
-        features = self.network.trunk(batch["image"], training=False) if self.network.trunk else {}
+    def _with_features(self, batch: Batch) -> Batch:
+        if self.network.trunk is None:
+            return batch
+        features = self.network.trunk(batch["image"], training=False)
         return batch | {name: tf.stop_gradient(x) for name, x in features.items()}
 
-    def plan(self, budget: Budget, folds: list[int], test_sizes: np.ndarray) -> None:
-        """Measure how long predictions take, to know what the time limit leaves for training."""
-        self.clock = FoldClock(budget, folds)
-        if self.settings.time_limit:
-            pixels, test_pixels = (
-                working_size(s, self.settings.scale or 1).prod(1)
-                for s in (self.crops.data.sizes, test_sizes)
-            )
-            sample = [self.crops.read(int(np.argsort(pixels)[len(pixels) // 2]))[0]]
-            list(self._predict(sample))
-            started = time.perf_counter()
-            list(self._predict(sample * 4))
-            # Twice as long, for new shapes, the search and the masks.
-            speed = 2 * (time.perf_counter() - started) / (4 * sample[0][..., 0].size)
-            each, later = 2 + speed * pixels.sum() / self.settings.folds, speed * test_pixels.sum()
-            self.clock = FoldClock(
-                budget,
-                folds,
-                each,
-                later + 2 * bool(later),
-                least=max(_LEAST_SECONDS, each + later),
-            )
+    def _measure_costs(self, test_sizes: np.ndarray) -> FoldCosts:
+        """Time the prediction of a typical image, to know what a time limit leaves for training."""
+        pixels = self.reader.sizes.prod(1)
+        typical = int(np.argsort(pixels)[len(pixels) // 2])
+        sample = [self.reader.pixels(typical)]
+        list(self._predict(sample))  # the first call is slower
+        started = time.perf_counter()
+        list(self._predict(sample * 4))
+        seconds_per_pixel = (time.perf_counter() - started) / (4 * pixels[typical])
+        seconds_per_pixel *= 2  # for new shapes, the search for rules, and making the masks
 
-    def __call__(self, fold: int) -> dict[str, Any] | None:
-        seconds, started = (
-            self.clock.training_seconds(fold, len(self.run.done_folds())),
-            time.perf_counter(),
-        )
-        if seconds is None:
-            return None
-        settings, gate, unet = self.settings, self.network.gate, self.network.unet
-        assert settings.output_stride and settings.gate_passes
-        if self.network.trunk and fold == self.clock.waiting[0]:
-            storage.save(self.network.trunk, self.run.path / "trunk.npz")
+        held_out = 2 + seconds_per_pixel * pixels.sum() / self.config.training.folds
+        test_pixels = working_size(test_sizes, self.config.inference.scale).prod(1).sum()
+        test = seconds_per_pixel * test_pixels
+        least_training = max(_LEAST_SECONDS, held_out + test)
+        if test_pixels:
+            test += 2  # for loading the fold's networks
+        return FoldCosts(held_out=held_out, test=test, least_training=least_training)
+
+    def fit(self, fold: int, seconds: float) -> dict[str, np.ndarray]:
+        started = time.perf_counter()
         for trainer in self.trainers.values():
             trainer.reset()
-        train = self.folds != fold
-        defective = self.crops.data.areas.sum(1) > 0
-        if gate:
-            clean_share = 0.5 if settings.defect_crops else 1 - defective[train].mean()
-            self._fit(
-                "gate",
-                fold,
-                settings.gate_passes * train.sum(),
-                clean_share,
-                network.GATE_STRIDE,
-                seconds / 3,
-            )
-            if settings.start_from_gate:
-                for ours, theirs in zip(unet.encoder, gate.encoder, strict=True):
-                    ours.assign(theirs)
-        crops = self.config.epochs * (train & defective).sum() / (1 - settings.clean_share)
-        seconds -= time.perf_counter() - started
-        self._fit("unet", fold, crops, settings.clean_share, settings.output_stride, seconds)
+        if self.network.gate:
+            self._fit_gate(fold, seconds / 3)
+            if self.config.start_from_gate:
+                pairs = zip(self.network.unet.encoder, self.network.gate.encoder, strict=True)
+                for unet_weight, gate_weight in pairs:
+                    unet_weight.assign(gate_weight)
+        self._fit_unet(fold, seconds - (time.perf_counter() - started))
+        self._predict_held_out(fold)
+        return {}  # the maps are too large to hold, and have a file of their own
 
-        # By size, since the kernels are set up anew for each shape.
-        rows = sorted(
-            np.flatnonzero(~train).tolist(), key=lambda row: self.crops.data.sizes[row].tolist()
-        )
-        found = counted(
-            f"Fold {fold}, held out",
-            self._predict(self.crops.read(row)[0] for row in rows),
-            len(rows),
-        )
-        maps.write(self.run.fold_path(fold) / "maps.npz", zip(rows, found, strict=True))
-        return {}
+    def _fit_gate(self, fold: int, seconds: float) -> None:
+        has_defect = self.reader.data.has_defect[self.folds != fold]
+        clean_share = 0.5 if self.config.crops.on_defects else 1 - has_defect.mean()
+        crops = self.config.gate_epochs * len(has_defect)
+        self._fit_branch("gate", fold, crops, clean_share, network.GATE_STRIDE, seconds)
 
-    def _fit(
+    def _fit_unet(self, fold: int, seconds: float) -> None:
+        """An epoch is one crop for each image with a defect. The clean crops come on top."""
+        has_defect = self.reader.data.has_defect[self.folds != fold]
+        clean_share = self.config.clean_share
+        crops = self.config.training.epochs * has_defect.sum() / (1 - clean_share)
+        stride = self.config.network.output_stride
+        self._fit_branch("unet", fold, crops, clean_share, stride, seconds)
+
+    def _fit_branch(
         self, name: str, fold: int, crops: float, clean_share: float, stride: int, seconds: float
     ) -> None:
         trainer = self.trainers[name]
-        seed = (self.config.seed, fold, stride)
-        batches = self.crops.batches(self.folds != fold, clean_share, stride, seed)
-        self._standardise(trainer.model, next(iter(batches(2**40))))
-        steps = max(1, round(crops / self.config.batch_size))
-        fit = FitConfig.for_fold(self.config, self.run, fold, steps, seconds, name)
-        trainer.fit(lambda first: trainer.filled(batches(first), self.config.batch_size), fit)
+        training = self.config.training
+        batches = CropBatches(
+            self.reader,
+            self.config.crops,
+            train=self.folds != fold,
+            batch_size=training.batch_size,
+            clean_share=clean_share,
+            stride=stride,
+            seed=(training.seed, fold, stride),
+        )
+        if self.config.network.recipe == "fast":  # the full recipe has BatchNorm for this
+            images, _ = batches.cut(batches.plan(_SAMPLE_STEP))
+            self._adapt_projections(trainer.model, images)
+        steps = max(1, round(crops / training.batch_size))
+        trainer.fit(
+            lambda first_step: trainer.filled(batches.dataset(first_step), training.batch_size),
+            FitConfig.for_fold(training, self.run, fold, steps, seconds, name),
+        )
         storage.save(trainer.model, self.run.fold_path(fold) / f"{name}.npz")
 
-    def _standardise(self, model: keras.Model, sample: Batch) -> None:
-        """Take the feature statistics from the fold's own training crops. Live BatchNorm needs none."""
-        if self.settings.recipe == "full":
-            return
+    def _adapt_projections(self, model: keras.Model, images: np.ndarray) -> None:
+        """Standardise the encoder's features by their statistics on some training crops."""
         projections = [layer for layer in model.layers if isinstance(layer, Projection)]
-        features = keras.Model(model.input, {layer.name: layer.input for layer in projections})
-        inputs = self._inputs(sample)
-        found = features({name: inputs[name] for name in model.input}, training=False)
+        encoder = keras.Model(model.input, {layer.name: layer.input for layer in projections})
+        batch = self._with_features({"image": tf.constant(images)})
+        features = encoder({name: batch[name] for name in model.input}, training=False)
         for layer in projections:
-            layer.adapt(np.asarray(found[layer.name]))
+            layer.adapt(np.asarray(features[layer.name]))
+
+    def _predict_held_out(self, fold: int) -> None:
+        rows = np.flatnonzero(self.folds == fold).tolist()
+        # In order of size, since the kernels are set up again whenever the shape changes.
+        rows.sort(key=lambda row: self.reader.data.sizes[row].tolist())
+        predicted = self._predict(map(self.reader.pixels, rows))
+        predicted = counted(f"Fold {fold}, held out", predicted, len(rows))
+        maps.write(self.run.fold_path(fold) / "maps.npz", zip(rows, predicted, strict=True))

@@ -1,4 +1,4 @@
-"""Probability maps on disk, and their way back to native size."""
+"""Probability maps, and how they are stored."""
 
 import zipfile
 from collections.abc import Iterable
@@ -10,24 +10,21 @@ import numpy as np
 
 from tfcomp.core import files
 
-FLOOR = 12  # of 255: below every threshold, so stored as 0
+FLOOR = 12  # of 255. It is below every threshold, so probabilities up to it are stored as 0.
 
 
 @dataclass(frozen=True)
 class Maps:
-    """What the networks say about one image."""
+    """The networks' probabilities for one image."""
 
-    gate: np.ndarray  # (classes,): probabilities
-    planes: dict[
-        int, np.ndarray
-    ]  # by class: uint8 probabilities at the U-Net's size; blank ones are left out
+    gate: np.ndarray  # (classes,)
+    planes: dict[int, np.ndarray]  # by class, uint8 at the U-Net's size; blank ones are left out
 
 
-def native(plane: np.ndarray, height: int, width: int) -> np.ndarray:
+def to_native_size(plane: np.ndarray, height: int, width: int) -> np.ndarray:
     """Probabilities `(height, width)` from a stored plane."""
-    return cv2.resize(
-        plane.astype(np.float32) / 255, (width, height), interpolation=cv2.INTER_LINEAR
-    )
+    probabilities = plane.astype(np.float32) / 255
+    return cv2.resize(probabilities, (width, height), interpolation=cv2.INTER_LINEAR)
 
 
 def write(path: Path, rows: Iterable[tuple[int, Maps]]) -> None:
@@ -44,8 +41,8 @@ def write(path: Path, rows: Iterable[tuple[int, Maps]]) -> None:
         gates = {}
         for row, maps in rows:
             gates[row] = maps.gate
-            for kind, plane in maps.planes.items():
-                add(f"{row}/{kind}", plane)
+            for class_id, plane in maps.planes.items():
+                add(f"{row}/{class_id}", plane)
         add("rows", np.array(list(gates)))
         add("gates", np.array(list(gates.values()), np.float32))
 
@@ -56,20 +53,21 @@ class MapStore:
     def __init__(self, paths: Iterable[Path]) -> None:
         self.gates: dict[int, np.ndarray] = {}
         self._archives: dict[int, tuple[Path, np.lib.npyio.NpzFile]] = {}
-        self._kinds: dict[int, list[int]] = {}
+        self._classes: dict[int, list[int]] = {}
         for path in paths:
             with files.intact(path):
                 archive = np.load(path, allow_pickle=False)
                 rows = archive["rows"].tolist()
                 self.gates.update(zip(rows, archive["gates"], strict=True))
             self._archives.update(dict.fromkeys(rows, (path, archive)))
-            for row, _, kind in (name.partition("/") for name in archive.files if "/" in name):
-                self._kinds.setdefault(int(row), []).append(int(kind))
+            for name in archive.files:
+                if "/" in name:
+                    row, class_id = map(int, name.split("/"))
+                    self._classes.setdefault(row, []).append(class_id)
 
     def __getitem__(self, row: int) -> Maps:
         path, archive = self._archives[row]
+        classes = self._classes.get(row, ())
         with files.intact(path):
-            return Maps(
-                self.gates[row],
-                {kind: archive[f"{row}/{kind}"] for kind in self._kinds.get(row, ())},
-            )
+            planes = {class_id: archive[f"{row}/{class_id}"] for class_id in classes}
+        return Maps(self.gates[row], planes)

@@ -1,114 +1,126 @@
 """A segmentation run as a model: networks with a rule for each class, or members that vote."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from tfcomp import nets
 from tfcomp.core import files
+from tfcomp.core.progress import counted
+from tfcomp.core.settings import ExportSettings
+from tfcomp.images import decode
+from tfcomp.images.originals import bands_of
+from tfcomp.inputs import findings
+from tfcomp.nets import hardware
 from tfcomp.runs.run import Run
-from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.annotations import Masks
-from tfcomp.tasks.segment.maps import Maps, MapStore, native
+from tfcomp.tasks.segment.config import InferenceConfig
+from tfcomp.tasks.segment.maps import Maps, MapStore
 from tfcomp.tasks.segment.mask_table import Form
-from tfcomp.tasks.segment.search import Rule
+from tfcomp.tasks.segment.prediction import MaskPrediction, read_folder
+from tfcomp.tasks.segment.preparation import working_size
+from tfcomp.tasks.segment.rules import Rule, decide
+from tfcomp.tasks.segment.settings import SegmentPredictSettings
+from tfcomp.workflow.model import Model
+
+if TYPE_CHECKING:
+    from tfcomp.tasks.segment.predictor import Predictor
 
 
-@dataclass(frozen=True)
-class Rows:
-    """All of a run's images with their true masks, whether or not their fold was trained."""
+class SegmentModel(Model[SegmentPredictSettings]):
+    training_only = ("*maps.npz",)
 
-    ids: np.ndarray
-    sizes: np.ndarray  # (rows, 2)
-    folds: np.ndarray
-    groups: np.ndarray
-    masks: list[Masks]
-
-    def save(self, run: Run) -> None:
-        runs = [
-            np.column_stack([np.broadcast_to((row, kind), runs.shape), runs]).astype(np.int32)
-            for row, masks in enumerate(self.masks)
-            for kind, runs in sorted(masks.items())
-        ]
-        files.write_arrays(run.path / "rows.npz", vars(self) | {"masks": np.concatenate(runs)})
-
-    @classmethod
-    def load(cls, run: Run) -> "Rows":
-        stored = files.read_arrays(run.path / "rows.npz")
-        table = stored.pop("masks")
-        masks: list[Any] = [{} for _ in stored["ids"]]
-        for part in np.split(table, np.flatnonzero(np.diff(table[:, :2], axis=0).any(1)) + 1):
-            masks[part[0, 0]][int(part[0, 1])] = part[:, 2:]
-        return cls(**stored, masks=masks)
-
-
-def describe(run: Run, classes: list[str], form: Form, folds: list[int], **source: Any) -> None:
-    """Write `model.json`. `source` is a trained run's `rules` and flags, or `members` and `gates_first`."""
-    files.write_json(
-        run.path / "model.json",
-        {"classes": classes, "form": asdict(form), "folds": folds, **source},
-    )
-
-
-def decide(
-    answers: Sequence[Maps],
-    rules: Sequence[Sequence[Rule]],
-    size: Sequence[int],
-    gates_first: bool = True,
-) -> Masks:
-    """An image's masks from the maps of one model, or by the vote of several, each with its own rules.
-
-    A pixel needs more than half of the votes. With `gates_first` the gates vote, and then all the U-Nets;
-    otherwise each gate silences its own U-Net.
-    """
-    masks, majority, size = {}, len(answers) // 2 + 1, list(map(int, size))
-    for kind in sorted({kind for maps in answers for kind in maps.planes}):
-        passed = [
-            maps.gate[kind] >= np.float32(rule[kind].gate)
-            for maps, rule in zip(answers, rules, strict=True)
-        ]
-        if sum(passed) >= majority:
-            votes = np.zeros(size, np.uint16)
-            for maps, rule, open_ in zip(answers, rules, passed, strict=True):
-                if kind in maps.planes and (open_ or gates_first):
-                    votes += rule[kind].mask(native(maps.planes[kind], *size))
-            if len(runs := rle.encode(votes >= majority)):
-                masks[kind] = runs
-    return masks
-
-
-class Model:
     def __init__(self, run: Run) -> None:
-        self.run = run
-        self.description = files.read_json(run.path / "model.json")
+        super().__init__(run)
         self.classes: list[str] = self.description["classes"]
         self.form = Form(**self.description["form"])
-        self.folds: list[int] = self.description["folds"]
         self.gates_first: bool = self.description.get("gates_first", True)
 
     @cached_property
-    def voters(self) -> list["Model"]:
-        """The trained models: this one, or its members."""
-        return [
-            Model(Run(self.run.path / member["folder"]))
-            for member in self.description.get("members", [])
-        ] or [self]
+    def voters(self) -> list[Self]:
+        return list(self.trained_models())
 
-    def rules(self, without_fold: int | None = None) -> list[Rule]:
-        """A trained model's rules: tuned on all folds, or on all but one."""
-        stored = (
-            self.description["rules"]
-            if without_fold is None
-            else self.description["fold_rules"][str(without_fold)]
+    def test_ids(self) -> np.ndarray | None:
+        path = self.run.path / "test_rows.npz"
+        return files.read_arrays(path)["ids"] if path.exists() else None
+
+    def decide(self, maps: Sequence[Maps], size: Sequence[int]) -> Masks:
+        """An image's masks from every voter's maps."""
+        return decide(maps, [voter.rules for voter in self.voters], size, self.gates_first)
+
+    def predict(self, settings: SegmentPredictSettings) -> MaskPrediction:
+        if not settings.sample_submission:
+            settings.refuse(["id_column"], "names a column of --sample_submission, which is missing")
+        folder = read_folder(
+            settings.required("images"),
+            self.classes,
+            self.form,
+            bands_of(self.voters[0].run),
+            settings.sample_submission,
+            settings.id_column,
         )
-        return [Rule(**rule) for rule in stored]
+        findings.show(folder.findings)
+        precision = hardware.detect(settings.precision).precision
+        # If the gates vote first, a member's U-Net may be needed although its own gate said no.
+        gated = len(self.voters) == 1 or not self.gates_first
+        by_voter = [voter.predict_maps(folder.images, precision, gated) for voter in self.voters]
+        by_image = counted("Predicting", zip(*by_voter, strict=True), len(folder.images))
+        gates = []
+        masks = []
+        for maps, size in zip(by_image, folder.sizes, strict=True):
+            gates.append(np.mean([one.gate for one in maps], axis=0))
+            masks.append(self.decide(maps, size))
+        return MaskPrediction(folder, self.classes, np.array(gates), masks)
+
+    def export(self, folder: Path, settings: ExportSettings) -> str:
+        precision = hardware.detect(settings.precision).precision
+        nets.start()
+        from tfcomp.tasks.segment import serving
+
+        voters = [
+            serving.Voter(voter.load_predictor(precision), voter.rules, bands_of(voter.run))
+            for voter in self.voters
+        ]
+        serving.save(folder, voters, self.classes, self.gates_first)
+        return f"a SavedModel that computes in {precision}"
+
+    # The rest applies only to a model that was trained, and not to a vote.
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        """Tuned on all folds."""
+        return [Rule(**rule) for rule in self.description["rules"]]
+
+    def rules_without(self, part: int) -> list[Rule]:
+        """Tuned without one of `Rows.tuning_parts`."""
+        return [Rule(**rule) for rule in self.description["fold_rules"][str(part)]]
 
     @cached_property
     def held_out_maps(self) -> MapStore:
         return MapStore(self.run.fold_path(fold) / "maps.npz" for fold in self.folds)
 
-    def masks(self, answers: Sequence[Maps], size: Sequence[int]) -> Masks:
-        """An image's masks from every voter's maps."""
-        return decide(answers, [voter.rules() for voter in self.voters], size, self.gates_first)
+    def load_predictor(self, precision: str) -> "Predictor":
+        nets.start()
+        from tfcomp.tasks.segment.predictor import Predictor
+
+        stored = {field.name: self.description[field.name] for field in fields(InferenceConfig)}
+        return Predictor.load(self.run, self.folds, InferenceConfig(**stored), precision)
+
+    def predict_maps(
+        self, images: Sequence[decode.ImageFile], precision: str, gated: bool
+    ) -> Iterator[Maps]:
+        """If `gated`, an image that is below the gate of every class skips the U-Net."""
+        predictor = self.load_predictor(precision)
+        bands = bands_of(self.run)  # the members of a vote may differ in theirs
+
+        def pixels(file: decode.ImageFile) -> np.ndarray:
+            height, width = working_size([file.height, file.width], predictor.config.scale).tolist()
+            image = decode.decode(file.path, bands)
+            return decode.resize(image, height, width, len(image.getbands()))
+
+        thresholds = [rule.gate for rule in self.rules] if gated else []
+        return predictor.compile(thresholds)(map(pixels, images))

@@ -1,25 +1,29 @@
-"""What the networks see of an image. `xp` is NumPy or `tf.experimental.numpy`, so an exported model sees the same."""
+"""The size and the brightness at which the networks see an image.
 
-from typing import Any
+`xp` is NumPy or `tf.experimental.numpy`, so that an exported model prepares images the same way.
+"""
+
+from types import ModuleType
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 MAX_WORKING_PIXELS = 2**24
-GREY = 114  # the mean of a standardised image, and what lies beyond an image's edge
-_SPREAD = 40
+GREY = 114  # the mean of a standardised image, and the colour of padding
+_DEVIATION = 40  # of a standardised image
 
 
-def working_size(sizes: Any, scale: float, xp: Any = np) -> Any:
-    """Even heights and widths `(..., 2)` at the scale, or smaller where that would pass the limit."""
-    sizes = xp.asarray(sizes, "float64")
-    factor = xp.minimum(xp.sqrt(MAX_WORKING_PIXELS / (sizes[..., :1] * sizes[..., 1:])), scale)
-    return xp.asarray(2 * xp.maximum(xp.floor(sizes * factor / 2 + 0.5), 1), "int32")
+def working_size(sizes: ArrayLike, scale: float, xp: ModuleType = np) -> np.ndarray:
+    """Heights and widths `(..., 2)` at the scale: even, and within `MAX_WORKING_PIXELS`."""
+    sides = xp.asarray(sizes, "float64")
+    pixels = sides[..., :1] * sides[..., 1:]
+    factor = xp.minimum(xp.sqrt(MAX_WORKING_PIXELS / pixels), scale)
+    return xp.asarray(2 * xp.maximum(xp.floor(sides * factor / 2 + 0.5), 1), "int32")
 
 
-def standard_levels(mean: Any, deviation: Any, xp: Any = np) -> Any:
-    """What each of the 256 levels becomes in an image of that mean and deviation, as floats."""
+def standard_levels(mean: float, deviation: float, xp: ModuleType = np) -> np.ndarray:
+    """The lookup table, of 256 floats, that standardises an image of this mean and deviation."""
     levels = xp.arange(256, dtype="float64")
-    # The floor keeps the noise of a blank image from being blown up.
-    return xp.clip(
-        xp.floor((levels - mean) * _SPREAD / xp.maximum(deviation, 2) + GREY + 0.5), 0, 255
-    )
+    # The lower bound keeps the noise of a blank image from being amplified.
+    centred = (levels - mean) * _DEVIATION / xp.maximum(deviation, 2)
+    return xp.clip(xp.floor(centred + GREY + 0.5), 0, 255)

@@ -1,57 +1,71 @@
-"""A run as one SavedModel, from image files' bytes or pixels to the final masks."""
+"""A run as one SavedModel, from the bytes of image files, or from pixels, to the final masks."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
 
 from tfcomp.images import in_graph
-from tfcomp.images.originals import bands_of
+from tfcomp.images.tiff import Bands
 from tfcomp.nets import exporting
-from tfcomp.tasks.segment.model import Model
-from tfcomp.tasks.segment.predictor import Predictor
+from tfcomp.tasks.segment.predictor import Predictor, Views
 from tfcomp.tasks.segment.preparation import working_size
-from tfcomp.tasks.segment.search import Rule
+from tfcomp.tasks.segment.rules import Rule
+
+# Right, below left, below and below right, as offsets into a mask with a border of one pixel.
+_LATER_NEIGHBOURS = ((1, 2), (2, 0), (2, 1), (2, 2))
+
+
+@dataclass(frozen=True)
+class Voter:
+    """A trained run, loaded."""
+
+    predictor: Predictor
+    rules: Sequence[Rule]
+    bands: Bands
 
 
 def component_areas(mask: tf.Tensor) -> tf.Tensor:
-    """For each pixel of a boolean `(height, width)` mask, the area of its 8-connected component; 0 outside.
+    """For each true pixel of a `(height, width)` mask, the area of its 8-connected component.
 
-    TensorFlow has no such operation. Each round hangs every tree of pixels under its lowest
-    neighbour and flattens the trees, so even a spiral takes few rounds.
+    TensorFlow has no such operation, so this is union-find on all pairs of neighbours at once. Each
+    round attaches every tree of pixels to its lowest neighbour and flattens the trees, so even a
+    spiral takes few rounds.
     """
-    places = tf.where(mask)
-    count = tf.shape(places)[0]
-    numbers = tf.pad(
-        tf.scatter_nd(places, tf.range(1, count + 1), tf.shape(mask, tf.int64)), [[1, 1], [1, 1]]
-    )
-    second = (
-        tf.concat(
-            [tf.gather_nd(numbers, places + step) for step in ((1, 2), (2, 0), (2, 1), (2, 2))], 0
-        )
-        - 1
-    )
-    first, second = tf.tile(tf.range(count), [4])[second >= 0], second[second >= 0]
+    shape = tf.shape(mask, tf.int64)
+    positions = tf.where(mask)
+    count = tf.shape(positions)[0]
+    numbers = tf.pad(tf.scatter_nd(positions, tf.range(1, count + 1), shape), [[1, 1], [1, 1]]) - 1
+    pixels = tf.tile(tf.range(count), [len(_LATER_NEIGHBOURS)])
+    neighbours = tf.concat([tf.gather_nd(numbers, positions + to) for to in _LATER_NEIGHBOURS], 0)
+    in_mask = neighbours >= 0
 
     def join(roots: tf.Tensor, first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        roots = tf.tensor_scatter_nd_min(
-            roots, tf.maximum(first, second)[:, None], tf.minimum(first, second)
-        )
+        higher = tf.maximum(first, second)
+        roots = tf.tensor_scatter_nd_min(roots, higher[:, None], tf.minimum(first, second))
         (roots,) = tf.while_loop(
-            lambda r: tf.reduce_any(r != tf.gather(r, r)), lambda r: (tf.gather(r, r),), (roots,)
+            cond=lambda parents: tf.reduce_any(parents != tf.gather(parents, parents)),
+            body=lambda parents: (tf.gather(parents, parents),),
+            loop_vars=(roots,),
         )
-        first, second = tf.gather(roots, first), tf.gather(roots, second)
-        return roots, first[first != second], second[first != second]
+        first = tf.gather(roots, first)
+        second = tf.gather(roots, second)
+        apart = first != second
+        return roots, first[apart], second[apart]
 
     roots, _, _ = tf.while_loop(
-        lambda _, first, __: tf.size(first) > 0, join, (tf.range(count), first, second)
+        cond=lambda roots, first, second: tf.size(first) > 0,
+        body=join,
+        loop_vars=(tf.range(count), pixels[in_mask], neighbours[in_mask]),
     )
-    areas = tf.gather(tf.math.unsorted_segment_sum(tf.ones_like(roots), roots, count), roots)
-    return tf.scatter_nd(places, areas, tf.shape(mask, tf.int64))
+    areas = tf.math.unsorted_segment_sum(tf.ones_like(roots), roots, count)
+    return tf.scatter_nd(positions, tf.gather(areas, roots), shape)
 
 
 def apply_rule(rule: Rule, probabilities: tf.Tensor) -> tf.Tensor:
-    """`Rule.mask`."""
+    """`Rule.mask` in TensorFlow."""
     mask = probabilities > rule.threshold
     if rule.smallest_component > 1:
         mask = component_areas(mask) >= rule.smallest_component
@@ -59,57 +73,58 @@ def apply_rule(rule: Rule, probabilities: tf.Tensor) -> tf.Tensor:
 
 
 def spell_runs(mask: tf.Tensor) -> tf.Tensor:
+    """`rle.encode` and `rle.spell` in TensorFlow."""
     flat = tf.pad(tf.reshape(tf.transpose(mask), [-1]), [[1, 1]])
     starts, ends = tf.unstack(tf.reshape(tf.where(flat[1:] != flat[:-1]), (-1, 2)), 2, axis=1)
-    return tf.strings.reduce_join(
-        tf.strings.as_string(tf.stack([starts + 1, ends - starts], 1)), separator=" "
-    )
+    runs = tf.stack([starts + 1, ends - starts], 1)
+    return tf.strings.reduce_join(tf.strings.as_string(runs), separator=" ")
 
 
-def _masks(
-    model: Model, predictors: Sequence[Predictor], pixels: tf.Tensor
+def _vote(voter: Voter, views: Views, size: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
+    """One run's masks of the `wanted` classes, as 0 or 1 in `(height, width, classes)`."""
+    levels, finite = voter.predictor.pixel_probabilities(views)
+    tf.debugging.Assert(finite, ["The U-Net predicts NaN. Export it with --precision=float32."])
+    probabilities = tf.image.resize(tf.cast(levels, tf.float32) / 255, size)
+    probabilities = tf.where(wanted, probabilities, 0)
+    masks = [
+        apply_rule(rule, probabilities[..., class_id]) for class_id, rule in enumerate(voter.rules)
+    ]
+    return tf.cast(tf.stack(masks, -1), tf.int32)
+
+
+def _decide(
+    voters: Sequence[Voter], gates_first: bool, pixels: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """`model.decide` for one image: the mean gate `(classes,)`, and booleans `(height, width, classes)`."""
-    size, majority = tf.shape(pixels)[:2], len(predictors) // 2 + 1
-    looks, passed = [], []
-    for voter, predictor in zip(model.voters, predictors, strict=True):
-        working = working_size(size, voter.description["scale"], tf.experimental.numpy)
-        looks.append(predictor.look(in_graph.resize(pixels, working[0], working[1])))
-        passed.append(looks[-1][0] >= [rule.gate for rule in voter.rules()])
-    elected = tf.math.count_nonzero(passed, 0) >= majority
-    votes = blank = tf.zeros((size[0], size[1], len(model.classes)), tf.int32)
-    for voter, (_, draw), own in zip(model.voters, looks, passed, strict=True):
-        asked = elected if model.gates_first else elected & own
+    """`rules.decide` for one image: the mean gate `(classes,)`, and `(height, width, classes)`."""
+    size = tf.shape(pixels)[:2]
+    majority = len(voters) // 2 + 1
+    all_views = []
+    gates = []
+    passed = []
+    for voter in voters:
+        working = working_size(size, voter.predictor.config.scale, tf.experimental.numpy)
+        views = voter.predictor.views(in_graph.resize(pixels, working[0], working[1]))
+        gate = voter.predictor.gate_probabilities(views)
+        all_views.append(views)
+        gates.append(gate)
+        passed.append(gate >= [rule.gate for rule in voter.rules])
+    majority_passed = tf.math.count_nonzero(passed, 0) >= majority
 
-        def vote(
-            voter: Model = voter, draw: Callable[[], tf.Tensor] = draw, asked: tf.Tensor = asked
-        ) -> tf.Tensor:
-            maps = tf.image.resize(tf.cast(draw(), tf.float32) / 255, size) * tf.cast(
-                asked, tf.float32
-            )
-            return tf.cast(
-                tf.stack([apply_rule(r, maps[..., k]) for k, r in enumerate(voter.rules())], -1),
-                tf.int32,
-            )
-
-        votes += tf.cond(tf.reduce_any(asked), vote, lambda: blank)
-    return tf.reduce_mean([gate for gate, _ in looks], 0), votes >= majority
+    blank = tf.zeros((size[0], size[1], voters[0].predictor.classes), tf.int32)
+    votes = blank
+    for voter, views, own_gate_passed in zip(voters, all_views, passed, strict=True):
+        wanted = majority_passed if gates_first else majority_passed & own_gate_passed
+        vote = partial(_vote, voter, views, size, wanted)
+        votes += tf.cond(tf.reduce_any(wanted), vote, lambda: blank)
+    return tf.reduce_mean(gates, 0), votes >= majority
 
 
-def save(model: Model, precision: str, folder: Path) -> None:
-    classes, predictors = (
-        len(model.classes),
-        [Predictor.load(voter, precision) for voter in model.voters],
-    )
-
+def save(folder: Path, voters: Sequence[Voter], classes: list[str], gates_first: bool) -> None:
     @tf.function(input_signature=[tf.TensorSpec((None, None, 3), tf.uint8)], autograph=False)
-    def one(pixels: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        gate, masks = _masks(model, predictors, pixels)
-        return (
-            gate,
-            tf.cast(masks, tf.uint8),
-            tf.stack([spell_runs(masks[..., kind]) for kind in range(classes)]),
-        )
+    def predict(pixels: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        gate, masks = _decide(voters, gates_first, pixels)
+        runs = tf.stack([spell_runs(masks[..., class_id]) for class_id in range(len(classes))])
+        return gate, tf.cast(masks, tf.uint8), runs
 
     def answer(items: tf.Tensor, read: Callable[[tf.Tensor], tf.Tensor]) -> dict[str, tf.Tensor]:
         sizes = tf.map_fn(
@@ -118,21 +133,16 @@ def save(model: Model, precision: str, folder: Path) -> None:
         largest = tf.reduce_max(sizes, 0)
 
         def padded(item: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            gate, masks, runs = one(read(item))
+            gate, masks, runs = predict(read(item))
             return gate, tf.image.pad_to_bounding_box(masks, 0, 0, largest[0], largest[1]), runs
 
+        dtypes = (tf.float32, tf.uint8, tf.string)
         gates, masks, runs = tf.map_fn(
-            padded,
-            items,
-            fn_output_signature=(tf.float32, tf.uint8, tf.string),
-            parallel_iterations=2,
+            padded, items, fn_output_signature=dtypes, parallel_iterations=2
         )
-        names = tf.broadcast_to(model.classes, tf.shape(gates))
+        names = tf.broadcast_to(classes, tf.shape(gates))
         return {"masks": masks, "sizes": sizes, "runs": runs, "gates": gates, "classes": names}
 
-    variables = [variable for predictor in predictors for variable in predictor.variables]
-    exporting.save_signatures(
-        folder,
-        variables,
-        **in_graph.signatures(answer, (bands_of(voter.run) for voter in model.voters)),
-    )
+    variables = [variable for voter in voters for variable in voter.predictor.variables]
+    signatures = in_graph.signatures(answer, [voter.bands for voter in voters])
+    exporting.save_signatures(folder, variables, **signatures)

@@ -1,4 +1,4 @@
-"""The flags of segmentation. Those left at None or "auto" follow from the data and the machine."""
+"""The flags of segmentation, as given. `defaults.py` resolves those left at None or "auto"."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,50 +15,54 @@ from tfcomp.images.settings import (
 from tfcomp.inputs.settings import IdSettings, LabelFileSettings
 from tfcomp.nets.settings import BackboneSettings
 
-STRIDE = 32  # of a backbone's last map: networks see sides that are multiples of it
-LOOKS = (
-    "test_views",
-    "standardise",
-    "output_stride",
-    "rival_classes",
-)  # the flags that prediction follows
+STRIDE = 32  # of a backbone's last feature map; the networks take sides that are multiples of it
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShardSettings(IdSettings, LabelFileSettings, ImageSettings):
     title = "masks"
     masks: Path | None = place(
-        "A folder of masks named like the images: one an image, or one folder a class."
+        "A folder of mask files named like the images, with one file for each image or one "
+        "subfolder for each class."
     )
     mask_values: str = option(
         "auto",
-        "binary: one kind of defect. classes: each value or colour but the background is a class. "
-        "indices: each palette index is, whatever its colour.",
+        "What the pixels of mask files mean. binary: there is one kind of defect. classes: each "
+        "value or colour other than the background is a class. indices: each palette index is a "
+        "class, whatever its colour.",
         choices=("auto", "binary", "classes", "indices"),
         shapes_result=False,
     )
     background: str = option(
-        "auto", "The masks' value or colour for no defect, such as 2 or white.", shapes_result=False
+        "auto",
+        "The value or colour in mask files that means no defect, such as 2 or white.",
+        shapes_result=False,
     )
     unsure_value: str = option(
         "auto",
-        "The masks' value or colour for pixels to leave out of the loss and the score; or none.",
+        "The value or colour in mask files of pixels that the loss and the score ignore, or none.",
         shapes_result=False,
     )
     without_mask: str = option(
         "auto",
-        "Images without a mask file or a row: clean, or leave_out if they are not annotated yet.",
+        "How to treat images that have no mask file or row. clean: they have no defect. "
+        "leave_out: they are not annotated yet.",
         choices=("auto", "clean", "leave_out"),
         shapes_result=False,
     )
-    mask_column: str = option("", "The column of masks in --labels.", shapes_result=False)
+    mask_column: str = option(
+        "", "The column of --labels that holds the masks.", shapes_result=False
+    )
     class_column: str = option(
-        "", "The column of the masks' classes in --labels, or none.", shapes_result=False
+        "",
+        "The column of --labels that holds each mask's class, or none if there is one class.",
+        shapes_result=False,
     )
     mask_format: str = option(
         "auto",
-        "What the numbers in --labels are. runs: start and length. counts: lengths of background "
-        "and defect in turn. polygons: x and y. Boxes are filled.",
+        "What the numbers in --labels mean. runs: pairs of start and length. counts: alternating "
+        "lengths of background and defect. polygons: x and y of each corner. boxes_xywh and "
+        "boxes_xyxy: rectangles, which are filled.",
         choices=("auto", "runs", "counts", "polygons", "boxes_xywh", "boxes_xyxy"),
         shapes_result=False,
     )
@@ -70,24 +74,28 @@ class ShardSettings(IdSettings, LabelFileSettings, ImageSettings):
     )
     run_start: str = option(
         "auto",
-        "The number of the first pixel in run lengths.",
+        "Whether run lengths number the pixels from 0 or from 1.",
         choices=("auto", "0", "1"),
         shapes_result=False,
     )
     mask_folders: str = option(
         "auto",
-        "Whether the folders in --masks are classes, or repeat the images' own folders.",
+        "Whether the subfolders of --masks are classes, or repeat the subfolders of --images.",
         choices=("auto", "classes", "nested"),
         shapes_result=False,
     )
     masks_fit: str = option(
         "auto",
-        "For images with an EXIF turn: whether masks fit them as they are shown, or as they are stored.",
+        "For images with an EXIF orientation: whether the masks fit them as they are shown or as "
+        "they are stored.",
         choices=("auto", "shown", "stored"),
         shapes_result=False,
     )
     scale: float | None = option(
-        None, "The networks see images at this share of their size.", least=0.01, below=4.01
+        None,
+        "Resize the images by this factor for the networks. Masks are scored at full size.",
+        least=0.01,
+        below=4.01,
     )
 
 
@@ -96,52 +104,62 @@ class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
     common = ("masks", "time_limit", "epochs")
     gate: str = option(
         "cells",
-        "cells: for each class, the surest cell of a coarse map. any: one classifier for any defect. none: no gate.",
+        "The classifier that decides whether an image has a defect. cells: the highest cell of a "
+        "coarse map for each class. any: one answer for all classes. none: use only the U-Net.",
         choices=("cells", "any", "none"),
     )
     gate_threshold: float | None = option(
-        None, "Fix the gate's threshold, instead of searching it.", least=0, below=1
+        None, "Use this threshold for the gate, instead of searching for one.", least=0, below=1
     )
     gate_passes: float | None = option(
-        None, "Passes of the gate over all training images.", least=0.001
+        None, "The gate's epochs: how many crops it sees for each training image.", least=0.001
     )
     rival_classes: bool | None = option(
         None,
-        "Let classes compete in the gate; by default, if under a tenth of the defect images have several.",
+        "Let the classes compete for the gate's probability. By default they do if fewer than a "
+        "tenth of the images with defects have several classes.",
     )
-    start_from_gate: bool = option(True, "Start the U-Net's encoder from the trained gate's.")
+    start_from_gate: bool = option(
+        True, "Initialise the U-Net's encoder with the weights of the trained gate."
+    )
     encoder_stages: int | None = option(
         None, "Use only this many of the backbone's first stages.", least=2
     )
     decoder_width: int | None = option(
-        None, "Channels of the U-Net's coarsest decoder block.", least=8
+        None, "The number of channels in the U-Net's coarsest decoder block.", least=8
     )
     output_stride: int | None = option(
-        None, "The U-Net answers for every pixel (1), or every second (2).", least=1, below=3
+        None, "The U-Net predicts every pixel (1) or every second pixel (2).", least=1, below=3
     )
     clean_share: float = option(
         0.3,
-        "The share of the U-Net's crops from images without defects; 0 trains on defect images only.",
+        "The fraction of the U-Net's crops that come from images without defects. With 0, it "
+        "trains only on images with defects.",
         least=0,
         below=1,
     )
     defect_crops: bool = option(
-        True, "Place crops of defect images on a defect, and draw rare classes more often."
+        True, "Place crops on a defect where the image has one, and oversample rare classes."
     )
     class_weights: tuple[float, ...] = option(
-        (), "Weights of the classes in the loss, in their sorted order."
+        (), "The weights of the classes in the loss, in the sorted order of their names."
     )
-    dice_weight: float = option(1.0, "Weight of the Dice loss beside the cross-entropy.", least=0)
+    dice_weight: float = option(
+        1.0, "The weight of the Dice loss, which is added to the cross-entropy.", least=0
+    )
     augment: str = option(
         "light",
-        "light: flips, shifts, zoom, gamma and contrast. severstal: that recipe's list. flips: nothing else.",
+        "light: flips, shifts, zoom, gamma and contrast. severstal: those without zoom, and also "
+        "equalisation, blur and noise. flips: only flips.",
         choices=("light", "severstal", "flips"),
     )
     standardise: bool = option(True, "Bring every image to the same mean brightness and contrast.")
     test_views: int | None = option(
-        None, "Flipped views to average in prediction: 1, 2 or 4.", least=1, below=5
+        None, "The number of flipped views to average in prediction: 1, 2 or 4.", least=1, below=5
     )
-    total_area: bool = option(True, "Also search a smallest total area for each class.")
+    total_area: bool = option(
+        True, "Also search for a minimum total area, below which a class's mask is dropped."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -153,25 +171,25 @@ class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
             raise InputError(
                 "--class_weights: expected no negative weight, and at least one above 0."
             )
-        if self.crop_size and any(side % STRIDE for side in self.crop):
-            nearest = "x".join(
-                str(max(STRIDE, round(side / STRIDE) * STRIDE)) for side in self.crop
-            )
-            raise InputError(
-                f"--crop_size={self.crop_size}: sides must be multiples of {STRIDE}, such as {nearest}."
-            )
+        if self.crop_size:
+            _check_crop_size(self.crop_size)
 
-    @property
-    def crop(self) -> tuple[int, int]:
-        return parse_size("crop_size", self.crop_size or "")
+
+def _check_crop_size(text: str) -> None:
+    sides = parse_size("crop_size", text)
+    if any(side % STRIDE for side in sides):
+        height, width = (max(1, round(side / STRIDE)) * STRIDE for side in sides)
+        raise InputError(
+            f"--crop_size={text}: sides must be multiples of {STRIDE}, such as {height}x{width}."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentPredictSettings(NewImageSettings, ProbabilitySettings):
     title = "masks"
     masks: Path | None = place(
-        "A new folder to write mask PNGs to, one folder a class.", "output folder"
+        "A new folder for the masks as PNG files, with a subfolder for each class.", "output folder"
     )
     overlays: Path | None = place(
-        "A new folder to write the images to, with their defects drawn.", "output folder"
+        "A new folder for the images with their predicted masks drawn on them.", "output folder"
     )

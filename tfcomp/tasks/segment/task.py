@@ -2,10 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfcomp.core.settings import EnsembleSettings
+from tfcomp.runs.run import Run
 from tfcomp.tasks.segment.settings import SegmentPredictSettings, SegmentSettings, ShardSettings
-from tfcomp.workflow.task import Task
+from tfcomp.workflow.task import Job, Task
+
+if TYPE_CHECKING:
+    from tfcomp.reporting.exhibits import Exhibit
+    from tfcomp.workflow.ensembling import Blender
+    from tfcomp.workflow.model import Model
 
 
 class Segmentation(Task[SegmentSettings, SegmentPredictSettings, EnsembleSettings]):
@@ -16,12 +23,37 @@ class Segmentation(Task[SegmentSettings, SegmentPredictSettings, EnsembleSetting
     shard_settings = ShardSettings
 
     def accepts(self, flags: Mapping[str, object]) -> bool:
-        if flags.get("masks"):
+        if flags.get("masks") or flags.get("mask_column"):
             return True
+        if flags.get("label_column"):  # classes, in a table that also has outlines
+            return False
         if not (flags.get("images") and flags.get("labels")):
             return False
-        from tfcomp.tasks.segment.mask_table import has_masks  # PORT: the old __init__.py's rule
+        from tfcomp.tasks.segment.mask_table import has_masks
 
         return has_masks(Path(str(flags["labels"])).expanduser())
 
-    prepare = open = blender = None  # PORT
+    def prepare(self, settings: SegmentSettings) -> Job:
+        from tfcomp.tasks.segment.training import SegmentJob
+
+        return SegmentJob(settings)
+
+    def open(self, run: Run) -> "Model[SegmentPredictSettings]":
+        from tfcomp.tasks.segment.model import SegmentModel
+
+        return SegmentModel(run)
+
+    def blender(self, settings: EnsembleSettings) -> "Blender":
+        from tfcomp.tasks.segment.ensembling import MaskBlender
+
+        return MaskBlender(settings)
+
+    def explain(self, run: Run) -> "list[Exhibit]":
+        from tfcomp.tasks.segment.explaining import explain
+
+        return explain(run)
+
+    def shard(self, settings: ShardSettings) -> Path:
+        from tfcomp.tasks.segment.records import shard
+
+        return shard(settings)
