@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 from tfcomp.core.errors import InputError
-from tfcomp.tasks.segment import accepts, mask_cells, rle
+from tfcomp.tasks.segment import mask_cells, rle
 from tfcomp.tasks.segment.data import read_training_images
 from tfcomp.tasks.segment.settings import ShardSettings
 from tfcomp.tasks.segment.submission import Layout
+from tfcomp.tasks.segment.task import Segmentation
 
 HEADER = ["file_name", "category_id", "segmentation"]
 
@@ -71,12 +72,8 @@ def test_polygons_have_their_area_parts_and_holes():
     assert (
         area("[[[0, 0], [4, 0], [4, 4], [0, 4]], [[10, 10], [12, 10], [12, 12], [10, 12]]]") == 20
     )
-    assert (
-        area(
-            "MULTIPOLYGON (((0 0, 9 0, 9 9, 0 9), (1 1, 3 1, 3 3, 1 3)), ((20 20, 21 20, 21 21, 20 21)))"
-        )
-        == 78
-    )
+    with_hole = "((0 0, 9 0, 9 9, 0 9), (1 1, 3 1, 3 3, 1 3))"
+    assert area(f"MULTIPOLYGON ({with_hole}, ((20 20, 21 20, 21 21, 20 21)))") == 78
     assert area("-5 -5 5 -5 5 5 -5 5") == 25
     assert area("3 3 9 3 9 3") == 7
 
@@ -172,7 +169,7 @@ def test_an_unknown_column_may_be_the_classes(bench):
     header = ["image", "sort", "mask"]
     with pytest.raises(InputError, match="--class_column=sort, or --class_column=none"):
         bench.from_rows(header, bench.rows(runs))
-    assert accepts({"images": bench.home, "labels": bench.home / "labels.csv"})
+    assert Segmentation().accepts({"images": bench.home, "labels": bench.home / "labels.csv"})
     assert (
         bench.painted(bench.from_rows(header, bench.rows(runs), class_column="sort")) == truth
     ).all()
@@ -181,9 +178,18 @@ def test_an_unknown_column_may_be_the_classes(bench):
     ).all()
 
 
+def test_column_flags_decide_between_masks_and_classes(tmp_path):
+    (tmp_path / "labels.csv").write_text("id,label,segmentation\na,cat,1 2\n")
+    flags = {"images": tmp_path, "labels": tmp_path / "labels.csv"}
+    assert Segmentation().accepts(flags)
+    assert not Segmentation().accepts(flags | {"label_column": "label"})
+    (tmp_path / "labels.csv").write_text("id,shape\na,1 2\n")
+    assert Segmentation().accepts(flags | {"mask_column": "shape"})
+
+
 def test_a_class_named_mask_is_not_a_mask(tmp_path):
     (tmp_path / "labels.csv").write_text("image,mask\na.png,1\nb.png,0\n")
-    assert not accepts({"images": tmp_path, "labels": tmp_path / "labels.csv"})
+    assert not Segmentation().accepts({"images": tmp_path, "labels": tmp_path / "labels.csv"})
 
 
 @pytest.mark.parametrize("file", ["labels.parquet", "labels.xlsx", "labels.csv.gz"])
@@ -193,7 +199,7 @@ def test_other_kinds_of_table(bench, file):
     write = {"parquet": frame.to_parquet, "xlsx": frame.to_excel, "gz": frame.to_csv}
     write[file.rpartition(".")[2]](bench.home / file)
     flags = {"images": bench.home / "images", "labels": bench.home / file}
-    assert accepts(flags)
+    assert Segmentation().accepts(flags)
     assert (bench.painted(read_training_images(ShardSettings(**flags))) == truth).all()
 
 
@@ -202,6 +208,6 @@ def test_json_gets_a_plain_message(bench, flag):
     bench.draw()
     (bench.home / "coco.json").write_text('{"images": [], "annotations": []}')
     flags = {"images": bench.home / "images", flag: bench.home / "coco.json"}
-    assert accepts(flags)
+    assert Segmentation().accepts(flags)
     with pytest.raises(InputError, match=r"coco.json is JSON"):
         read_training_images(ShardSettings(**flags))

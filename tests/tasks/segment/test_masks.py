@@ -7,10 +7,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image, ImageFilter, ImageOps
 
 from tfcomp.core.errors import InputError
-from tfcomp.tasks.segment import accepts, rle
+from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.data import read_training_images
 from tfcomp.tasks.segment.settings import ShardSettings
 from tfcomp.tasks.segment.submission import Layout
+from tfcomp.tasks.segment.task import Segmentation
 
 # Numbered down the columns: 1 3 5 over 2 4 6.
 WORKED = np.array([[1, 0, 1], [1, 1, 0]], bool)
@@ -43,7 +44,7 @@ def home(tmp_path):
 
 def from_csv(home, text, **flags):
     (home / "labels.csv").write_text(text, encoding="utf-8")
-    assert accepts({"images": home, "labels": home / "labels.csv"})
+    assert Segmentation().accepts({"images": home, "labels": home / "labels.csv"})
     return read_training_images(
         ShardSettings(
             images=home / "images", labels=home / "labels.csv", without_mask="clean", **flags
@@ -56,7 +57,8 @@ def from_csv(home, text, **flags):
     [
         "ImageId_ClassId,EncodedPixels\na_1.png_2,1 2 4 2\na_1.png_10,\nb.png_2,\nb.png_10,600 1\n",
         "ImageId,ClassId,EncodedPixels\nb.png,10,600 1\na_1.png,2,1 2 4 2\n",
-        "\ufeffMasks;;\n\nencodedpixels;classid;IMAGEID\r\n1 2;2;a_1\r\n;;\r\n4 2;2;a_1\r\n600 1;10;b\r\n-1;2;c\r\n",
+        "\ufeffMasks;;\n\nencodedpixels;classid;IMAGEID\r\n"
+        "1 2;2;a_1\r\n;;\r\n4 2;2;a_1\r\n600 1;10;b\r\n-1;2;c\r\n",
         ",ImageId,ClassId,EncodedPixels\n0,a_1.png,2.0,1 2 4 2\n1,b.png,10.0,600 1\n2,c.png,,\n",
     ],
 )
@@ -177,7 +179,7 @@ def test_binary_masks(home, form):
     assert list(masks) == ["defect"] and (masks["defect"] == (INDICES > 0)).all()
 
 
-def test_doubtful_and_unfit_masks_are_named(home):
+def test_ambiguous_and_unfit_masks_are_named(home):
     greys = {"b.png": np.uint8([0, 100, 255])[INDICES]}
     with pytest.raises(InputError, match=r"values 100, 255, .* --mask_values=classes"):
         from_files(home, greys)

@@ -8,8 +8,7 @@ from scipy import ndimage
 
 from tfcomp.tasks.segment import rle, search, serving
 from tfcomp.tasks.segment.maps import Maps
-from tfcomp.tasks.segment.model import decide
-from tfcomp.tasks.segment.search import Rule
+from tfcomp.tasks.segment.rules import Rule, decide
 
 
 def blobs(random, shape=(23, 37)):
@@ -33,7 +32,8 @@ def plain_dice(mask, truth):
     st.integers(0, 10**6), st.sampled_from([0.1, 0.5, 0.9]), st.integers(0, 30), st.integers(0, 200)
 )
 def test_a_rule_in_numpy_and_in_the_graph(seed, threshold, component, total):
-    probabilities, rule = blobs(np.random.default_rng(seed)), Rule(0, threshold, component, total)
+    probabilities = blobs(np.random.default_rng(seed))
+    rule = Rule(0, threshold, component, total)
     expected = plain_mask(probabilities, threshold, component, total)
     assert (rule.mask(probabilities) == expected).all()
     assert (serving.apply_rule(rule, tf.constant(probabilities)).numpy() == expected).all()
@@ -44,7 +44,8 @@ def test_a_rule_in_numpy_and_in_the_graph(seed, threshold, component, total):
 
 def test_the_search_scores_every_point_as_brute_force_does():
     random = np.random.default_rng(0)
-    maps, gates = [blobs(random) for _ in range(6)], random.random((6, 1))
+    maps = [blobs(random) for _ in range(6)]
+    gates = random.random((6, 1))
     truths = [
         (one + random.normal(0, 0.2, one.shape) > 0.6) & (row % 2 == 0)
         for row, one in enumerate(maps)

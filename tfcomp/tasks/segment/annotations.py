@@ -55,5 +55,6 @@ def gather(pieces: Iterable[tuple[int, int, np.ndarray]], images: int) -> list[M
         if len(runs):
             parts[image].setdefault(class_id, []).append(runs)
     return [
-        {class_id: rle.union(np.concatenate(one[class_id])) for class_id in sorted(one)} for one in parts
+        {class_id: rle.union(np.concatenate(one[class_id])) for class_id in sorted(one)}
+        for one in parts
     ]

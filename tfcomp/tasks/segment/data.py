@@ -60,7 +60,7 @@ class MaskedImages:
 
     @cached_property
     def has_defect(self) -> np.ndarray:
-        return (self.areas > 0).any(1)
+        return self.areas.sum(1) > 0
 
     @cached_property
     def has_unsure(self) -> bool:

@@ -67,7 +67,9 @@ class MaskBlender(ensembling.Blender):
     def _score(self, masks: list[Masks]) -> Scored:
         predictions = np.array(masks, object)
         truth = np.array(self.rows.masks, object)[self.scored]
-        return Scored(predictions, self.metric.row_scores(truth, predictions, *self.members.split()))
+        return Scored(
+            predictions, self.metric.row_scores(truth, predictions, *self.members.split())
+        )
 
     def alone(self, member: int) -> Scored:
         _, cells = self.models[member].run.read_frame("oof.parquet", keys=2)

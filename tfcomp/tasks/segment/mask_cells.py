@@ -52,9 +52,12 @@ def _unpack_counts(text: str) -> list[int]:
     for code in (ord(character) - 48 for character in text):
         number |= (code & 31) << shift
         shift += 5
-        if not code & 32:
-            number -= 1 << shift if code & 16 else 0
-            counts.append(number + (counts[-2] if len(counts) > 2 else 0))
+        if not code & 32:  # the last character of this number
+            if code & 16:  # the sign bit
+                number -= 1 << shift
+            if len(counts) > 2:
+                number += counts[-2]
+            counts.append(number)
             number = shift = 0
     return counts
 
@@ -162,18 +165,23 @@ def _outline(numbers: np.ndarray, format: str) -> np.ndarray:
     if len(numbers) != 4:
         raise ValueError("a box needs four numbers")
     left, top = numbers[:2]
-    right, bottom = numbers[2:] + (numbers[:2] if format == "boxes_xywh" else 0)
+    right, bottom = numbers[2:]
+    if format == "boxes_xywh":
+        right += left
+        bottom += top
     if right < left or bottom < top:
         raise ValueError("the box ends before it starts")
     return np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
 
 
 def draw(cell: Cell, format: str, height: int, width: int) -> np.ndarray:
-    """The runs of polygons or boxes, in pixels or in shares of the sides. Raises `ValueError`."""
-    in_shares = cell.numbers.max() < 1.1 and (cell.numbers % 1).any()
+    """The runs of polygons or boxes, in pixels or normalised to 0 to 1. Raises `ValueError`."""
+    is_normalised = cell.numbers.max() < 1.1 and (cell.numbers % 1).any()
     runs = rle.EMPTY
     for number, part in enumerate(cell.parts):
-        points = _outline(part, format) * ((width, height) if in_shares else 1)
+        points = _outline(part, format)
+        if is_normalised:
+            points = points * (width, height)
         if not _within(points, height, width):
             raise ValueError(f"the polygon or box lies outside the image of {width} x {height}")
         shape = _fill(points, height, width)

@@ -15,14 +15,14 @@ from tfcomp.tasks.segment.mask_pixels import (
     COLOUR,
     MAX_CLASSES,
     WHITE,
+    Histogram,
     Pixels,
-    Survey,
     rgb_of,
 )
 
 _NOISE = 40  # how far JPEG moves a colour, in levels of one band
 _SOLID_SHARE = 0.05  # of a class's pixels, those that lie well inside its areas
-_STRANGER = 130.0  # added to the distance to a colour that has no area nearby
+_ISOLATION_PENALTY = 130.0  # added to the distance to a colour that has no area nearby
 _DESCRIPTIONS = {
     "indices": "by palette index",
     "exact": "by grey value or colour",
@@ -45,7 +45,8 @@ class Coding:
         if self.method == "bright":
             grey = pixels.rgb.max(2)
             zeros_and_ones = grey.max() == 1 and not pixels.lossy
-            return (grey > (0 if zeros_and_ones else 127)) * np.uint8(WHITE)
+            threshold = 0 if zeros_and_ones else 127
+            return np.where(grey > threshold, np.uint8(WHITE), np.uint8(0))
         if self.method == "nearest":
             return self._nearest(pixels)
         return pixels.values
@@ -59,13 +60,13 @@ class Coding:
             distance = np.sqrt(np.square(pixels.rgb - colour).mean(2))
             sure = (flat & (distance < _NOISE / 2)).view(np.uint8)
             nearby = cv2.dilate(sure, np.ones((9, 9), np.uint8)) > 0
-            distance += ~nearby * np.float32(_STRANGER * np.sqrt(np.mean(colour > 0) or 1))
+            distance[~nearby] += np.float32(_ISOLATION_PENALTY * np.sqrt(np.mean(colour > 0) or 1))
             values[distance < least] = value
             least = np.minimum(least, distance)
         return values
 
 
-def _share_a_palette(files: Sequence[Survey]) -> bool:
+def _share_a_palette(files: Sequence[Histogram]) -> bool:
     """Whether an index means the same in every file, and says as much as its colour or more."""
     palettes = [file.palette for file in files if file.palette]
     pairs = {pair for palette in palettes for pair in palette.items()}
@@ -100,12 +101,12 @@ def _solid_colours(shown: Counter[int], solid: Counter[int]) -> list[int]:
     solid_pixels = np.array([solid[value] for value in values])
     free = np.ones(len(values), bool)
     colours: list[int] = []
-    for place in np.flatnonzero(solid_pixels)[:2000].tolist():
-        if not free[place]:
+    for index in np.flatnonzero(solid_pixels)[:2000].tolist():
+        if not free[index]:
             continue
-        close = free & (np.abs(rgb - rgb[place]).max(1) <= _NOISE)
+        close = free & (np.abs(rgb - rgb[index]).max(1) <= _NOISE)
         if solid_pixels[close].sum() >= _SOLID_SHARE * all_pixels[close].sum():
-            colours.append(values[place])
+            colours.append(values[index])
             free &= ~close
     return colours
 
@@ -129,7 +130,7 @@ def _has_soft_edges(shown: Counter[int], solid: Counter[int]) -> bool:
     return blends >= (2 if max(shown) >= COLOUR else 3)
 
 
-def _check_one_notation(files: Sequence[Survey], folder: Path) -> None:
+def _check_one_notation(files: Sequence[Histogram], folder: Path) -> None:
     coloured = {v for file in files if max(file.shown) >= COLOUR for v in file.shown}
     greys = {v for file in files if max(file.shown) < COLOUR for v in file.shown}
     if coloured and any(0 < v <= MAX_CLASSES or v == WHITE for v in greys - coloured):
@@ -140,7 +141,7 @@ def _check_one_notation(files: Sequence[Survey], folder: Path) -> None:
         )
 
 
-def _check_colours_recur(files: Sequence[Survey], folder: Path) -> None:
+def _check_colours_recur(files: Sequence[Histogram], folder: Path) -> None:
     """Some tools give each file's indices colours at random."""
     uses = Counter(value for file in files if file.palette for value in file.shown)
     if sum(count == 1 for count in uses.values()) > max(4, len(uses) / 2):
@@ -151,7 +152,7 @@ def _check_colours_recur(files: Sequence[Survey], folder: Path) -> None:
         )
 
 
-def choose(files: Sequence[Survey], folder: Path, wanted: str, unsure: str) -> Coding:
+def choose(files: Sequence[Histogram], folder: Path, wanted: str, unsure: str) -> Coding:
     """`wanted` is `--mask_values`, and `unsure` is `--unsure_value`."""
     if wanted == "indices" or _share_a_palette(files):
         return Coding("indices")
@@ -186,7 +187,7 @@ def choose(files: Sequence[Survey], folder: Path, wanted: str, unsure: str) -> C
         marked = np.abs(rgb - rgb_of(colours[:1])).max(1) > _NOISE
         unexplained = _distance_to_blends(rgb, colours) > 2 * _NOISE
         if counts[unexplained].sum() <= 0.02 * counts[marked].sum():
-            return Coding("nearest", tuple(map(_tidy, colours)))
+            return Coding("nearest", tuple(map(_snap_to_extremes, colours)))
     if wanted == "binary":
         return Coding("bright")
     if wanted == "classes" and len(shown) <= MAX_CLASSES + 1:
@@ -198,7 +199,7 @@ def choose(files: Sequence[Survey], folder: Path, wanted: str, unsure: str) -> C
     )
 
 
-def _tidy(value: int) -> int:
+def _snap_to_extremes(value: int) -> int:
     """JPEG turns #ff0000 into #fe0000, and the class should keep its name."""
     rgb = rgb_of([value])[0]
     red, green, blue = np.where(rgb < 8, 0, np.where(rgb > 247, 255, rgb)).astype(int).tolist()

@@ -1,4 +1,4 @@
-"""Masks as image files: one an image, or one folder a class."""
+"""Masks as image files: one for each image, or a folder of them for each class."""
 
 import re
 from collections.abc import Sequence
@@ -12,11 +12,18 @@ from tfcomp.images import decode
 from tfcomp.inputs.findings import Finding, left_out
 from tfcomp.inputs.ids import IdIndex, without_suffix
 from tfcomp.tasks.segment import mask_coding, mask_legend
-from tfcomp.tasks.segment.annotations import ONE_CLASS, UNSURE, Annotations, gather, sort_classes
-from tfcomp.tasks.segment.mask_pixels import Survey, spell, survey
+from tfcomp.tasks.segment.annotations import (
+    ONE_CLASS,
+    UNSURE,
+    Annotations,
+    gather,
+    sort_classes,
+    stored_size,
+)
+from tfcomp.tasks.segment.mask_pixels import Histogram, read_histogram, spell
 from tfcomp.tasks.segment.settings import ShardSettings
 
-_MARK = re.compile(r"[_. -](mask|label|gt|seg|segmentation)$", re.IGNORECASE)
+_MASK_SUFFIX = re.compile(r"[_. -](mask|label|gt|seg|segmentation)$", re.IGNORECASE)
 
 
 def _in_class_folders(settings: ShardSettings, masks: list[str], names: Sequence[str]) -> bool:
@@ -26,33 +33,34 @@ def _in_class_folders(settings: ShardSettings, masks: list[str], names: Sequence
         return False
     if {name.split("/")[0] for name in masks} <= {name.split("/")[0] for name in names}:
         raise InputError(
-            f"{settings.masks} has the same folders as the images. Pass --mask_folders=classes if each is a class "
-            "of defect, or --mask_folders=nested if not."
+            f"{settings.masks} has the same folders as the images. Pass --mask_folders=classes "
+            "if each is a class of defect, or --mask_folders=nested if not."
         )
     return True
 
 
 def _image_of(name: str, index: IdIndex, by_folder: bool) -> int:
     spellings = [name, name.partition("/")[2]] if by_folder else [name]
-    spellings += [_MARK.sub("", without_suffix(spelling)) for spelling in spellings]
+    spellings += [_MASK_SUFFIX.sub("", without_suffix(spelling)) for spelling in spellings]
     return next((row for row in map(index.position, spellings) if row is not None), -1)
 
 
 def _fit(
     settings: ShardSettings,
     found: Sequence[str],
-    files: Sequence[Survey],
+    files: Sequence[Histogram],
     images: Sequence[decode.ImageFile],
 ) -> str:
-    """`--masks_fit` as far as the sizes settle it. `images` has each mask's own."""
+    """`--masks_fit` as far as the sizes settle it. `images` holds the image of each mask."""
     fit = settings.masks_fit
     misfits = []
     for name, file, image in zip(found, files, images, strict=True):
         height, width = file.size
-        turned = image.view & 4
-        if fit == "auto" and turned and height != width:  # a quarter turn swaps the sides
+        is_transposed = image.view & 4
+        if fit == "auto" and is_transposed and height != width:
             fit = "shown" if height == image.height else "stored"
-        if file.size[:: -1 if fit == "stored" and turned else 1] != (image.height, image.width):
+        expected = stored_size(image) if fit == "stored" else (image.height, image.width)
+        if file.size != expected:
             theirs = f"{image.path.name} is {image.height} x {image.width}"
             misfits.append(f"{name} is {height} x {width} and {theirs}")
     if misfits:
@@ -65,8 +73,10 @@ def _describe(legend: mask_legend.Legend, by_folder: bool) -> Finding:
     values = ", ".join(map(spell, legend.classes))
     if by_folder:
         meaning = f"the class of the mask's folder is {values}"
+    elif legend.merged:
+        meaning = f"the defect is {values}"
     else:
-        meaning = f"the defect is {values}" if legend.merged else f"the classes are {values}"
+        meaning = f"the classes are {values}"
     unsure = "" if legend.unsure is None else f"; {spell(legend.unsure)} is unsure"
     return Finding("Classes", f"The background is {spell(legend.background)}; {meaning}{unsure}")
 
@@ -82,10 +92,10 @@ def read_masks(
     index = IdIndex(names)
     rows = [_image_of(name, index, by_folder) for name in found]
     if strays := [name for name, row in zip(found, rows, strict=True) if row < 0]:
-        problem = f"These masks in {folder} fit no one image by name"
+        problem = f"These masks in {folder} do not match exactly one image by name"
         raise InputError(f"{problem}. Rename or remove them:{listing(strays)}")
     paths = [folder / name for name in found]
-    files = decode.read_all(survey, paths)
+    files = decode.read_all(read_histogram, paths)
     fit = _fit(settings, found, files, [images[row] for row in rows])
 
     if by_folder and settings.mask_values == "auto" and all(len(f.shown) <= 2 for f in files):
@@ -97,7 +107,9 @@ def read_masks(
     legend = mask_legend.choose(regions, settings)
 
     def class_of(name: str, value: int) -> str:
-        return name.split("/")[0] if by_folder else ONE_CLASS if legend.merged else spell(value)
+        if by_folder:
+            return name.split("/")[0]
+        return ONE_CLASS if legend.merged else spell(value)
 
     marks = [
         (row, class_of(name, value), runs)
@@ -105,14 +117,14 @@ def read_masks(
         for value, runs in file.runs.items()
         if value in legend.classes
     ]
-    classes = sort_classes({kind for _, kind, _ in marks})
-    pieces = [(row, classes.index(kind), runs) for row, kind, runs in marks]
+    classes = sort_classes({class_name for _, class_name, _ in marks})
+    pieces = [(row, classes.index(class_name), runs) for row, class_name, runs in marks]
     pieces += [
         (row, UNSURE, file.runs[legend.unsure])
         for row, file in zip(rows, regions, strict=True)
         if legend.unsure in file.runs
     ]
-    layout = "one folder a class" if by_folder else "one an image"
+    layout = "in a folder for each class" if by_folder else "one for each image"
     unused = sorted({name.split("/")[0] for name in found} - set(classes)) if by_folder else []
     findings = [
         Finding("Files", f"{folder.name}: {len(found):,} masks, {layout}, read {coding}"),

@@ -66,7 +66,8 @@ def _flag(name: str, value: int) -> str:
 
 
 def _listed(values: Sequence[int]) -> str:
-    return ", ".join(map(spell, values[:8])) + " ..." * (len(values) > 8)
+    first = ", ".join(map(spell, values[:8]))
+    return f"{first} ..." if len(values) > 8 else first
 
 
 def _given(settings: ShardSettings, flag: str, areas: Counter[int]) -> int:
@@ -93,15 +94,17 @@ def _background(files: Sequence[Regions], areas: Counter[int], settings: ShardSe
     if blank == {0} and len(areas) == 2 and area_share < 0.75:
         return 0
     if 0 not in areas:
-        settled = frame_share > 0.7 and area_share > 0.5
+        is_clear = frame_share > 0.7 and area_share > 0.5
     else:
         # Among class numbers, the large area may as well be a class, or "not labelled".
         numbered = any(0 < value <= MAX_CLASSES for value in areas)
         usual = len(areas) == 2 or (outer == WHITE and not numbered)
-        settled = usual and frame_share > 0.8 and area_share > 0.7
-    if settled and blank <= {outer}:
+        is_clear = usual and frame_share > 0.8 and area_share > 0.7
+    if is_clear and blank <= {outer}:
         return outer
-    other = 0 if 0 in areas else next((v for v, _ in areas.most_common() if v != outer), 0)
+    other = 0
+    if 0 not in areas:
+        other = next((value for value, _ in areas.most_common() if value != outer), 0)
     raise InputError(
         f"Which value is the background of the masks in {settings.masks}? They hold "
         f"{_listed(sorted(areas))}, and {spell(outer)} covers {area_share:.0%}. "
@@ -139,16 +142,16 @@ def _unsure(
         return _VOC_VOID
     if settings.mask_values != "auto":
         return None
-    doubtful = _border(files, marked, background)
+    candidate = _border(files, marked, background)
     reason = "lies as a band around the defects"
-    if doubtful is None and len(marked) == 2 and marked[-1] == WHITE:
-        doubtful = marked[0]
+    if candidate is None and len(marked) == 2 and marked[-1] == WHITE:
+        candidate = marked[0]
         reason = "is between black and white"
-    if doubtful is None:
+    if candidate is None:
         return None
     raise InputError(
-        f"The masks in {settings.masks} hold the values {_listed(marked)}, and {spell(doubtful)} "
-        f"{reason}. Pass {_flag('unsure_value', doubtful)} if it marks a border or unsure pixels, "
+        f"The masks in {settings.masks} hold the values {_listed(marked)}, and {spell(candidate)} "
+        f"{reason}. Pass {_flag('unsure_value', candidate)} if it marks a border or unsure pixels, "
         "to be ignored; --mask_values=classes if each value is a class; or --mask_values=binary "
         "if there is one kind of defect."
     )
@@ -161,14 +164,14 @@ def choose(files: Sequence[Regions], settings: ShardSettings) -> Legend:
     background = _background(files, areas, settings)
     marked = sorted(set(areas) - {background})
     # Some files of 0 and 1, and others of 0 and 255.
-    two_spellings = marked == [1, WHITE] and not any({1, WHITE} <= set(f.runs) for f in files)
-    two_spellings &= settings.mask_values == "auto" and settings.unsure_value == "auto"
-    if settings.unsure_value == "none" or two_spellings:
+    two_notations = marked == [1, WHITE] and not any({1, WHITE} <= set(f.runs) for f in files)
+    two_notations &= settings.mask_values == "auto" and settings.unsure_value == "auto"
+    if settings.unsure_value == "none" or two_notations:
         unsure = None
     elif settings.unsure_value == "auto":
         unsure = _unsure(files, marked, background, settings)
     else:
         unsure = _given(settings, "unsure_value", areas)
     classes = [value for value in marked if value != unsure]
-    merged = len(classes) == 1 or two_spellings or settings.mask_values == "binary"
+    merged = len(classes) == 1 or two_notations or settings.mask_values == "binary"
     return Legend(background, unsure, classes, merged)

@@ -17,8 +17,8 @@ from tfcomp.images import decode
 MAX_CLASSES = 64
 COLOUR = 2**24
 WHITE = 255
-_FLAT = 12  # the range of levels in an area that counts as one colour
-_RIPPLE = 40  # the same in a JPEG file
+_FLAT_RANGE = 12  # the range of levels in an area that counts as one colour
+_JPEG_FLAT_RANGE = 40  # the same in a JPEG file
 
 
 def spell(value: int) -> str:
@@ -71,7 +71,9 @@ class Pixels:
     def flat(self, side: int) -> np.ndarray:
         """The pixels in the middle of a square of about one colour."""
         spread = cv2.morphologyEx(self.rgb, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8))
-        return spread.reshape(self.rgb.shape).max(2) <= (_RIPPLE if self.lossy else _FLAT)
+        return spread.reshape(self.rgb.shape).max(2) <= (
+            _JPEG_FLAT_RANGE if self.lossy else _FLAT_RANGE
+        )
 
 
 def _on_black(image: Image.Image) -> np.ndarray:
@@ -89,8 +91,8 @@ def _on_black(image: Image.Image) -> np.ndarray:
     drawn = alpha > alpha.max() // 2
     colours = count_values(values_of(rgb)[alpha[..., 0] == alpha.max()])
     if set(colours) == {0} or len(colours) > MAX_CLASSES:  # black ink, or a cut-out of the image
-        return drawn * np.uint8(WHITE)
-    return rgb * drawn
+        return np.where(drawn, np.uint8(WHITE), np.uint8(0))
+    return np.where(drawn, rgb, np.uint8(0))
 
 
 def read_pixels(path: Path) -> Pixels:
@@ -112,7 +114,7 @@ def read_pixels(path: Path) -> Pixels:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Histogram:
     """What one file holds. Only all the files together tell what it means."""
 
     size: tuple[int, int]
@@ -122,7 +124,7 @@ class Survey:
     lossy: bool
 
 
-def survey(path: Path) -> Survey:
+def read_histogram(path: Path) -> Histogram:
     pixels = read_pixels(path)
     shown = values_of(pixels.rgb)
     palette = None
@@ -134,4 +136,4 @@ def survey(path: Path) -> Survey:
     # A photograph given by mistake must not fill the memory with its colours.
     counts = Counter(dict(count_values(shown).most_common(2000)))
     solid = Counter({value: solid[value] for value in counts if value in solid})
-    return Survey(shown.shape, counts, solid, palette, pixels.lossy)
+    return Histogram(shown.shape, counts, solid, palette, pixels.lossy)

@@ -1,7 +1,7 @@
 """From the rows of a mask table to the masks of the images."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,10 +11,10 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.images import decode
 from tfcomp.inputs.findings import Finding, left_out
 from tfcomp.tasks.segment import mask_cells, rle
-from tfcomp.tasks.segment.annotations import Annotations, gather, sort_classes
+from tfcomp.tasks.segment.annotations import Annotations, gather, sort_classes, stored_size
 from tfcomp.tasks.segment.mask_cells import Cell
 from tfcomp.tasks.segment.mask_table import Form, MaskTable
-from tfcomp.tasks.segment.run_order import Evidence
+from tfcomp.tasks.segment.run_order import RunConventions
 from tfcomp.tasks.segment.settings import ShardSettings
 
 _FORMAT_NAMES = {"runs": "run lengths", "counts": "alternating counts", "polygons": "polygons"}
@@ -38,11 +38,11 @@ def _each(read: MaskTable, rows: Iterable[int], step: Callable[[int], T]) -> dic
 
 def _parse(read: MaskTable, sizes: np.ndarray) -> dict[int, Cell]:
     """The cells that are not empty, by row."""
-    sides = {
-        int(side[1].lower() == "width"): read.table.text(name)
-        for name in read.table.names
-        if (side := re.fullmatch(r"(?:image|img)[ _]?(width|height)", name, re.IGNORECASE))
-    }
+    sides = {}  # by axis, the cells of a column that gives the images' height or width
+    for name in read.table.names:
+        if side := re.fullmatch(r"(?:image|img)[ _]?(width|height)", name, re.IGNORECASE):
+            axis = ("height", "width").index(side[1].lower())
+            sides[axis] = read.table.text(name)
 
     def step(row: int) -> Cell | None:
         size = sizes[read.images[row]]
@@ -69,58 +69,83 @@ def _formats(
     return {row: cell.format or wanted for row, cell in cells.items()}
 
 
-def _columns(read: MaskTable, formats: Iterable[str], counting: str) -> list[Finding]:
-    image, *kind, mask = read.form.header
-    classes = f"{kind[0]!r} the class, " if kind else ""
-    spelt = " and ".join(sorted({_FORMAT_NAMES.get(one, "boxes") for one in formats}))
+def _describe_columns(read: MaskTable, formats: Iterable[str]) -> list[Finding]:
+    header = read.form.header
     named = "the image and the class" if read.form.joined else "the image"
-    unused = [name for name in read.table.frame.columns if name not in read.form.header]
+    classes = f"{header[1]!r} the class, " if len(header) == 3 else ""
+    notations = " and ".join(sorted({_FORMAT_NAMES.get(one, "boxes") for one in formats}))
+    summary = f"{header[0]!r} names {named}, {classes}and {header[-1]!r} holds {notations}"
+    unused = [name for name in read.table.frame.columns if name not in header]
     return [
         Finding("Files", str(read.table)),
-        Finding("Columns", f"{image!r} names {named}, {classes}and {mask!r} holds {spelt}"),
-        *([Finding("Columns", counting)] if counting else []),
+        Finding("Columns", summary),
         *left_out(unused, "columns are not used"),
     ]
+
+
+def _classes(read: MaskTable) -> list[str]:
+    classes = sort_classes(set(read.classes) - {""})
+    folded = [name.casefold() for name in classes]
+    if twice := [name for name in classes if len(name) > 1 and folded.count(name.casefold()) > 1]:
+        path = read.table.path
+        raise InputError(f"{path}: the class {twice[0]!r} is also spelt in another letter case.")
+    return classes
+
+
+def _form_of_runs(
+    form: Form,
+    cells: Mapping[int, Cell],
+    formats: Mapping[int, str],
+    conventions: RunConventions,
+    settings: ShardSettings,
+    where: str,
+) -> tuple[Form, Finding]:
+    """The order and the first pixel of these cells, which all hold runs or counts."""
+    if settings.run_order != "auto":
+        order = settings.run_order
+        reason = "--run_order"
+    elif all(cell.format for cell in cells.values()):
+        order = "columns"
+        reason = "as COCO defines"
+    else:
+        order, reason = conventions.order(where)
+    direction = "down the columns" if order == "columns" else "along the rows"
+    summary = f"Runs go {direction} ({reason})"
+    if all(formats[row] == "counts" for row in cells):
+        return replace(form, order=order, first_pixel=0, counts=True), Finding("Columns", summary)
+    if settings.run_start == "auto":
+        first_pixel = conventions.first_pixel(order)
+    else:
+        first_pixel = int(settings.run_start)
+    finding = Finding("Columns", f"{summary}, and count from {first_pixel}")
+    return replace(form, order=order, first_pixel=first_pixel), finding
 
 
 def read_annotations(
     read: MaskTable, settings: ShardSettings, images: Sequence[decode.ImageFile]
 ) -> tuple[Annotations, Form]:
     """The masks, and the form for submissions. Several rows for one image and class are joined."""
-    classes = sort_classes(set(read.classes) - {""})
-    folded = [name.casefold() for name in classes]
-    if twice := [name for name in classes if len(name) > 1 and folded.count(name.casefold()) > 1]:
-        path = read.table.path
-        raise InputError(f"{path}: the class {twice[0]!r} is also spelt in another letter case.")
+    classes = _classes(read)
     stored = settings.masks_fit == "stored"
-    sizes = np.array([(i.height, i.width)[:: -1 if stored and i.view & 4 else 1] for i in images])
+    sizes = np.array([stored_size(one) if stored else (one.height, one.width) for one in images])
     where = f"the column {read.form.header[-1]!r} in {read.table.path}"
     cells = _parse(read, sizes)
     formats = _formats(read, cells, sizes, settings.mask_format, where)
+    findings = _describe_columns(read, formats.values())
 
     def size(row: int) -> list[int]:
         return sizes[read.images[row]].tolist()
 
-    coded = [row for row in cells if formats[row] in ("runs", "counts")]
+    coded = {row: cell for row, cell in cells.items() if formats[row] in ("runs", "counts")}
     pairs = _each(read, coded, lambda row: mask_cells.pairs(cells[row], formats[row], *size(row)))
-    form = replace(read.form, header=[*read.form.header[:-1], "EncodedPixels"])
-    counting = ""
     if pairs:
-        counts = all(formats[row] == "counts" for row in coded)
         united = gather(((read.images[row], 0, runs) for row, runs in pairs.items()), len(images))
         by_image = {image: masks[0] for image, masks in enumerate(united) if masks}
-        evidence = Evidence(by_image, images, sizes, stored)
-        if settings.run_order != "auto":
-            order, reason = settings.run_order, "--run_order"
-        elif all(cells[row].format for row in coded):
-            order, reason = "columns", "as COCO defines"
-        else:
-            order, reason = evidence.order(where)
-        given = settings.run_start
-        first = 0 if counts else evidence.first_pixel(order) if given == "auto" else int(given)
-        form = replace(read.form, order=order, first_pixel=first, counts=counts)
-        way = "down the columns" if order == "columns" else "along the rows"
-        counting = f"Runs go {way} ({reason})" + ("" if counts else f", and count from {first}")
+        conventions = RunConventions(by_image, images, sizes, stored)
+        form, finding = _form_of_runs(read.form, coded, formats, conventions, settings, where)
+        findings.append(finding)
+    else:  # polygons and boxes are submitted as run lengths
+        form = replace(read.form, header=[*read.form.header[:-1], "EncodedPixels"])
 
     def runs_of(row: int) -> np.ndarray:
         height, width = size(row)
@@ -140,6 +165,6 @@ def read_annotations(
         # Severstal's layout: a row for each defect, with its class and its runs.
         lists_defects_only=bool(pairs) and (form.joined or len(form.header) == 3),
         fit=settings.masks_fit,
-        findings=_columns(read, formats.values(), counting),
+        findings=findings,
     )
     return annotations, form

@@ -46,8 +46,11 @@ class Form:
     first_pixel: int = 1
     counts: bool = False  # COCO's lengths of background and defect in turn, in place of pairs
 
-    def cells(self, image: str, kind: str) -> list[str]:
-        return [f"{image}_{kind}"] if self.joined else [image, kind][: len(self.header) - 1]
+    def cells(self, image: str, class_name: str) -> list[str]:
+        """The cells of a row that come before its mask."""
+        if self.joined:
+            return [f"{image}_{class_name}"]
+        return [image, class_name] if len(self.header) == 3 else [image]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class MaskTable:
     table: Table
     form: Form
     ids: list[str]  # each row's image, as the file spells it
-    images: np.ndarray  # and its position among the images on offer
+    images: np.ndarray  # and its position among the files
     classes: list[str]
     cells: list[str]
 
@@ -97,8 +100,8 @@ def _mask_column(table: Table, given: str) -> str:
         flags = " or ".join(f"--mask_column={name}" for name in found)
         raise InputError(f"{table.path}: several columns could be the masks. Pass {flags}.")
     if not found:
-        cure = "Name it EncodedPixels, or pass --mask_column=NAME"
-        raise InputError(f"{table.path} has no column of masks. {cure}:{listing(table.names)}")
+        advice = "Name it EncodedPixels, or pass --mask_column=NAME"
+        raise InputError(f"{table.path} has no column of masks. {advice}:{listing(table.names)}")
     return found[0]
 
 
@@ -149,14 +152,14 @@ def _class_column(table: Table, rest: list[str], given: str) -> str | None:
         return None if given.lower() == "none" and not table.find(given) else table.require(given)
     named = list(filter(_CLASS.fullmatch, rest))
     if named:
-        kinds = len(set(zip(*map(table.text, named), strict=True)))
-        if all(len(set(table.text(name))) == kinds for name in named):  # a number and its name
+        distinct = len(set(zip(*map(table.text, named), strict=True)))
+        if all(len(set(table.text(name))) == distinct for name in named):  # a number and its name
             return named[0]
     unknown = [name for name in rest if name.lower() != "id" and not _EXTRA.fullmatch(name)]
-    doubtful = named or [name for name in unknown if not _is_saved_index(table, name)]
-    if not doubtful:
+    candidates = named or [name for name in unknown if not _is_saved_index(table, name)]
+    if not candidates:
         return None
-    flags = ", ".join(f"--class_column={name}" for name in doubtful)
+    flags = ", ".join(f"--class_column={name}" for name in candidates)
     question = f"{table.path}: which column holds the classes?"
     raise InputError(f"{question} Pass {flags}, or --class_column=none for one class.")
 
@@ -186,10 +189,12 @@ def read_mask_table(
     header = [column, masks]
     if not joined:
         rest = [name for name in others if name != column and is_name(name)]
-        kinds = _class_column(table, rest, class_column)
-        classes = table.text(kinds) if kinds else [ONE_CLASS] * table.height
-        header[1:1] = [kinds] if kinds else []
+        if found := _class_column(table, rest, class_column):
+            classes = table.text(found)
+            header.insert(1, found)
+        else:
+            classes = [ONE_CLASS] * table.height
     # A column with empty cells comes back from pandas as "1.0".
-    classes = [re.sub(r"^(\d+)[.,]0$", r"\1", kind) for kind in classes]
+    classes = [re.sub(r"^(\d+)[.,]0$", r"\1", name) for name in classes]
     form = Form(header, joined, all(without_suffix(name) != name for name in ids))
     return MaskTable(table, form, ids, images, classes, table.text(masks))

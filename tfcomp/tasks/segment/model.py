@@ -54,7 +54,9 @@ class SegmentModel(Model[SegmentPredictSettings]):
 
     def predict(self, settings: SegmentPredictSettings) -> MaskPrediction:
         if not settings.sample_submission:
-            settings.refuse(["id_column"], "names a column of --sample_submission, which is missing")
+            settings.refuse(
+                ["id_column"], "names a column of --sample_submission, which is missing"
+            )
         folder = read_folder(
             settings.required("images"),
             self.classes,

@@ -1,4 +1,4 @@
-"""Run-length masks. Runs are `(runs, 2)` arrays of start and length, counted from 0 and down the columns."""
+"""Run-length masks: `(runs, 2)` arrays of start and length, counted from 0 down the columns."""
 
 import numpy as np
 
@@ -7,13 +7,10 @@ EMPTY = np.zeros((0, 2), np.int32)
 
 def encode(mask: np.ndarray) -> np.ndarray:
     """The runs of a boolean `(height, width)` mask."""
-    edges = (
-        np.flatnonzero(np.diff(mask.ravel("F"), prepend=False, append=False))
-        .astype(np.int32)
-        .reshape(-1, 2)
-    )
-    edges[:, 1] -= edges[:, 0]
-    return edges
+    edges = np.flatnonzero(np.diff(mask.ravel("F"), prepend=False, append=False))
+    runs = edges.astype(np.int32).reshape(-1, 2)
+    runs[:, 1] -= runs[:, 0]
+    return runs
 
 
 def decode(runs: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -32,7 +29,9 @@ def from_pairs(pairs: np.ndarray, pixels: int, first_pixel: int = 1) -> np.ndarr
     """Sorted and joined runs, from starts and lengths as a table has them. Raises `ValueError`."""
     runs = pairs - (first_pixel, 0)
     runs = runs[runs[:, 1] != 0]
-    for start, length in runs[(runs < 0).any(1) | (runs.sum(1) > pixels)][:1]:
+    outside = runs[(runs < 0).any(1) | (runs.sum(1) > pixels)]
+    if len(outside):
+        start, length = outside[0]
         where = f"past the end of the image's {pixels} pixels"
         if start < 0 or length < 0:
             where = f"before pixel {first_pixel}"
@@ -53,9 +52,9 @@ def union(runs: np.ndarray) -> np.ndarray:
     runs = runs[np.argsort(runs[:, 0], kind="stable")]
     reach = np.maximum.accumulate(runs.sum(1))
     first = np.append(True, runs[1:, 0] > reach[:-1])
-    return np.column_stack([runs[first, 0], reach[np.roll(first, -1)] - runs[first, 0]]).astype(
-        np.int32
-    )
+    starts = runs[first, 0]
+    ends = reach[np.roll(first, -1)]
+    return np.column_stack([starts, ends - starts]).astype(np.int32)
 
 
 def spell(runs: np.ndarray, first_pixel: int = 1) -> str:
@@ -70,6 +69,7 @@ def overlap(first: np.ndarray, second: np.ndarray) -> int:
     return area(first) + area(second) - area(union(np.concatenate([first, second])))
 
 
-def dice(hits: np.ndarray, chosen: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """From counts of pixels. Empty against empty is 1."""
-    return np.where(chosen + true > 0, 2 * hits / np.maximum(chosen + true, 1), 1.0)
+def dice(intersection: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """From counts of pixels. Two empty masks score 1."""
+    total = predicted + true
+    return np.where(total > 0, 2 * intersection / np.maximum(total, 1), 1.0)

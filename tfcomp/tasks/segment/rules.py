@@ -29,7 +29,7 @@ class Rule:
         keep[0] = False  # the background
         if areas[keep].sum() < self.smallest_total:
             keep[:] = False
-        return keep[labels]
+        return keep[np.asarray(labels, np.int32)]
 
 
 ALWAYS_EMPTY = Rule(gate=1.0, threshold=1.0)

@@ -1,5 +1,6 @@
 """Whether a table's runs go down the columns or along the rows, and count from 0 or from 1."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ _FEWEST = 4  # with fewer masks there is no evidence to weigh, and the conventio
 Runs = Mapping[int, np.ndarray]  # by image: the starts and lengths of all its classes, as written
 
 
-def _verdict(scores: Sequence[tuple[float, float]], margin: float, fewest: int) -> int | None:
+def _clear_winner(scores: Sequence[tuple[float, float]], margin: float, fewest: int) -> int | None:
     """Which of two readings, 0 or 1, scores higher on clearly more images than chance allows."""
     votes = [int(b > a) for a, b in scores if max(a, b) > margin * min(a, b)]
     lead = abs(2 * sum(votes) - len(votes))
@@ -25,10 +26,10 @@ def _verdict(scores: Sequence[tuple[float, float]], margin: float, fewest: int) 
 
 
 def _sample(rows: Sequence[int], most: int = _SAMPLE) -> Sequence[int]:
-    return rows[:: -(-len(rows) // most) or 1]
+    return rows[:: max(1, math.ceil(len(rows) / most))]
 
 
-def _joined(runs: np.ndarray, line: int) -> float:
+def _compactness(runs: np.ndarray, line: int) -> float:
     """How well shapes hold together if lines are this long: the inverse of their sides' length."""
     return 1 / (rle.area(runs) - rle.overlap(runs, runs + np.array([line, 0])))
 
@@ -43,14 +44,23 @@ def _difference(pixels: np.ndarray, mask: np.ndarray) -> float:
     """How much the mask's inside differs from the rest, in mean and in texture."""
     if mask.all():
         return 0.0
-    inside, outside = pixels[mask], pixels[~mask]
+    inside = pixels[mask]
+    outside = pixels[~mask]
     spread = outside.std(0) + 1
     gap = np.abs(inside.mean(0) - outside.mean(0)) + np.abs(inside.std(0) - outside.std(0))
     return float((gap / spread).max())
 
 
-class Evidence:
-    """`sizes` are those that the masks were drawn at: before the EXIF turn, if `stored`."""
+def _fit(pixels: np.ndarray, mask: np.ndarray) -> float:
+    """How well a mask matches something in the image."""
+    return (_contrast(pixels, mask) + 1) * (_difference(pixels, mask) + 0.3)
+
+
+class RunConventions:
+    """Infers the order and the first pixel from the masks' shapes and from the images.
+
+    `sizes` are those that the masks were drawn at: before the EXIF orientation, if `stored`.
+    """
 
     def __init__(
         self,
@@ -82,8 +92,10 @@ class Evidence:
         shapes = []
         for row in _sample(oblong, 500):
             height, width = self.sizes[row]
-            shapes.append((_joined(self.runs[row], height), _joined(self.runs[row], width)))
-        if (winner := _verdict(shapes, margin=1.3, fewest=2)) is not None:
+            shapes.append(
+                (_compactness(self.runs[row], height), _compactness(self.runs[row], width))
+            )
+        if (winner := _clear_winner(shapes, margin=1.3, fewest=2)) is not None:
             return orders[winner], "the shapes hold together that way"
         if len(self.runs) < _FEWEST:
             return "columns", "as is usual"
@@ -93,12 +105,10 @@ class Evidence:
             # A shape on the diagonal is its own transpose, and tells nothing.
             if (down & along).sum() < 0.9 * down.sum():
                 pixels = self._pixels(row)
-                edges = (_contrast(pixels, down) + 1, _contrast(pixels, along) + 1)
-                areas = (_difference(pixels, down) + 0.3, _difference(pixels, along) + 0.3)
-                scores.append((edges[0] * areas[0], edges[1] * areas[1]))
+                scores.append((_fit(pixels, down), _fit(pixels, along)))
         if not scores:
             return "columns", "either order gives the same masks"
-        if (winner := _verdict(scores, margin=1.5, fewest=3)) is not None:
+        if (winner := _clear_winner(scores, margin=1.5, fewest=3)) is not None:
             return orders[winner], "the masks fit the images that way"
         raise InputError(
             f"The run lengths of {where} may go down the columns or along the rows, and the images "
@@ -115,7 +125,8 @@ class Evidence:
         # The wrong count pushes a shape that touches a side over it, into the next line.
         wrapped = [0, 0]
         for row, runs in self.runs.items():
-            line = self.sizes[row, int(order == "rows")]
+            height, width = self.sizes[row]
+            line = width if order == "rows" else height
             starts, lengths = runs[runs[:, 1] < line].T
             for first in (0, 1):
                 wrapped[first] += int(((starts - first) % line + lengths > line).sum())
@@ -128,4 +139,4 @@ class Evidence:
             from_0, from_1 = (self._mask(row, order, first) for first in (0, 1))
             pixels = self._pixels(row)
             scores.append((_contrast(pixels, from_0), _contrast(pixels, from_1)))
-        return 0 if _verdict(scores, margin=1.25, fewest=_FEWEST) == 0 else 1
+        return 0 if _clear_winner(scores, margin=1.25, fewest=_FEWEST) == 0 else 1

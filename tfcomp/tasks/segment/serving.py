@@ -92,7 +92,7 @@ def _vote(voter: Voter, views: Views, size: tf.Tensor, wanted: tf.Tensor) -> tf.
     return tf.cast(tf.stack(masks, -1), tf.int32)
 
 
-def _decide(
+def decide(
     voters: Sequence[Voter], gates_first: bool, pixels: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`rules.decide` for one image: the mean gate `(classes,)`, and `(height, width, classes)`."""
@@ -122,7 +122,7 @@ def _decide(
 def save(folder: Path, voters: Sequence[Voter], classes: list[str], gates_first: bool) -> None:
     @tf.function(input_signature=[tf.TensorSpec((None, None, 3), tf.uint8)], autograph=False)
     def predict(pixels: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        gate, masks = _decide(voters, gates_first, pixels)
+        gate, masks = decide(voters, gates_first, pixels)
         runs = tf.stack([spell_runs(masks[..., class_id]) for class_id in range(len(classes))])
         return gate, tf.cast(masks, tf.uint8), runs
 

@@ -1,4 +1,4 @@
-"""Submissions: their rows, and masks spelt as the labels spell them."""
+"""Submissions: their rows, and masks in the notation of the labels."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,12 +27,12 @@ def _spell(runs: np.ndarray, form: Form, height: int, width: int) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """What a submission will look like. It is settled before the long work, so a bad sample shows early."""
+    """A submission's rows. They are settled before training, so that a bad sample shows early."""
 
     form: Form
     ids: list[str]
-    images: np.ndarray  # where each id is among the names that were on offer
-    lines: list[tuple[int, int]]  # each line's place in `ids`, and its class
+    images: np.ndarray  # each id's position among the names of the files
+    lines: list[tuple[int, int]]  # each line's position in `ids`, and its class
 
     @classmethod
     def plan(
@@ -45,7 +45,9 @@ class Layout:
         id_column: str = "",
     ) -> "Layout":
         if sample is None:
-            lines = [(image, kind) for image in range(len(ids)) for kind in range(len(classes))]
+            lines = [
+                (image, class_id) for image in range(len(ids)) for class_id in range(len(classes))
+            ]
             return cls(form, ids, np.arange(len(ids)), lines)
         # The labels' headings hold for the sample too, where it has them.
         headings = column_names(sample)
@@ -61,15 +63,21 @@ class Layout:
             usual_id=form.header[0],
         )
         form = replace(form, header=read.form.header, joined=read.form.joined)
-        images, first, place = np.unique(read.images, return_index=True, return_inverse=True)
+        images, first, image_of_line = np.unique(
+            read.images, return_index=True, return_inverse=True
+        )
         ids = [read.ids[row] for row in first]
         if len(classes) == 1 and set(read.classes) == {ONE_CLASS}:
-            lines = [(image, 0) for image in place.tolist()]
-        elif set(read.classes) <= set(classes) and len(place) > len(images):
-            lines = list(zip(place.tolist(), map(classes.index, read.classes), strict=True))
-        elif len(place) == len(images) and set(read.classes) != {ONE_CLASS}:
+            lines = [(image, 0) for image in image_of_line.tolist()]
+        elif set(read.classes) <= set(classes) and len(image_of_line) > len(images):
+            lines = list(zip(image_of_line.tolist(), map(classes.index, read.classes), strict=True))
+        elif len(image_of_line) == len(images) and set(read.classes) != {ONE_CLASS}:
             # One line an image, with a dummy class.
-            lines = [(image, kind) for image in place.tolist() for kind in range(len(classes))]
+            lines = [
+                (image, class_id)
+                for image in image_of_line.tolist()
+                for class_id in range(len(classes))
+            ]
         else:
             raise InputError(f"{sample} needs the classes of the training masks:{listing(classes)}")
         return cls(form, ids, images, lines)
@@ -84,8 +92,10 @@ class Layout:
         """`masks` and `sizes` are in the order of `ids`."""
 
         def rows() -> Iterator[list[str]]:
-            for image, kind in self.lines:
-                cell = _spell(masks[image].get(kind, rle.EMPTY), self.form, *sizes[image].tolist())
-                yield [*self.form.cells(self.ids[image], classes[kind]), cell]
+            for image, class_id in self.lines:
+                cell = _spell(
+                    masks[image].get(class_id, rle.EMPTY), self.form, *sizes[image].tolist()
+                )
+                yield [*self.form.cells(self.ids[image], classes[class_id]), cell]
 
         write_table(path, self.form.header, rows())

@@ -152,7 +152,9 @@ def _refuse_ignored_flags(settings: SegmentSettings) -> None:
         if settings.rival_classes:  # run.flags records it as false
             raise InputError("--rival_classes does not apply with --gate=none.")
     if not (settings.labels or settings.groups or settings.sample_submission):
-        settings.refuse(["id_column"], "names a column of --labels, --groups or --sample_submission")
+        settings.refuse(
+            ["id_column"], "names a column of --labels, --groups or --sample_submission"
+        )
 
 
 def _read_test(settings: SegmentSettings, data: MaskedImages) -> Folder | None:

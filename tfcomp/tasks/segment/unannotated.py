@@ -18,16 +18,16 @@ _CLEAN_NAME = re.compile(
     r"(good|ok|clean|normal|negative|(no|non).?defect(s|ive)?|(defect.?)?free)(?![a-z])"
 )
 _SIDE = 128  # images are compared at this size or less
-_ANNOTATED = 48
-_UNLISTED = 60
-_PIXELS = 300  # of each kind, from each image
+_MOST_ANNOTATED = 48
+_MOST_UNLISTED = 60
+_PIXELS = 300  # of background from each image; a third as many of defect
 
 
 @dataclass(frozen=True)
-class Likeness:
-    """What a quick detector, fitted to the annotated images, makes of the others."""
+class Detections:
+    """What a quick pixel classifier, fitted to annotated images, finds in the others."""
 
-    skill: float  # on held-out images: its rate of hits less its rate of false alarms
+    skill: float  # on held-out images: its true positive rate minus its false positive rate
     defective: float  # the estimated share of the others that show a defect
 
 
@@ -60,44 +60,48 @@ def _areas(
     return inside >= inside.max() / 2, near == 0
 
 
-def compare(
+def detect_defects(
     images: Sequence[decode.ImageFile],
     masks: Sequence[Masks],
     unlisted: np.ndarray,
-) -> Likeness:
+) -> Detections:
     from sklearn.ensemble import ExtraTreesClassifier  # slow to import, and seldom needed
 
     random = np.random.default_rng(0)
     annotated = random.permutation([row for row, one in enumerate(masks) if defects(one)])
     examples = []
-    for row in annotated[:_ANNOTATED].tolist():
+    for row in annotated[:_MOST_ANNOTATED].tolist():
         features = _features(images[row])
         inside, outside = _areas(masks[row], images[row], features.shape)
         if outside.any():
             examples.append((features, inside, outside))
     if len(examples) < 4:
-        return Likeness(0, 0)
-    taught = examples[::2]
+        return Detections(0, 0)
+    train = examples[::2]
     held_out = examples[1::2]
-    positives = np.concatenate([random.choice(f[inside], _PIXELS // 3) for f, inside, _ in taught])
-    negatives = np.concatenate([random.choice(f[outside], _PIXELS) for f, _, outside in taught])
+    positives = np.concatenate(
+        [random.choice(features[inside], _PIXELS // 3) for features, inside, _ in train]
+    )
+    negatives = np.concatenate(
+        [random.choice(features[outside], _PIXELS) for features, _, outside in train]
+    )
     forest = ExtraTreesClassifier(12, min_samples_leaf=3, random_state=0)
     targets = np.repeat([0, 1], [len(negatives), len(positives)])
     forest.fit(np.vstack([negatives, positives]), targets)
 
-    def chances(features: np.ndarray) -> np.ndarray:
+    def probabilities(features: np.ndarray) -> np.ndarray:
         flat = forest.predict_proba(features.reshape(-1, features.shape[2]))[:, 1]
         return cv2.blur(flat.reshape(features.shape[:2]), (3, 3))
 
-    maps = [(chances(features), outside) for features, _, outside in held_out]
+    maps = [(probabilities(features), outside) for features, _, outside in held_out]
     with_defect = np.array([one.max() for one, _ in maps])
     without = np.array([one[outside].max() for one, outside in maps])
     threshold = (np.median(with_defect) + np.median(without)) / 2
     false_alarms = np.mean(without > threshold)
     skill = float(np.mean(with_defect > threshold) - false_alarms)
-    sample = random.permutation(unlisted)[:_UNLISTED].tolist()
-    found = np.mean([chances(_features(images[row])).max() > threshold for row in sample])
-    return Likeness(skill, float(np.clip((found - false_alarms) / max(skill, 0.1), 0, 1)))
+    sample = random.permutation(unlisted)[:_MOST_UNLISTED].tolist()
+    found = np.mean([probabilities(_features(images[row])).max() > threshold for row in sample])
+    return Detections(skill, float(np.clip((found - false_alarms) / max(skill, 0.1), 0, 1)))
 
 
 def _stops_halfway(names: Sequence[str], listed: np.ndarray) -> bool:
@@ -124,24 +128,26 @@ def are_clean(
     if called_clean[unlisted].all() and not called_clean[defective].any():
         return True, "their names say so"
 
-    # A few empty masks are slips, and no convention.
+    # A few empty masks may be mistakes. Many show that clean images are listed too.
     empty = int((read.listed & ~defective).sum())
     lists_clean_images = empty >= max(2, 0.05 * read.listed.sum())
-    likeness = compare(images, read.masks, unlisted)
-    reliable = likeness.skill >= 0.8
-    if reliable and likeness.defective >= 0.75:
+    detections = detect_defects(images, read.masks, unlisted)
+    reliable = detections.skill >= 0.8
+    if reliable and detections.defective >= 0.75:
         return False, "they look like the images with defects"
     if lists_clean_images:
         return False, f"clean images have empty masks, as {empty:,} do"
-    if reliable and likeness.defective <= 0.05:
+    if reliable and detections.defective <= 0.05:
         return True, "they show nothing like the marked defects"
-    suspect = likeness.defective > (0.15 if reliable else 0.5) and likeness.skill >= 0.4
+    suspect = detections.defective > (0.15 if reliable else 0.5) and detections.skill >= 0.4
     if read.lists_defects_only and not suspect and not _stops_halfway(names, read.listed):
         return True, "this layout lists defects only"
     lack = f"row in {settings.labels}" if settings.labels else f"mask in {settings.masks}"
+    problem = f"{len(unlisted):,} of the {len(names):,} images have no {lack}"
+    if suspect:
+        problem += ", and some of them seem to show defects"
     raise InputError(
-        f"{len(unlisted):,} of the {len(names):,} images have no {lack}"
-        f"{', and some of them seem to show defects' * suspect}. Pass --without_mask=clean if they "
-        "have no defect, or --without_mask=leave_out if they are not annotated yet and need masks:"
+        f"{problem}. Pass --without_mask=clean if they have no defect, "
+        "or --without_mask=leave_out if they are not annotated yet and need masks:"
         f"{listing([names[row] for row in unlisted.tolist()], 3)}"
     )
