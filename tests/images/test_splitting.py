@@ -14,6 +14,7 @@ from tfcomp.images import decode
 from tfcomp.inputs import findings
 from tfcomp.scoring.folds import make_folds
 from tfcomp.tasks.classify import trials
+from tfcomp.tasks.classify.settings import VGG_FLAGS
 
 IDS = [f"{number:02d}{copy}" for number in range(15) for copy in "ab"]
 LABELS = np.arange(30) // 2 % 2
@@ -110,6 +111,7 @@ def test_trials_share_the_folds_of_a_plain_run(job, tmp_path, monkeypatch, caplo
     (tmp_path / "net/image_converter.json").write_text(json.dumps(scaling))
     monkeypatch.setattr(trials, "_LADDER", trials._LADDER[:2])
     timed = {"backbone": str(tmp_path / "net"), "recipe": "auto", "time_limit": "1h", "passes": 1}
+    timed |= dict.fromkeys(VGG_FLAGS)
     with caplog.at_level("INFO", "tfcomp"):
         run = api.train(**job | timed)
     assert caplog.text.count("are copies of others") == 1
