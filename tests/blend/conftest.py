@@ -4,7 +4,7 @@ import pytest
 
 @pytest.fixture(params=[True, False], ids=["tags", "classes"])
 def members(request):
-    """Four models `(4, 1200, 5)` from good to useless, the truth as estimators take it, and as booleans."""
+    """Four models from good to useless; the truth as estimators take it; and as booleans."""
     random = np.random.default_rng(0)
     logits = random.normal(-1, 2.5, (1200, 5))
     noisy = logits + random.normal(size=(4, 1200, 5)) * np.array([1, 1.2, 2, 2])[:, None, None]

@@ -8,7 +8,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from tfcomp import blend
-from tfcomp.scoring.classification import Metric, log_loss_rows
+from tfcomp.blend import selection
+from tfcomp.scoring.classification import log_loss_rows, metric_named
 
 LEARNERS = [
     blend.BaggedSelection("log_loss"),
@@ -60,20 +61,22 @@ def test_learners_beat_the_average_on_new_rows(combiner, members):
     assert ours < plain - 0.005
 
 
-def test_selection_is_the_plain_loop(members):
+@pytest.mark.parametrize("shortcuts", [selection._SHORTCUTS, {}], ids=["shortcut", "any metric"])
+def test_selection_is_the_plain_loop(members, shortcuts, monkeypatch):
+    monkeypatch.setattr(selection, "_SHORTCUTS", shortcuts)
     x, y, truth = members
     for name in ("f2" if y.ndim == 2 else "accuracy", "log_loss"):
-        metric, picks, scores = Metric(name, y.ndim == 2), [], []
+        metric = metric_named(name, multilabel=y.ndim == 2)
+        picks = []
+        scores = []
         for _ in range(6):
-            trials = [
-                metric.sign * metric.rows(truth, x[[*picks, m]].mean(0)).mean() for m in range(4)
-            ]
+            blends = [x[[*picks, model]].mean(0) for model in range(4)]
+            trials = [metric.sign * metric.score(truth, metric.answers(p)) for p in blends]
             picks.append(np.argmax(trials))
             scores.append(max(trials))
         expected = np.bincount(picks[: np.argmax(scores) + 1], minlength=4)
-        assert (
-            blend.BaggedSelection(name, bags=1, fraction=1, steps=6).fit(x, y).counts_ == expected
-        ).all()
+        fitted = blend.BaggedSelection(name, bags=1, fraction=1, steps=6).fit(x, y)
+        assert (fitted.counts_ == expected).all()
 
 
 def test_attention_finds_each_class_its_model():
@@ -104,10 +107,8 @@ def test_votes():
 @pytest.mark.parametrize("across", ["models", "tags"])
 def test_stacks_are_scikit_learns(members, across):
     x, y, _ = members
-    ridge, logistic = (
-        blend.RidgeStack(across, 5.0).fit(x, y),
-        blend.LogisticStack(across, 1e-4).fit(x, y),
-    )
+    ridge = blend.RidgeStack(across, 5.0).fit(x, y)
+    logistic = blend.LogisticStack(across, 1e-4).fit(x, y)
     logits = np.log(x / (1 - x).clip(1e-6)).clip(-13.8, 13.8)
     for c in range(5):
         inputs, odds = (v[:, :, c].T if across == "models" else v.mean(0) for v in (x, logits))

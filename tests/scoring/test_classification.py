@@ -1,3 +1,6 @@
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,30 +8,36 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from tfcomp.core.errors import InputError
-from tfcomp.scoring.classification import Metric
+from tfcomp.scoring.classification import metric_named
 from tfcomp.scoring.resampling import interval, standard_error
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.5, 1, 2]))
 def test_scores_are_scikit_learns(seed, beta):
     random = np.random.default_rng(seed)
-    p, tags, labels = (
-        random.dirichlet(np.ones(4), 30),
-        random.random((30, 4)) < 0.3,
-        random.integers(4, size=30),
-    )
-    expected = reference.fbeta_score(tags, p > 0.4, beta=beta, average="samples", zero_division=1)
-    assert Metric.named(f"f{beta}", True).rows(tags, p, p > 0.4).mean() == pytest.approx(expected)
-    assert Metric("log_loss", True).rows(tags, p).mean() == pytest.approx(
-        reference.log_loss(tags.ravel(), p.ravel())
-    )
-    onehot = np.eye(4, dtype=bool)[labels]
-    assert Metric("log_loss", False).rows(onehot, p).mean() == pytest.approx(
-        reference.log_loss(labels, p, labels=range(4))
-    )
-    assert Metric("accuracy", False).rows(onehot, p).mean() == pytest.approx(
-        reference.accuracy_score(labels, p.argmax(1))
-    )
+    p = random.dirichlet(np.ones(4), 30)
+    tags = random.random((30, 4)) < 0.3
+    labels = random.integers(4, size=30)
+    one_hot = np.eye(4, dtype=bool)[labels]
+
+    def score(name, truth, chosen=None):
+        metric = metric_named(name, multilabel=truth is tags)
+        return pytest.approx(metric.score(truth, metric.answers(p, chosen)))
+
+    fbeta = partial(reference.fbeta_score, tags, beta=beta, average="samples", zero_division=1)
+    assert score(f"f{beta}", tags, p > 0.4) == fbeta(p > 0.4)
+    assert score(f"f{beta}", tags) == fbeta(p > 1 / (1 + beta**2))
+    assert score("log_loss", tags) == reference.log_loss(tags.ravel(), p.ravel())
+    assert score("log_loss", one_hot) == reference.log_loss(labels, p, labels=range(4))
+    assert score("accuracy", one_hot) == reference.accuracy_score(labels, p.argmax(1))
+
+
+def test_the_constant_answer_for_fbeta_is_the_best_of_all_tag_sets():
+    tags = np.random.default_rng(0).random((200, 4)) < [0.05, 0.7, 0.02, 0.3]
+    metric = metric_named("f2", multilabel=True)
+    sets = np.array(list(product([False, True], repeat=4)))
+    best = max(sets, key=lambda chosen: metric.score(tags, np.broadcast_to(chosen, tags.shape)))
+    assert metric.constant_answer(tags).tolist() == best.tolist()
 
 
 def test_intervals_count_groups_and_not_rows():
@@ -56,4 +65,4 @@ def test_intervals_on_very_many_rows_keep_their_width():
 )
 def test_unfit_metrics_are_refused(name, multilabel):
     with pytest.raises(InputError, match="does not fit"):
-        Metric.named(name, multilabel)
+        metric_named(name, multilabel)

@@ -4,36 +4,34 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import f1_score
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
+from tfcomp.scoring import classification
 from tfcomp.tasks.classify.ensembling import METHODS
+from tfcomp.tasks.classify.model import ClassModel
 from tfcomp.workflow.choosing import compare, pick
 
 
 @pytest.fixture
 def tables(tmp_path):
-    """Three members' CSVs, each in its own order of rows and columns, with test files and labels."""
+    """Labels, and three members' CSVs with test files, each in its own row and column order."""
     random = np.random.default_rng(0)
     logits = random.normal(0, 2, (420, 3))
     truth = random.random((400, 3)) < 1 / (1 + np.exp(-logits[:400]))
-    ids, frames = [f"{n:04d}" for n in range(420)], []
-    pd.DataFrame(truth.astype(int), ids[:400], list("abc")).to_csv(
-        tmp_path / "labels.csv", index_label="image"
-    )
+    ids = [f"{n:04d}" for n in range(420)]
+    labels = pd.DataFrame(truth.astype(int), ids[:400], list("abc"))
+    labels.to_csv(tmp_path / "labels.csv", index_label="image")
+    frames = []
     for number, noise in enumerate((1, 1, 9)):
-        frames.append(
-            pd.DataFrame(
-                1 / (1 + np.exp(-logits - random.normal(0, noise, logits.shape))), ids, list("abc")
-            )
-        )
-        for part, rows in (("oof", slice(400)), ("test", slice(400, None))):
-            shuffled = (
-                frames[-1][rows]
-                .sample(frac=1, random_state=number)
-                .sample(frac=1, axis=1, random_state=number)
-            )
-            shuffled.to_csv(tmp_path / f"m{number}_{part}.csv", index_label="id")
+        noisy = logits + random.normal(0, noise, logits.shape)
+        frame = pd.DataFrame(1 / (1 + np.exp(-noisy)), ids, list("abc"))
+        frames.append(frame)
+        for part, rows in (("oof", frame[:400]), ("test", frame[400:])):
+            rows = rows.sample(frac=1, random_state=number)
+            rows = rows.sample(frac=1, axis=1, random_state=number)
+            rows.to_csv(tmp_path / f"m{number}_{part}.csv", index_label="id")
     settings = {
         "members": [tmp_path / f"m{n}_oof.csv" for n in range(3)],
         "labels": tmp_path / "labels.csv",
@@ -63,7 +61,10 @@ def test_auto_prints_its_table_without_tensorflow(tables):
         f"--labels={settings['labels']}",
         f"--run={settings['run']}",
     ]
-    program = "import sys; from tfcomp.ensemble import main; main(); assert 'tensorflow' not in sys.modules"
+    program = (
+        "import sys; from tfcomp.ensemble import main; main()\n"
+        "assert 'tensorflow' not in sys.modules"
+    )
     printed = subprocess.check_output(
         [sys.executable, "-c", program, *flags, "--metric=log_loss"], text=True
     )
@@ -87,16 +88,16 @@ def test_the_headline_is_not_fitted_on_its_own_rows(tmp_path):
         method="logistic_stack",
         run=tmp_path / "run",
     )
-    assert run.metrics["oof"] > np.log(
-        2
-    )  # in sample, 40 noise members on 80 rows score far below chance's loss
+    # On the rows that it was fitted to, a stack of 40 random members would beat chance by far.
+    assert run.metrics["oof"] > np.log(2)
 
 
 @pytest.mark.parametrize("method", ["auto", "best"])
 def test_the_best_of_forty_coins_is_a_coin(tmp_path, method):
     random = np.random.default_rng(0)
     labels = pd.DataFrame({"id": [f"i{n}" for n in range(100)], "label": [0, 1] * 50})
-    honest, flattered = [], []
+    honest = []
+    flattered = []
     for trial in range(12):
         members = [labels[["id"]].assign(p=random.random(100)) for _ in range(40)]
         run = api.ensemble(
@@ -130,6 +131,7 @@ def test_a_member_that_lacks_a_fold_joins_on_the_others(data, full_run, tmp_path
     "flags",
     [
         {"decision": "flat"},
+        {"penalty": 1, "method": "vote"},
         {"components": 3, "method": "average"},
         {"label_column": "y"},
         {"folds": 4},
@@ -146,14 +148,8 @@ def test_groups_shape_the_folds_of_tables_and_must_fit_those_of_runs(
     settings, _ = tables
     groups = pd.DataFrame({"id": [f"{n:04d}" for n in range(400)], "group": np.arange(400) // 10})
     run = api.ensemble(**settings, groups=groups, method="average")
-    assert (
-        pd.read_parquet(run.path / "oof.parquet")
-        .merge(groups)
-        .groupby("group")
-        .fold.nunique()
-        .max()
-        == 1
-    )
+    rows = pd.read_parquet(run.path / "oof.parquet").merge(groups)
+    assert rows.groupby("group").fold.nunique().max() == 1
 
     rows = pd.read_parquet(full_run.path / "oof.parquet")[["id", "fold"]]
     flags = {"members": [full_run.path, fast_run.path], "method": "average"}
@@ -169,28 +165,58 @@ def test_groups_shape_the_folds_of_tables_and_must_fit_those_of_runs(
 
 def test_the_simplest_within_noise_wins_but_never_below_the_best_member():
     random = np.random.default_rng(0)
-    base, noise = random.normal(size=1000), random.normal(size=1000)
+    base, noise = random.normal(size=(2, 1000))
     noise -= noise.mean()
 
     def kept(average, best, stack):
-        return pick(
-            compare(
-                {
-                    "average": base + noise + average,
-                    "best": base + best,
-                    "stack": base - noise + stack,
-                },
-                1,
-                None,
-            ),
-            1,
-        )
+        scores = {
+            "average": base + noise + average,
+            "best": base + best,
+            "stack": base - noise + stack,
+        }
+        return pick(compare(scores, 1, None), 1)
 
-    assert [kept(0.5, 0, 0.52), kept(0.5, 0, 1), kept(0, 0.01, 0.02)] == [
-        "average",
-        "stack",
-        "best",
+    assert kept(0.5, 0, 0.52) == "average"
+    assert kept(0.5, 0, 1) == "stack"
+    assert kept(0, 0.01, 0.02) == "best"
+
+
+def test_a_member_without_weight_is_left_out(tables):
+    settings, frames = tables
+    (1 - frames[0][:400]).to_csv(settings["members"][1], index_label="id")
+    run = api.ensemble(**settings, method="selection", metric="log_loss")
+    weights = run.metrics["weights"]
+    kept = [entry["name"] for entry in ClassModel(run).description["members"]]
+    assert kept == ["m0_oof.csv", "m2_oof.csv"] and weights["m1_oof.csv"] == 0
+    expected = sum(weight * frame for weight, frame in zip(weights.values(), frames, strict=True))
+    test = pd.read_parquet(run.path / "test.parquet").set_index("id").sort_index()
+    np.testing.assert_allclose(test[list("abc")], expected[400:], atol=1e-6)
+
+
+def test_a_new_metric_needs_only_its_class_and_an_entry(tables, monkeypatch):
+    """This one is no mean over rows, so its row scores come from the jackknife."""
+
+    class MicroF1(classification.ClassMetric):
+        spelling = "micro_f1"
+        targets = ("tags",)
+        greater_is_better = True
+        judges_probabilities = False
+
+        def score(self, truth, predictions):
+            return 2 * (truth & predictions).sum() / (truth.sum() + predictions.sum())
+
+    monkeypatch.setattr(classification, "METRICS", [*classification.METRICS, MicroF1])
+    settings, _ = tables
+    run = api.ensemble(**settings, metric="micro_f1", method="selection", decision="flat")
+    oof = pd.read_parquet(run.path / "oof.parquet").set_index("id")
+    truth = pd.read_csv(settings["labels"], dtype={"image": str}).set_index("image")
+    expected = [
+        f1_score(truth.loc[rows.index], rows[list("abc")] > 0.5, average="micro")
+        for _, rows in oof.groupby("fold")
     ]
+    assert run.metrics["folds"] == pytest.approx(expected)
+    assert run.metrics["oof"] > run.metrics["baseline"]
+    assert run.metrics["weights"]["m2_oof.csv"] < 0.25
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "best"])

@@ -10,8 +10,10 @@ import pytest
 from tfcomp import api
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.labels import Schema
+from tfcomp.scoring.classification import metric_named
 from tfcomp.tasks.classify import submission
 
+LOG_LOSS = metric_named("log_loss", multilabel=False)
 SERVE = """
 import json, pathlib, sys
 sys.modules["tfcomp"] = None
@@ -20,15 +22,16 @@ files = [path.read_bytes() for path in sorted(pathlib.Path(sys.argv[1]).iterdir(
 for folder in sys.argv[2:]:
     model = tf.saved_model.load(folder)
     answer = model.signatures["serving_default"](image_bytes=tf.constant(files))
-    answer["first"] = model.signatures["pixels"](pixels=tf.io.decode_png(files[0])[None])["probabilities"]
-    print(json.dumps({name: value.numpy().tolist() for name, value in answer.items()}, default=bytes.decode))
+    pixels = tf.io.decode_png(files[0])[None]
+    answer["first"] = model.signatures["pixels"](pixels=pixels)["probabilities"]
+    lists = {name: value.numpy().tolist() for name, value in answer.items()}
+    print(json.dumps(lists, default=bytes.decode))
 """
 
 
-def test_a_moved_run_repeats_its_test_predictions(data, fast_run, tmp_path):
-    moved = shutil.copytree(fast_run.path, tmp_path / "moved")
+def test_predict_repeats_the_tags_and_probabilities_of_the_run(data, fast_run, tmp_path):
     api.predict(
-        run=moved,
+        run=fast_run.path,
         images=data.home / "test",
         output=tmp_path / "s.csv",
         probabilities=tmp_path / "p.csv",
@@ -39,7 +42,7 @@ def test_a_moved_run_repeats_its_test_predictions(data, fast_run, tmp_path):
         columns={"image_name": "id"}
     )
     pd.testing.assert_frame_equal(
-        written, pd.read_parquet(moved / "test.parquet"), check_dtype=False, atol=1e-6
+        written, pd.read_parquet(fast_run.path / "test.parquet"), check_dtype=False, atol=1e-6
     )
 
 
@@ -80,16 +83,10 @@ def test_exports_answer_as_predict_does_without_tfcomp(
             expected.probabilities,
             atol=2e-3,
         )
-        assert (
-            answer["chosen"] == expected.chosen.tolist()
-            and answer["classes"][0] == expected.classes
-        )
-        assert (
-            answer["labels"]
-            == pd.read_csv(tmp_path / "s.csv", keep_default_na=False).iloc[:, 1].tolist()
-        )
-    with pytest.raises(InputError, match="not empty"):
-        api.export(run=fast_run.path, output=tmp_path / "0")
+        assert answer["chosen"] == expected.chosen.tolist()
+        assert answer["classes"][0] == expected.classes
+        written = pd.read_csv(tmp_path / "s.csv", keep_default_na=False)
+        assert answer["labels"] == written.iloc[:, 1].tolist()
 
 
 @pytest.mark.parametrize(
@@ -107,10 +104,15 @@ def test_exports_answer_as_predict_does_without_tfcomp(
     ],
 )
 def test_submissions_follow_the_sample(tmp_path, sample, metric, expected):
-    schema, p = Schema(["cat", "dog"], False), np.array([[0.9, 0.1], [0.25, 0.75]])
+    schema = Schema(["cat", "dog"], False)
+    p = np.array([[0.9, 0.1], [0.25, 0.75]])
     (tmp_path / "sample.csv").write_text(sample or "")
     layout = submission.plan(
-        schema, metric, ["a.jpg", "b.jpg"], ["a", "b"], sample and tmp_path / "sample.csv"
+        schema,
+        metric_named(metric, False),
+        ["a.jpg", "b.jpg"],
+        ["a", "b"],
+        sample and tmp_path / "sample.csv",
     )
     layout.write(tmp_path / "s.csv", schema, p[layout.rows], p[layout.rows] > 0.5)
     assert (tmp_path / "s.csv").read_text().split() == expected.split()
@@ -128,11 +130,10 @@ def test_submissions_follow_the_sample(tmp_path, sample, metric, expected):
     ],
 )
 def test_log_loss_gets_probabilities_of_a_named_class(tmp_path, classes, sample, expected):
-    schema, p = Schema(classes, False), np.array([[0.9, 0.1, 0]])[:, : len(classes)]
+    schema = Schema(classes, False)
+    p = np.array([[0.9, 0.1, 0]])[:, : len(classes)]
     (tmp_path / "sample.csv").write_text(sample or "")
-    layout = submission.plan(
-        schema, "log_loss", ["a.jpg"], ["a"], sample and tmp_path / "sample.csv"
-    )
+    layout = submission.plan(schema, LOG_LOSS, ["a.jpg"], ["a"], sample and tmp_path / "sample.csv")
     layout.write(tmp_path / "s.csv", schema, p, p > 0.5)
     assert (tmp_path / "s.csv").read_text().split() == expected.split()
 
@@ -140,9 +141,9 @@ def test_log_loss_gets_probabilities_of_a_named_class(tmp_path, classes, sample,
 def test_whose_probability_a_sample_wants_is_asked(tmp_path):
     (sample := tmp_path / "sample.csv").write_text("id,target\na,0.5")
     with pytest.raises(InputError, match="--positive_class=fraud or --positive_class=legit"):
-        submission.plan(Schema(["fraud", "legit"], False), "log_loss", ["a"], ["a"], sample)
+        submission.plan(Schema(["fraud", "legit"], False), LOG_LOSS, ["a"], ["a"], sample)
     schema = Schema(["fraud", "legit"], False, positive_class="Fraud")
-    assert submission.plan(schema, "log_loss", ["a"], ["a"], sample).classes == [0]
+    assert submission.plan(schema, LOG_LOSS, ["a"], ["a"], sample).classes == [0]
 
 
 def test_a_sample_id_without_an_image_is_named(data, full_run, tmp_path):

@@ -1,36 +1,73 @@
 """What a time limit leaves. How long it takes is for the benchmarks."""
 
 import json
+import shutil
 
-import keras_hub
-import pandas as pd
+import pytest
 
 from tfcomp import api
-from tfcomp.tasks.classify import trials
+from tfcomp.images import decode
+from tfcomp.tasks.classify import pacing, trials
+from tfcomp.tasks.classify.settings import VGG_FLAGS, ClassifySettings
+from tfcomp.tasks.classify.task import Classification
+from tfcomp.workflow.planning import Budget
 
 
-def test_no_time_still_leaves_a_usable_run(data, tmp_path):
-    flags = data.tagged | {"time_limit": 1, "run": tmp_path / "run"}
-    assert api.train(**flags).metrics["fold_numbers"] == [0]
-    assert len(pd.read_csv(tmp_path / "run/submission.csv")) == 11
+@pytest.fixture(scope="module")
+def pretrained(data, tmp_path_factory):
+    """Flags with a tiny backbone that counts as pretrained."""
+    import keras_hub
+
+    folder = tmp_path_factory.mktemp("backbone") / "net"
+    net = keras_hub.models.ResNetBackbone([64], [3], [64, 16], [1, 1], [1, 2], "basic_block")
+    net.save_to_preset(str(folder))
+    scaling = {"config": {"scale": 0.01, "offset": -1}}
+    (folder / "image_converter.json").write_text(json.dumps(scaling))
+    flags = {name: value for name, value in data.classed.items() if name not in VGG_FLAGS}
+    return flags | {"backbone": str(folder), "passes": 1, "folds": 2}
 
 
-def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(data, tmp_path, monkeypatch):
-    keras_hub.models.ResNetBackbone(
-        [64], [3], [64, 16], [1, 1], [1, 2], "basic_block"
-    ).save_to_preset(str(tmp_path / "net"))
-    (tmp_path / "net/image_converter.json").write_text(
-        json.dumps({"config": {"scale": 0.01, "offset": -1}})
-    )
+def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(pretrained, tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "_LADDER", [*trials._LADDER[:2], trials._LADDER[3]])
-    flags = data.classed | {"backbone": str(tmp_path / "net"), "passes": 1, "folds": 2}
+    decoded = []
+    digest = decode.pixel_digest
+    monkeypatch.setattr(decode, "pixel_digest", lambda image: decoded.append(1) or digest(image))
+    flags = pretrained | {"records": tmp_path / "records"}
     run = api.train(**flags, time_limit="1h", run=tmp_path / "run")
     assert list(run.metrics["members"]) == ["0_probe_net", "1_fast_net"]
-    assert run.metrics["oof"] <= min(run.metrics["members"].values())
-    api.predict(
-        run=run.path, images=data.home / "test", precision="float32", output=tmp_path / "out.csv"
-    )
-    assert (tmp_path / "out.csv").read_text() == (run.path / "submission.csv").read_text()
-    assert list(api.train(**flags, time_limit=1, run=tmp_path / "hurried").metrics["members"]) == [
-        "0_probe_net"
-    ]
+    losses = {method: row["score"] for method, row in run.metrics["comparison"].items()}
+    assert list(losses) == ["average", "logistic_stack", "best"]
+    assert losses[run.metrics["method"]] <= losses["best"] < run.metrics["baseline"]
+    assert len(decoded) == 45 + 11  # each training and test image once
+    output = tmp_path / "out.csv"
+    api.predict(run=run.path, images=flags["test_images"], precision="float32", output=output)
+    assert output.read_text() == (run.path / "submission.csv").read_text()
+    hurried = api.train(**flags, time_limit=1, run=tmp_path / "hurried")
+    assert list(hurried.metrics["members"]) == ["0_probe_net"]
+
+
+def test_a_bad_image_leaves_the_folder_of_trials_free(pretrained, tmp_path, monkeypatch):
+    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: 0)
+    images = shutil.copytree(pretrained["images"], tmp_path / "images")
+    (images / "red/2.jpg").write_bytes((images / "red/2.jpg").read_bytes()[:-100])
+    with pytest.raises(api.InputError, match=r"2\.jpg"):
+        api.train(**pretrained | {"images": images}, time_limit="1h", run=tmp_path / "run")
+    assert [path.name for path in (tmp_path / "run").glob("[!.]*")] == []
+
+
+def test_what_the_flags_leave_open_shrinks_with_the_time(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: 1e-5)
+
+    def planned(seconds, optional=False, **more):
+        flags = ClassifySettings(images=data.home / "folders", recipe="fast", time_limit=1, **more)
+        job = (
+            Classification().prepare(flags).within(api.Run(tmp_path), Budget(seconds), 1, optional)
+        )
+        return job.settings.image_size, job.settings.orientations
+
+    assert planned(1000) == ("64", 8)
+    assert planned(1) == ("32", 1)
+    assert planned(1, image_size=48) == ("48", 1)
+    assert planned(1, orientations=4) == ("32", 4)
+    with pytest.raises(api.InputError, match="It needs about"):
+        planned(1, optional=True)

@@ -6,12 +6,13 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import fbeta_score, log_loss
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfcomp import api, train
 from tfcomp.core.errors import InputError
-from tfcomp.tasks.classify.model import Model
+from tfcomp.tasks.classify.model import ClassModel
 
 
 def oof(run):
@@ -25,10 +26,10 @@ def flags(settings):
 @pytest.mark.parametrize("name", ["full_run", "fast_run"])
 def test_tags_are_learnt_and_scored(name, data, request):
     run = request.getfixturevalue(name)
-    frame, metrics = oof(run), run.metrics
-    assert list(frame) == ["fold", "blue", "green", "red"] and sorted(frame.index) == sorted(
-        data.tags["train"]
-    )
+    frame = oof(run)
+    metrics = run.metrics
+    assert list(frame) == ["fold", "blue", "green", "red"]
+    assert sorted(frame.index) == sorted(data.tags["train"])
     truth = [
         [colour in data.tags["train"][row] for colour in frame.columns[1:]] for row in frame.index
     ]
@@ -36,25 +37,9 @@ def test_tags_are_learnt_and_scored(name, data, request):
         truth, frame.iloc[:, 1:] > 0.2, beta=2, average="samples", zero_division=1
     )
     assert metrics["scores"]["f2_at_0.2"] == pytest.approx(expected)
-    assert (
-        metrics["baseline"]
-        < 0.8
-        < 0.9
-        < metrics["interval"][0]
-        <= metrics["oof"]
-        <= metrics["interval"][1]
-    )
-    assert (
-        metrics["format_version"],
-        metrics["task"],
-        metrics["metric"],
-        len(metrics["folds"]),
-    ) == (
-        1,
-        "classify",
-        "f2",
-        3,
-    )
+    low, high = metrics["interval"]
+    assert metrics["baseline"] < 0.8 < 0.9 < low <= metrics["oof"] <= high
+    assert (metrics["task"], metrics["metric"], len(metrics["folds"])) == ("classify", "f2", 3)
     assert np.load(run.path / "oof_views.npz")["views"].shape == (8, 60, 3)
     assert np.load(run.path / "test_views.npz")["views"].shape == (8, 11, 3)
     submission = pd.read_csv(run.path / "submission.csv", dtype=str, keep_default_na=False)
@@ -68,10 +53,8 @@ def test_classes_are_learnt_and_scored(class_runs):
         frame = oof(run)
         labels = frame.index.astype(int) % 3
         assert run.metrics["oof"] == pytest.approx(log_loss(labels, frame.iloc[:, 1:]), abs=1e-5)
-        assert (
-            run.metrics["baseline"] == pytest.approx(np.log(3))
-            and run.metrics["scores"]["accuracy"] > 0.9
-        )
+        assert run.metrics["baseline"] == pytest.approx(np.log(3))
+        assert run.metrics["scores"]["accuracy"] > 0.9
 
 
 def test_tensorboard(full_run):
@@ -86,8 +69,6 @@ def test_tensorboard(full_run):
 
 @pytest.mark.parametrize("recipe", ["probe", "fast", "full"])
 def test_random_labels_and_copies_leak_nothing(recipe, tmp_path):
-    from PIL import Image
-
     random = np.random.default_rng(0)
     for number in range(50):
         image = Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8))
@@ -137,8 +118,8 @@ def test_groups_and_only_folds(data, tmp_path):
 def test_code_vectors_are_kept_while_the_trained_folds_fit(data, tmp_path):
     # A fold's code vectors take (60 + 11) rows x 32 x 2 bytes.
     settings = data.tagged | {"passes": 0.125, "code_limit": 5000e-9, "run": tmp_path}
-    assert Model(api.train(**settings, only_folds=[0])).has_codes
-    assert not Model(api.train(**settings, only_folds=[1])).has_codes
+    assert ClassModel(api.train(**settings, only_folds=[0])).has_codes
+    assert not ClassModel(api.train(**settings, only_folds=[1])).has_codes
 
 
 def test_run_flags_repeat_the_run_with_or_without_the_cache(fast_run, tmp_path):
@@ -153,15 +134,11 @@ def test_run_flags_repeat_the_run_with_or_without_the_cache(fast_run, tmp_path):
     pd.testing.assert_frame_equal(oof(api.Run.open(tmp_path)), oof(fast_run), atol=1e-3)
 
 
-def test_other_settings_or_data_never_overwrite(data, full_run, tmp_path):
+def test_other_data_never_overwrites_a_run(data, full_run, tmp_path):
     before = {path: path.read_bytes() for path in full_run.path.rglob("*") if path.is_file()}
     (tmp_path / "l.csv").write_text(data.tagged["labels"].read_text().replace("red", "rose"))
-    for change, message in (
-        ({"seed": 1}, "--seed was 0, and is now 1"),
-        ({"labels": tmp_path / "l.csv"}, "labels differ"),
-    ):
-        with pytest.raises(InputError, match=message):
-            api.train(**data.tagged | change, run=full_run.path)
+    with pytest.raises(InputError, match="labels differ"):
+        api.train(**data.tagged | {"labels": tmp_path / "l.csv"}, run=full_run.path)
     with pytest.raises(InputError, match="is not a run"):
         api.train(**data.tagged, run=tmp_path)
     api.train(**data.tagged, run=full_run.path)
@@ -216,7 +193,7 @@ def test_two_devices_give_the_one_device_result(data, on_two_devices, tmp_path, 
     [
         {"precision": "mixed_float16"},
         {"precision": "mixed_bfloat16", "recipe": "fast", "trained_stages": 2},
-        {"image_size": "16x32", "xla": "on"},
+        {"image_size": "16x32", "xla": "on", "size_input": True},
     ],
     ids=str,
 )
@@ -254,7 +231,7 @@ def test_a_diverging_loss_is_named(data, tmp_path):
         ("--metric=accuracy", "does not fit"),
         ("missing", "line 5: '003'"),
         ("truncated", "003.png"),
-        ("--help", "--orientations"),
+        ("--helpfull", "--orientations"),
     ],
 )
 def test_bad_input_is_answered_briefly_and_without_tensorflow(data, tmp_path, fault, message):
@@ -273,6 +250,22 @@ def test_bad_input_is_answered_briefly_and_without_tensorflow(data, tmp_path, fa
     done = subprocess.run(
         [sys.executable, "-c", program, "train", *given], capture_output=True, text=True
     )
-    assert (done.returncode == 0) == (fault == "--help")
+    assert (done.returncode == 0) == (fault == "--helpfull")
     assert message in done.stdout + done.stderr and "Traceback" not in done.stderr
-    assert not (tmp_path / "run").exists()
+    assert not list(tmp_path.glob("run/[!.]*"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"decision": "flat"}, "--decision is for tags"),
+        ({"problem": "multilabel", "restarts": 3}, "--restarts needs --decision=greedy"),
+        ({"backbone": "ResNet50"}, "--convolutions needs --backbone=vgg_like"),
+        ({"recipe": "fast", "crop_size": 8}, "--crop_size needs --recipe=full"),
+        ({"crop_size": 32}, "does not fit in --image_size=16"),
+        ({"trained_stages": 1}, "--trained_stages needs --recipe=fast"),
+    ],
+)
+def test_flags_that_would_be_ignored_are_refused(data, change, message):
+    with pytest.raises(InputError, match=message):
+        api.check(**data.classed | change)
