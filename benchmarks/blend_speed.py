@@ -35,7 +35,8 @@ def race(name, ours, theirs, data, repeats=1):
     their_time, their_result = timed(theirs, min(repeats, 3))
     ratio = their_time / our_time
     print(
-        f"{name}: {our_time:.4f} s against {their_time:.2f} s, {ratio:.1f} times as fast, {peak / 1e9:.2f} GB"
+        f"{name}: {our_time:.4f} s against {their_time:.2f} s, {ratio:.1f} times as fast, "
+        f"{peak / 1e9:.2f} GB"
     )
     return our_result, their_result
 
@@ -60,11 +61,11 @@ def thresholds():
     (p,), truth = tags(1, 18000)
 
     def plain():
-        found, grid = np.full(17, 0.2, p.dtype), (np.arange(1, 100) / 100).astype(p.dtype)
+        found = np.full(17, 0.2, p.dtype)
+        grid = (np.arange(1, 100) / 100).astype(p.dtype)
         for c in range(17):
-            found[c] = grid[
-                np.argmax([f2(truth, p > np.where(np.arange(17) == c, t, found)) for t in grid])
-            ]
+            scores = [f2(truth, p > np.where(np.arange(17) == c, t, found)) for t in grid]
+            found[c] = grid[np.argmax(scores)]
         return found
 
     ours, theirs = race(
@@ -77,9 +78,13 @@ def selection(bags=20, steps=12):
     x, truth = tags(64, 40479)
 
     def plain():
-        random, counts = np.random.default_rng(0), np.zeros(64, int)
+        random = np.random.default_rng(0)
+        counts = np.zeros(64, int)
         for _ in range(bags):
-            bag, total, picks, scores = np.sort(random.choice(64, 32, replace=False)), 0, [], []
+            bag = np.sort(random.choice(64, 32, replace=False))
+            total = 0
+            picks = []
+            scores = []
             for step in range(steps):
                 trials = [f2(truth, (total + x[m]) / (step + 1) > 0.2) for m in bag]
                 picks.append(bag[np.argmax(trials)])
@@ -107,29 +112,23 @@ def attention(steps=30):
     def plain():
         kept = []
         for k in range(5):
-            train, y, valid, valid_y = (
-                x[:, fold != k],
-                truth[fold != k],
-                x[:, fold == k],
-                truth[fold == k],
-            )
+            train = x[:, fold != k]
+            y = truth[fold != k]
+            valid = x[:, fold == k]
+            valid_y = truth[fold == k]
             logits, momentum, power = np.zeros((3, 64, 17), np.float32)
             history = []
             for step in range(1, steps + 2):
                 weights = softmax(logits)
-                history.append(
-                    (f2(valid_y, (weights[:, None] * valid).sum(0) > 0.2), -step, logits)
-                )
+                score = f2(valid_y, (weights[:, None] * valid).sum(0) > 0.2)
+                history.append((score, -step, logits))
                 mix = (weights[:, None] * train).sum(0).clip(1e-6, 1 - 1e-6)
                 gradient = (np.where(y, -1 / mix, 1 / (1 - mix)) * train).mean(1)
                 gradient = weights * (gradient - (weights * gradient).sum(0))
-                momentum, power = (
-                    0.9 * momentum + 0.1 * gradient,
-                    0.999 * power + 0.001 * gradient**2,
-                )
-                logits = logits - 0.1 * momentum / (1 - 0.9**step) / (
-                    np.sqrt(power / (1 - 0.999**step)) + 1e-8
-                )
+                momentum = 0.9 * momentum + 0.1 * gradient
+                power = 0.999 * power + 0.001 * gradient**2
+                scale = np.sqrt(power / (1 - 0.999**step)) + 1e-8
+                logits = logits - 0.1 * momentum / (1 - 0.9**step) / scale
             kept.append(max(history)[2])
         return softmax(np.mean(kept, 0))
 
@@ -143,7 +142,10 @@ def attention(steps=30):
 
 
 def codes(rows, width):
-    """Rectified random mixtures of 64 hidden factors around 121 uneven classes; the last 2,000 rows are for testing."""
+    """Training codes and labels, and 2,000 more for testing.
+
+    The codes are rectified random mixtures of 64 hidden factors around 121 uneven classes.
+    """
     random = np.random.default_rng(0)
     labels = random.choice(121, rows + 2000, p=random.dirichlet(np.full(121, 2)))
     hidden = (

@@ -1,6 +1,8 @@
-"""Cross-fitted F2 of each decision rule, on probability CSVs with a CSV of id and space-separated tags.
+"""Cross-fitted F2 of each decision rule, on CSVs of probabilities.
 
-python benchmarks/decisions.py --labels all_labels.csv predictions/*.csv
+    python benchmarks/decisions.py --labels all_labels.csv predictions/*.csv
+
+The labels are a CSV of id and space-separated tags.
 """
 
 import argparse
@@ -24,7 +26,8 @@ RULES = {
 
 def cross_fitted(rule, p, truth, tuning_rows):
     """Five folds; the rule sees at most `tuning_rows` of the other four."""
-    random, scores = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    scores = []
     for tune, score in KFold(5, shuffle=True, random_state=0).split(p):
         tune = random.permutation(tune)[:tuning_rows]
         scores.append(fbeta_rows(truth[score], rule.fit(p[tune], truth[tune]).predict(p[score]), 2))

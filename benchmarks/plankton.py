@@ -1,6 +1,7 @@
 """One model, the average, PCA, Ridge and Randomized Ridge over four VGG-like networks.
 
-    python benchmarks/plankton.py --images train --test_images test --test_labels CSV --work runs/plankton [FLAGS]
+    python benchmarks/plankton.py --images train --test_images test --test_labels CSV \\
+        --work runs/plankton [FLAGS]
 
 Further flags go to `tfcomp train`, after `flags/plankton.flags`. The number of components and the
 penalty are chosen on the validation fold. The test labels only score.
@@ -15,10 +16,10 @@ import pandas as pd
 from race import score_test
 
 from tfcomp import api, blend
-from tfcomp.core.settings import EnsembleSettings
 from tfcomp.scoring.classification import log_loss_rows
 from tfcomp.tasks.classify.ensembling import side_by_side
-from tfcomp.tasks.classify.members import read_codes, read_members
+from tfcomp.tasks.classify.members import read_members
+from tfcomp.tasks.classify.settings import ClassifyEnsembleSettings
 
 NETWORKS = {
     "6 relu": [],
@@ -29,8 +30,9 @@ NETWORKS = {
 
 
 def best_value(members, estimator, name, values):
-    truth, train = members.everything.truth, members.everything.folds != 0
-    codes, _ = side_by_side(read_codes(members, 0), train)
+    truth = members.all_rows.truth
+    train = members.all_rows.folds != 0
+    codes, _ = side_by_side(members.codes(0), train)
     fits = estimator.sweep(codes[train], truth[train].argmax(1), name, values, truth.shape[1])
     losses = pd.Series(
         [
@@ -59,32 +61,17 @@ def main():
 
     runs = {name: args.work / name.replace(" ", "_") for name in NETWORKS}
     for seed, (name, options) in enumerate(NETWORKS.items()):
-        subprocess.run(
-            [
-                sys.executable,
-                "-m",
-                "tfcomp.train",
-                *flags,
-                *options,
-                f"--model_seed={seed}",
-                f"--run={runs[name]}",
-            ],
-            check=True,
-        )
+        own = [*options, f"--model_seed={seed}", f"--run={runs[name]}"]
+        subprocess.run([sys.executable, "-m", "tfcomp.train", *flags, *own], check=True)
     paths = list(runs.values())
-    members = read_members(EnsembleSettings(members=paths))
+    members = read_members(ClassifyEnsembleSettings(members=paths))
+    components = best_value(members, blend.PCASoftmax(), "components", [128, 256, 768, 2048])
+    penalties = [0.1, 0.01, 0.003, 0.001, 0.0003, 0.0001]
+    penalty = best_value(members, blend.RidgeSoftmax(), "penalty", penalties)
     methods = {
         "average": {},
-        "pca": {
-            "components": best_value(
-                members, blend.PCASoftmax(), "components", [128, 256, 768, 2048]
-            )
-        },
-        "ridge": {
-            "penalty": best_value(
-                members, blend.RidgeSoftmax(), "penalty", [0.1, 0.01, 0.003, 0.001, 0.0003, 0.0001]
-            )
-        },
+        "pca": {"components": components},
+        "ridge": {"penalty": penalty},
         "randomized_ridge": {},
     }
     for method, options in methods.items():

@@ -1,6 +1,7 @@
-"""Time `tfcomp predict` on a folder beside five PyTorch ResNet-18s with 8 views each, as whole processes.
+"""Time `tfcomp predict` beside five PyTorch ResNet-18s with 8 views each, as whole processes.
 
-    python benchmarks/prediction.py --run RUN --images DIR --peer_size 128 --torch_python PYTHON_WITH_TIMM
+    python benchmarks/prediction.py --run RUN --images DIR --peer_size 128 \\
+        --torch_python PYTHON_WITH_TIMM
 
 The five models have random weights, which are as fast as trained ones and take no time to load.
 """
@@ -31,11 +32,8 @@ def five_models(folder, size):
             for view in range(8):
                 turned = np.rot90(pixels[:, :, ::-1] if view > 3 else pixels, view, (1, 2))
                 for start in range(0, len(pixels), 64):
-                    model(
-                        (torch.from_numpy(turned[start : start + 64].copy()) / 255).permute(
-                            0, 3, 1, 2
-                        )
-                    )
+                    batch = torch.from_numpy(turned[start : start + 64].copy()) / 255
+                    model(batch.permute(0, 3, 1, 2))
 
 
 def seconds(*command):

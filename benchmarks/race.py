@@ -1,11 +1,12 @@
 """Race `tfcomp train` against a peer, from image files to out-of-fold and test predictions.
 
     python benchmarks/race.py --images DIR [--labels CSV] [--test_images DIR --test_labels CSV] \\
-        --peer "python torch_kfold.py --image_size 128" --work runs/race [--recipes default,probe,full]
+        --peer "python benchmarks/peers/torch_kfold.py --image_size 128" --work runs/race \\
+        [--recipes default,probe,full]
 
-The peer gets the same data arguments and `--seed`, and prints one JSON line of scores under "oof" and
-"test". Each contestant is a whole process, run alone and timed by the wall clock; tfcomp makes its
-records afresh each time. Results are kept in `--work`, so a race can be stopped and taken up again.
+The peer gets the same data arguments and `--seed`, and prints one JSON line of scores under "oof"
+and "test". Each contestant is a whole process, run alone and timed by the wall clock; tfcomp makes
+its records afresh each time. Results are kept in `--work`, so a stopped race can be resumed.
 """
 
 import argparse
@@ -55,7 +56,8 @@ def run_peer(args, seed):
 
 
 def run_tfcomp(args, recipe, seed):
-    run, records = args.work / f"{recipe}-{seed}", args.work / "records"
+    run = args.work / f"{recipe}-{seed}"
+    records = args.work / "records"
     shutil.rmtree(run, ignore_errors=True)
     flags = [
         *given(args, "images", "labels", "test_images"),
@@ -85,7 +87,8 @@ def score_test(run, test_labels):
             "f2_at_0.2": np.mean(5 * (truth & chosen).sum(1) / (4 * truth.sum(1) + chosen.sum(1)))
         }
     # As in the peer, an image of a class that training never saw counts as the first class.
-    rows, label = np.arange(len(p)), truth.argmax(1)
+    rows = np.arange(len(p))
+    label = truth.argmax(1)
     return {"accuracy": np.mean(p.argmax(1) == label), "log_loss": -np.log(p[rows, label]).mean()}
 
 
@@ -106,11 +109,8 @@ def main():
         for name in ["peer", *filter(None, args.recipes.split(","))]:
             kept = args.work / f"{name}-{seed}.json"
             if not kept.exists():
-                kept.write_text(
-                    json.dumps(
-                        run_peer(args, seed) if name == "peer" else run_tfcomp(args, name, seed)
-                    )
-                )
+                result = run_peer(args, seed) if name == "peer" else run_tfcomp(args, name, seed)
+                kept.write_text(json.dumps(result))
             result = json.loads(kept.read_text())
             scores = {
                 f"{part} {k}": v

@@ -21,9 +21,9 @@ for limit in limits.split(","):
         check=True,
         stdout=subprocess.DEVNULL,
     )
-    seconds, metrics = time.perf_counter() - started, api.Run.open(f"{work}/{limit}").metrics
+    seconds = time.perf_counter() - started
+    metrics = api.Run.open(f"{work}/{limit}").metrics
     shutil.rmtree(f"{work}/records")
-    print(
-        f"Limit {limit}: {seconds:.0f} s, {metrics['metric']} {metrics['oof']:.4f}, {metrics['scores']}"
-    )
+    score = f"{metrics['metric']} {metrics['oof']:.4f}"
+    print(f"Limit {limit}: {seconds:.0f} s, {score}, {metrics['scores']}")
     print(f"  {metrics.get('method')} of {metrics.get('members')}", flush=True)
