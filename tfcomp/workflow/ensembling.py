@@ -109,11 +109,12 @@ def ensemble(task: AnyTask, settings: EnsembleSettings) -> Run:
     run.check_free()
     settings.check_inputs()
     blender = task.blender(settings)
+    run.check_same(blender.settings, blender.fingerprints)
+    if run.finished:
+        log.info("%s is already finished.", run.path)
+        return run
     with run.claim(task.name, blender.settings, blender.fingerprints):
-        if run.finished:
-            log.info("%s is already finished.", run.path)
-        else:
-            blend(run, blender, settings.method, budget)
+        blend(run, blender, settings.method, budget)
     return run
 
 

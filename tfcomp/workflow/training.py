@@ -119,12 +119,13 @@ def _fit_folds(run: Run, fitter: FoldFitter, folds: Sequence[int], budget: Budge
 
 def _train_trials(task: AnyTask, run: Run, job: Job, budget: Budget) -> None:
     """Each trial is a run of its own under `trials/`, so a killed job keeps those that finished."""
+    run.check_same(job.settings, job.fingerprints)
+    if run.finished:
+        job.split(run)  # it refuses other given folds
+        log.info("%s is already finished.", run.path)
+        return
     is_new = not run.started
     with run.claim(task.name, job.settings, job.fingerprints, job.folds()):
-        if run.finished:
-            job.split(run)  # it refuses other given folds
-            log.info("%s is already finished.", run.path)
-            return
         first, *others = job.trials()
         try:
             finished = [_train_trial(task, run, first, job.settings.only_folds, budget, [])]
