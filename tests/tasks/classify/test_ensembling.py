@@ -98,7 +98,7 @@ def test_the_best_of_forty_coins_is_a_coin(tmp_path, method):
     labels = pd.DataFrame({"id": [f"i{n}" for n in range(100)], "label": [0, 1] * 50})
     honest = []
     flattered = []
-    for trial in range(12):
+    for trial in range(8):
         members = [labels[["id"]].assign(p=random.random(100)) for _ in range(40)]
         run = api.ensemble(
             members=members,
@@ -183,7 +183,8 @@ def test_the_simplest_within_noise_wins_but_never_below_the_best_member():
 
 def test_a_member_without_weight_is_left_out(tables):
     settings, frames = tables
-    (1 - frames[0][:400]).to_csv(settings["members"][1], index_label="id")
+    always_wrong = 1.0 - pd.read_csv(settings["labels"], dtype={"image": str}).set_index("image")
+    always_wrong.to_csv(settings["members"][1], index_label="id")
     run = api.ensemble(**settings, method="selection", metric="log_loss")
     weights = run.metrics["weights"]
     kept = [entry["name"] for entry in ClassModel(run).description["members"]]

@@ -42,6 +42,9 @@ def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(pretrained, tmp
     output = tmp_path / "out.csv"
     api.predict(run=run.path, images=flags["test_images"], precision="float32", output=output)
     assert output.read_text() == (run.path / "submission.csv").read_text()
+    written = (run.path / "run.json").stat().st_mtime_ns
+    api.train(**flags, time_limit="1h", run=run.path)
+    assert (run.path / "run.json").stat().st_mtime_ns == written
     hurried = api.train(**flags, time_limit=1, run=tmp_path / "hurried")
     assert list(hurried.metrics["members"]) == ["0_probe_net"]
 

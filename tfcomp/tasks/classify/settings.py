@@ -15,6 +15,7 @@ from tfcomp.images.settings import (
 )
 from tfcomp.inputs.settings import BinarySettings, LabelSettings
 from tfcomp.nets.settings import BackboneSettings
+from tfcomp.scoring.classification import METRICS
 
 DECISIONS = ("cautious", "greedy", "greedy_mean", "count", "expected", "flat")
 VGG_FLAGS = (
@@ -90,8 +91,8 @@ class ClassifySettings(
     common = ("run", "images", "labels", "test_images", "sample_submission", "groups", "metric")
     metric: str = option(
         "auto",
-        "For tags: f2 (the default), f1 or any f<beta>, or log_loss. For classes: log_loss (the "
-        "default) or accuracy.",
+        f"The score to optimise: {', '.join(kind.spelling for kind in METRICS)}. "
+        "auto is f2 for tags, and log_loss for classes.",
     )
     head: str = option(
         "pool",
