@@ -1,43 +1,46 @@
-"""The one way that a row looks at other rows: those with its key, dated before it.
+"""As-of joins: a row sees the rows that have its key and an earlier time, and no others.
 
-Rows are sorted by key and time, so what a query may see is one range of them. Every aggregate is then a
-difference of running totals. Those start afresh with each key, so not even their rounding depends on later rows.
+Rows are sorted by key and then by time, so that each query sees one range of them, and an aggregate
+is a difference of two running totals. The totals restart with each key, so not even their rounding
+depends on later rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import polars as pl
 
-NEVER = np.iinfo(np.int64).max  # the time of a row that lacks one
-ALWAYS = -(2**62)  # and of a row in a table without dates
+NEVER = np.iinfo(np.int64).max  # the time of a row whose time is missing
+ALWAYS = -(2**62)  # the time of a row in a table without dates
+_CACHED_ARRAYS = 8
 
 
 def take(values: np.ndarray, rows: np.ndarray, otherwise: float) -> np.ndarray:
     """`values[rows]`, with `otherwise` where a row is -1."""
-    return (
-        np.where(rows >= 0, values[rows], otherwise)
-        if len(values)
-        else np.full(len(rows), otherwise)
-    )
+    if not len(values):
+        return np.full(len(rows), otherwise)
+    return np.where(rows >= 0, values[rows], otherwise)
 
 
-def _joined(
-    theirs: Sequence[np.ndarray], ours: Sequence[np.ndarray], sizes: tuple[int, int]
+def _single_codes(
+    theirs: Sequence[np.ndarray], ours: Sequence[np.ndarray], rows: int, queries: int
 ) -> list[np.ndarray]:
-    """One small number for each key of any number of columns; -1 where a part is missing."""
-    keys = np.zeros(sum(sizes), np.int64)
-    for part in map(np.concatenate, zip(theirs, ours, strict=True)):
-        missing = (keys < 0) | (part < 0)
-        keys = keys * (part.max(initial=0) + 1) + part
+    """One small number for each key of any number of columns; -1 where a column is missing."""
+    keys = np.zeros(rows + queries, np.int64)
+    for column in map(np.concatenate, zip(theirs, ours, strict=True)):
+        missing = (keys < 0) | (column < 0)
+        keys = keys * (column.max(initial=0) + 1) + column
         if keys.max(initial=0) > 4 * len(keys):
             keys = np.unique(keys, return_inverse=True)[1]
         keys[missing] = -1
-    return np.split(keys, sizes[:1])
+    return np.split(keys, [rows])
 
 
 class AsOfIndex:
-    """Rows with keys and times, as some queries see them. Keys are codes, with -1 for none."""
+    """Rows with keys and times, sorted for a set of queries. Keys are codes, with -1 for none.
+
+    `rows` and `times` are in the sorted order. Query `q` sees `rows[first[q]:now[q]]`.
+    """
 
     def __init__(
         self,
@@ -46,52 +49,64 @@ class AsOfIndex:
         query_keys: Sequence[np.ndarray],
         query_times: np.ndarray,
     ) -> None:
-        theirs, ours = _joined(keys, query_keys, (len(times), len(query_times)))
-        asked = np.zeros(max(theirs.max(initial=0), ours.max(initial=0)) + 2, bool)
-        asked[ours], asked[-1] = True, False
-        useful = np.flatnonzero(asked[theirs] & (times < NEVER))
+        theirs, ours = _single_codes(keys, query_keys, len(times), len(query_times))
+        is_queried = np.zeros(max(theirs.max(initial=0), ours.max(initial=0)) + 2, bool)
+        is_queried[ours] = True
+        is_queried[-1] = False  # a missing key matches nothing
+        useful = np.flatnonzero(is_queried[theirs] & (times < NEVER))
         by_time = useful[np.argsort(times[useful], kind="stable")]
-        self._times, self._query_times, span = times[by_time], query_times, len(by_time) + 1
-        # Sorting numbers that carry their place is several times faster than sorting places.
-        self._packed = np.sort(theirs[by_time] * span + np.arange(len(by_time)))
-        self._keys, places = np.divmod(self._packed, span)
-        self.rows, self.times = by_time[places], self._times[places]
-        sorted_keys, self._order = np.divmod(
-            np.sort(ours * len(ours) + np.arange(len(ours))), max(len(ours), 1)
-        )
-        self._bases = sorted_keys * span
-        self.first, self.now = self._edge(np.zeros(len(ours), np.int64)), self.before(query_times)
-        self._cache: dict[object, np.ndarray] = {}
+        self._times_in_order = times[by_time]
+        self._query_times = query_times
 
-    def _edge(self, ranks: np.ndarray) -> np.ndarray:
-        edges = np.empty(len(ranks), np.int64)
-        edges[self._order] = np.searchsorted(self._packed, self._bases + ranks[self._order])
-        return edges
+        # Each row's key and its rank in time are packed into one number. Sorting such numbers is
+        # several times faster than `argsort`.
+        stride = len(by_time) + 1
+        self._packed = np.sort(theirs[by_time] * stride + np.arange(len(by_time)))
+        self._keys, time_ranks = np.divmod(self._packed, stride)
+        self.rows = by_time[time_ranks]
+        self.times = self._times_in_order[time_ranks]
+
+        # Searches are faster if the queries are sorted too.
+        packed_queries = np.sort(ours * len(ours) + np.arange(len(ours)))
+        sorted_keys, self._query_order = np.divmod(packed_queries, max(len(ours), 1))
+        self._query_offsets = sorted_keys * stride
+        self.first = self._search(np.zeros(len(ours), np.int64))
+        self.now = self.before(query_times)
+        self._cache: dict[Hashable, np.ndarray] = {}
+
+    def _search(self, time_ranks: np.ndarray) -> np.ndarray:
+        order = self._query_order
+        positions = np.empty(len(time_ranks), np.int64)
+        positions[order] = np.searchsorted(self._packed, self._query_offsets + time_ranks[order])
+        return positions
 
     def before(self, times: np.ndarray) -> np.ndarray:
-        """For each query, where the rows with its key and an earlier time end."""
-        return self._edge(np.searchsorted(self._times, times))
+        """For each query, the end of the rows that have its key and are earlier than `times`."""
+        return self._search(np.searchsorted(self._times_in_order, times))
 
-    def kept(self, name: object, make: Callable[[], np.ndarray]) -> np.ndarray:
-        """The last few arrays that were asked for are kept."""
-        self._cache[name] = self._cache.pop(name) if name in self._cache else make()
-        while len(self._cache) > 8:
+    def cached(self, name: Hashable, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """The most recently used arrays are kept."""
+        self._cache[name] = self._cache.pop(name) if name in self._cache else compute()
+        while len(self._cache) > _CACHED_ARRAYS:
             del self._cache[next(iter(self._cache))]
         return self._cache[name]
 
     def span(
         self, window: int = 0, last: int = 0, future: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each query's range: all of its past, `window` seconds of it, or its `last` rows. `future` is every row."""
+        """The start and the end of each query's range, which by default is all of its past.
+
+        `window` limits it in seconds and `last` in rows. `future` extends it to all later rows.
+        """
         if future:
-            return self.first, self.kept(
-                "end", lambda: self.before(np.full(len(self.first), NEVER))
-            )
+            end = self.cached("end", lambda: self.before(np.full(len(self.first), NEVER)))
+            return self.first, end
         if window:
-            return self.kept(
-                window, lambda: self.before(self._query_times - window * 10**6)
-            ), self.now
-        return np.maximum(self.first, self.now - last) if last else self.first, self.now
+            start = self.cached(window, lambda: self.before(self._query_times - window * 10**6))
+            return start, self.now
+        if last:
+            return np.maximum(self.first, self.now - last), self.now
+        return self.first, self.now
 
     def latest(self) -> np.ndarray:
         """The last row that each query sees, or -1."""
@@ -100,30 +115,29 @@ class AsOfIndex:
     def earliest(self) -> np.ndarray:
         return take(self.rows, np.where(self.now > self.first, self.first, -1), -1)
 
-    def running(self, values: np.ndarray, how: str) -> np.ndarray:
-        """`cum_sum`, `cum_min` or `cum_max` of values in the order of `rows`, within each key."""
+    def running(self, values: np.ndarray, function: Callable[[pl.Expr], pl.Expr]) -> np.ndarray:
+        """A function such as `pl.Expr.cum_max` of values in the order of `rows`, key by key."""
         frame = pl.DataFrame({"key": self._keys, "value": values}).set_sorted("key")
-        return frame.select(getattr(pl.col("value"), how)().over("key")).to_series().to_numpy()
+        return frame.select(function(pl.col("value")).over("key")).to_series().to_numpy()
 
     def total(
-        self, name: object, values: Callable[[], np.ndarray], start: np.ndarray, end: np.ndarray
+        self, name: Hashable, values: Callable[[], np.ndarray], start: np.ndarray, end: np.ndarray
     ) -> np.ndarray:
-        """The sum over each range of `values()`, which have no NaN. `name` tells them from others."""
+        """Each range's sum of `values()`, which have no NaN. Totals are cached under `name`."""
 
         def accumulate() -> np.ndarray:
             x = values()
-            return np.append(
-                np.cumsum(x) if x.dtype == bool else self.running(x, "cum_sum"), 0
-            )  # counts are exact
+            # Counts are exact, so they need not restart with each key.
+            sums = np.cumsum(x) if x.dtype == bool else self.running(x, pl.Expr.cum_sum)
+            return np.append(sums, 0)  # for the index -1
 
-        sums = self.kept(name, accumulate)
+        sums = self.cached(name, accumulate)
         if sums.dtype.kind == "i":
             return sums[end - 1] - sums[start - 1]
         earlier = 0 if start is self.first else sums[np.where(start > self.first, start - 1, -1)]
         return np.where(end > start, sums[end - 1] - earlier, 0)
 
     def is_new(self, codes: np.ndarray) -> np.ndarray:
-        """Whether each of `rows` is its key's first with that code."""
-        return pl.Series(
-            self._keys * (codes.max(initial=0) + 2) + codes + 1
-        ).is_first_distinct().to_numpy() & (codes >= 0)
+        """Whether each of `rows` is the first of its key to have that code."""
+        pairs = pl.Series(self._keys * (codes.max(initial=0) + 2) + codes + 1)
+        return pairs.is_first_distinct().to_numpy() & (codes >= 0)

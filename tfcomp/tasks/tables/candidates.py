@@ -1,328 +1,265 @@
-"""The features that each stage proposes, the most promising first."""
+"""The features that each stage of the selection tries, starting with the most promising."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import combinations, permutations
 
-import numpy as np
 import polars as pl
 
-from tfcomp.tasks.tables.as_of import AsOfIndex
 from tfcomp.tasks.tables.database import Database
-from tfcomp.tasks.tables.features import CALENDAR, Feature
-from tfcomp.tasks.tables.schema import MAIN, Link
+from tfcomp.tasks.tables.features import CALENDAR, Feature, Links
+from tfcomp.tasks.tables.schema import MAIN, Link, Schema, last_table
+from tfcomp.tasks.tables.statistics import Statistics
 
-_WINDOWS = (
-    10,
-    60,
-    600,
-    3600,
-    6 * 3600,
-    *(days * 86_400 for days in (1, 7, 30, 90, 365, 1095, 3650)),
-)
-_LAST = (3, 10)
-_VOCABULARY = 32
-_PATHS = 60
-_SAMPLE = 200_000
-Path = tuple[Link, ...]
+_LAST_ROWS = (3, 10)
+_MAX_PATHS = 60
+_MAX_PATH_LENGTH = 3
+_MAX_ONE_TO_MANY = 2  # steps in one path
 
 
 class Candidates:
-    """What is learnt from the data here, such as frequent values, comes from rows dated before `until`."""
+    """What is learnt from the data here, such as frequent values, is from before `until`."""
 
     def __init__(self, database: Database, until: int, look_ahead: bool) -> None:
-        self.database, self.schema, self.until, self.look_ahead = (
-            database,
-            database.schema,
-            until,
-            look_ahead,
-        )
-        self._seen, self._frequent, self._windows = (
-            cache(self._sample),
-            cache(self._count_values),
-            cache(self._choose_windows),
-        )
-        self.user, self.sessions, self.keys = self._roles()
-
-    def _sample(self, table: str) -> pl.DataFrame:
-        rows = np.flatnonzero(self.database.times[table] < self.until)
-        return self.database.frames[table][rows[:: 1 + len(rows) // _SAMPLE]]
-
-    def _columns(self, table: str, dtype: type[pl.DataType]) -> list[str]:
-        """Those that vary."""
-        return [
-            c.name
-            for c in self._seen(table)
-            if c.dtype == dtype and len(c) and not c.eq_missing(c[:1]).all()
-        ]
-
-    def _count_values(self, table: str, column: str) -> list[tuple[str, float]]:
-        """Values that recur, with their shares, the commonest first."""
-        cells = self._seen(table)[column]
-        values = (
-            (cells.explode() if cells.dtype == pl.List else cells)
-            .cast(pl.String)
-            .drop_nulls()
-            .rename("value")
-        )
-        counts = (
-            values.value_counts()
-            .filter(pl.col("count") >= 3)
-            .sort("count", "value", descending=True)
-        )
-        return [
-            (value, count / len(cells)) for value, count in counts.head(_VOCABULARY).iter_rows()
-        ]
-
-    def _choose_windows(self, table: str, key: tuple[str, ...]) -> tuple[int, ...]:
-        """Three lengths, from about twice the usual gap between a key's rows."""
-        if table not in self.database.dated:
-            return ()
-        rows = np.flatnonzero(self.database.times[table] < self.until)
-        keys, times = self.database.codes(table, key), self.database.times[table][rows]
-        some = np.arange(0, len(rows), 1 + len(rows) // 2000)
-        latest = AsOfIndex(
-            [k[rows] for k in keys], times, [k[rows[some]] for k in keys], times[some]
-        ).latest()
-        gaps = (times[some] - times[latest])[latest >= 0] / 1e6
-        start = (
-            min(int(np.searchsorted(_WINDOWS, 2 * np.median(gaps))), len(_WINDOWS) - 3)
-            if len(gaps)
-            else 4
-        )
-        return _WINDOWS[start : start + 3]
-
-    def _roles(self) -> tuple[Feature | None, list[Feature], list[Feature]]:
-        """The user is the key with the most values. A session has more, each of one user. Keys include both."""
-        rows = self._seen(MAIN)
-        sizes = {
-            c: rows[c].n_unique()
-            for c in self._columns(MAIN, pl.Categorical)
-            if rows[c].n_unique() < len(rows)
-        }
-        keys = sorted(
-            (c for c in sizes if c in self.schema.keys(MAIN)), key=sizes.__getitem__, reverse=True
-        )
-        keys = (
-            keys
-            or sorted((c for c in sizes if sizes[c] > 2), key=sizes.__getitem__, reverse=True)[:1]
-        )
-        sessions = [
-            c
-            for c in sizes
-            if keys and sizes[c] > sizes[keys[0]] and rows.select(c, keys[0]).n_unique() == sizes[c]
-        ]
-        user, others = (
-            [self._category((), c) for c in keys[:1]],
-            [self._category((), c) for c in keys[1:]],
-        )
-        found = [self._category((), c) for c in sessions]
-        return next(iter(user), None), found, [*user, *found, *others]
-
-    def _category(self, hops: Path, column: str) -> Feature:
-        values = self._frequent(hops[-1].table if hops else MAIN, column)
-        return Feature(
-            "category", hops, column=column, vocabulary=tuple(value for value, _ in values)
-        )
-
-    def _paths(self) -> list[Path]:
-        """Chains of relations, the shortest first. Going on by the key that led to a table adds no length."""
-        found: list[tuple[int, Path]] = [(0, ())]
-        for cost, path in found:  # grows as it goes
-            tables = [link.table for link in path]
-            if len(found) > 20 * _PATHS or len(set(tables)) < len(tables):
-                continue
-            for link in self.schema.links(tables[-1] if path else MAIN):
-                onward = bool(path) and link.ours == path[-1].theirs
-                repeats = any(
-                    (link.table, link.theirs) == (step.table, step.theirs) for step in path
-                )
-                back = link.table in tables and not link.many and onward
-                many = sum(step.many for step in (*path, link))
-                if (
-                    not (repeats or back or (onward and path[-1].many))
-                    and many <= 2
-                    and cost + (not onward) <= 3
-                ):
-                    found.append((cost + (not onward), (*path, link)))
-        return [path for _, path in sorted(found, key=lambda item: item[0])[:_PATHS]]
-
-    def _can_hop(self, path: Path) -> bool:
-        return all(not link.many or link.table in self.database.dated for link in path)
-
-    def _of_row(self, hops: Path) -> Iterator[Feature]:
-        table = hops[-1].table if hops else MAIN
-        yield from (
-            Feature("value", hops, column=column) for column in self._columns(table, pl.Float64)
-        )
-        for column in self._columns(table, pl.Categorical):
-            if not hops or column not in hops[-1].theirs:
-                yield from [self._category(hops, column)] * bool(self._frequent(table, column))
-        for column in self._columns(table, pl.Int64):
-            if column != self.schema.tables[table].time or (hops and not hops[-1].many):
-                yield Feature("age", hops, column=column)
-        for column in self._columns(table, pl.List):
-            yield from (
-                Feature("has", hops, column=column, equals=value)
-                for value, _ in self._frequent(table, column)[:8]
-            )
-            items = Feature("value", hops, column=column)
-            for name in self._columns(MAIN, pl.Categorical)[:8]:
-                if not name.startswith(f"{column}["):
-                    yield Feature("position", inputs=(Feature("value", column=name), items))
-
-    def _aggregates(self, hops: Path, source: Path, rich: bool) -> Iterator[Feature]:
-        table, base = source[-1].table, Feature("count", hops, source)
-        dated = source[-1] if table in self.database.dated and source[-1].many else source[0]
-        parts = (
-            hops and hops[-1].many and not self.schema.tables[source[0].table].time
-        )  # of one event, all of its date
-        windows = () if parts else self._windows(dated.table, dated.theirs)
-        scopes = [
-            {},
-            *({"window": window} for window in windows),
-            *({"last": last} for last in _LAST * bool(windows)),
-        ]
-        if not source[0].ours:
-            scopes = scopes[3:4]
-        elif source[-1].many:
-            yield from (replace(base, **scope) for scope in scopes[:4])  # type: ignore[arg-type]
-            yield from (
-                replace(base, op=op) for op in ("since_last", "since_first") * bool(windows)
-            )
-        scopes = scopes if rich or len(scopes) < 4 else scopes[3:4]
-
-        def over(op: str, column: str, equals: str | None = None) -> list[Feature]:
-            return [replace(base, op=op, column=column, equals=equals, **scope) for scope in scopes]  # type: ignore[arg-type]
-
-        whole = rich or not windows
-        for column in self._columns(table, pl.Float64):
-            yield from (
-                over("mean", column)
-                + over("missing", column) * self._seen(table)[column].has_nulls()
-            )
-            yield from (
-                replace(base, op=op, column=column)
-                for op in ("min", "max", "spread", "sum") * whole
-            )
-            yield from over("sum", column)[1:3]
-        for column in self._columns(table, pl.Categorical) + self._columns(table, pl.List):
-            if column not in source[-1].theirs and (values := self._frequent(table, column)):
-                yield from [replace(base, op="distinct", column=column)] * (
-                    whole and self._seen(table)[column].dtype != pl.List
-                )
-                yield from (
-                    feature
-                    for value, share in values[: 4 if whole else 2]
-                    if 0.03 < share < 1
-                    for feature in over("mean", column, value)
-                )
-
-    def _history(self, key: Feature) -> Iterator[Feature]:
-        base = Feature("count", keys=(key,))
-        yield from (base, replace(base, op="since_last"), replace(base, op="since_first"))
-        yield from (replace(base, window=window) for window in self._windows(MAIN, (key.column,)))
-        if self.look_ahead:
-            yield from (replace(base, future=True), replace(base, op="until_next"))
+        self.schema = database.schema
+        self.dated = database.dated
+        self.statistics = Statistics(database, until)
+        self.look_ahead = look_ahead
+        self.future_options = (False, True) if look_ahead else (False,)
+        self.keys = [self._category((), column) for column in self._key_columns()]
 
     def basic(self) -> list[Feature]:
-        """Columns, joins and aggregates; counts and gaps of the keys; calendar parts."""
-        near, far = [*self._of_row(()), *map(Feature, CALENDAR)], list[Feature]()
-        for path in self._paths()[1:]:
-            *hops, last = path
-            many = sum(link.many for link in path)
-            if self._can_hop(path):
-                (near if many <= last.many else far).extend(self._of_row(path))
-            if last.many and self._can_hop(path[:-1]):
-                (near if many == 1 else far).extend(
-                    self._aggregates(path[:-1], path[-1:], rich=many == 1)
-                )
-            if last.many and many == 1 and last.table in self.database.dated:
-                far += self._aggregates((), (Link(last.table, (), (), True, True),), rich=False)
-            if (
-                hops
-                and hops[-1].many
-                and self._can_hop(path[:-2])
-                and not (last.many and last.shared)
-            ):
-                far += self._aggregates(path[:-2], path[-2:], rich=False)
+        """Stage 1: columns, joins and aggregates, counts and gaps by key, and calendar parts."""
+        near = [*self._of_one_row(()), *map(Feature, CALENDAR)]
+        far: list[Feature] = []  # less promising, and so the first to go when time is short
+        for path in _paths(self.schema):
+            last = path[-1]
+            steps_to_many = sum(link.many for link in path)
+            is_near = not any(link.many for link in path[:-1])
+            found = near if is_near else far
+            if self._leads_to_one_row(path):
+                found += self._of_one_row(path)
+            if last.many and self._leads_to_one_row(path[:-1]):
+                found += self._aggregates(path[:-1], (last,), in_detail=is_near)
+            if last.many and steps_to_many == 1 and last.table in self.dated:
+                whole_table = Link(last.table, (), (), many=True, shared=True)
+                far += self._aggregates((), (whole_table,), in_detail=False)
+            after_many = len(path) > 1 and path[-2].many
+            if after_many and self._leads_to_one_row(path[:-2]) and not (last.many and last.shared):
+                far += self._aggregates(path[:-2], path[-2:], in_detail=False)
         for key in self.keys:
             near += self._history(key)
         for key, other in permutations(self.keys[:4], 2):
-            near += self._distinct(key, other)
-        near += [
-            Feature("count", keys=(self._category((), c),))
-            for c in self._columns(MAIN, pl.Categorical)
-        ]
+            near += self._cooccurrences(key, other)
+        for column in self.statistics.varying_columns(MAIN, pl.Categorical):
+            near.append(Feature("count", keys=(self._category((), column),)))
         return list(dict.fromkeys(near + far))
 
-    def _distinct(self, key: Feature, other: Feature) -> Iterator[Feature]:
-        for future in (False, True)[: 1 + self.look_ahead]:
-            count = Feature("count", keys=(key,), future=future)
-            distinct, both = (
-                replace(count, op="distinct", inputs=(other,)),
-                replace(count, keys=(key, other)),
-            )
-            yield from (
-                distinct,
-                Feature("over", inputs=(distinct, count)),
-                both,
-                Feature("over", inputs=(both, count)),
-            )
-
     def key_crosses(self, best: Sequence[Feature]) -> list[Feature]:
-        """Keys crossed with the best numbers and categories."""
+        """Stage 2: the best numbers and categories, aggregated by each key."""
+        numbers = [feature for feature in best if feature.op == "value"][:6]
         found: list[Feature] = []
         for key in self.keys[:3]:
-            for number in [f for f in best if f.op == "value"][:6]:
-                for future in (False, True)[: 1 + self.look_ahead]:
-                    parts = [
-                        Feature(op, keys=(key,), inputs=(number,), future=future)
-                        for op in ("mean", "min", "max", "spread")
-                    ]
-                    distances = [Feature("minus", inputs=(number, part)) for part in parts[:3]]
-                    found += [*parts, *distances, Feature("over", inputs=(distances[0], parts[3]))]
-            for category in [f for f in best if f.op == "category" and f != key][:4]:
-                found += self._distinct(key, category)
+            for number in numbers:
+                for future in self.future_options:
+                    found += _against_its_key(number, key, future)
+            categories = [one for one in best if one.op == "category" and one != key]
+            for category in categories[:4]:
+                found += self._cooccurrences(key, category)
         return found
 
     def pairs(self, best: Sequence[Feature]) -> list[Feature]:
-        """Time bins and the best columns, in pairs."""
-        numbers = [f for f in best if f.op != "category"][:7]
-        categories = list(
-            dict.fromkeys([*self.keys[:2], *[f for f in best if f.op == "category"][:3]])
-        )
-        bins = [
-            Feature("bin", window=window)
-            for window in self._windows(MAIN, (self.user.column,) if self.user else ())[:2]
-        ]
-        pairs = [
-            *combinations(categories, 2),
-            *((category, one) for category in categories for one in bins),
-        ]
-        found = [
-            Feature(op, inputs=pair)
-            for pair in combinations(numbers, 2)
-            for op in ("minus", "over", "times")
-        ]
-        found += [Feature("count", keys=pair, future=self.look_ahead) for pair in pairs]
-        return found + [
-            Feature("mean", keys=(one,), inputs=(number,))
-            for one in bins[:1]
-            for number in numbers[:3]
-        ]
+        """Stage 3: the best features and time bins, in pairs."""
+        numbers = [feature for feature in best if feature.op != "category"][:7]
+        best_categories = [feature for feature in best if feature.op == "category"][:3]
+        categories = list(dict.fromkeys([*self.keys[:2], *best_categories]))
+        user = tuple(key.column for key in self.keys[:1])
+        bins = [Feature("bin", window=width) for width in self.statistics.windows(MAIN, user)[:2]]
+        found = []
+        for pair in combinations(numbers, 2):
+            found += [Feature(op, inputs=pair) for op in ("minus", "over", "times")]
+        keys = list(combinations(categories, 2))
+        keys += [(category, time_bin) for category in categories for time_bin in bins]
+        found += [Feature("count", keys=pair, future=self.look_ahead) for pair in keys]
+        for time_bin in bins[:1]:
+            found += [Feature("mean", keys=(time_bin,), inputs=(one,)) for one in numbers[:3]]
+        return found
 
     def target_encodings(self, best: Sequence[Feature], classes: int) -> list[Feature]:
-        """Click rates and mean encodings, from the labels of earlier time blocks."""
+        """Stage 4: the mean target by category, from the labels of earlier blocks of time."""
         own = [
             self._category((), column)
-            for column in self._columns(MAIN, pl.Categorical)
-            if self._frequent(MAIN, column)
+            for column in self.statistics.varying_columns(MAIN, pl.Categorical)
+            if self.statistics.frequent_values(MAIN, column)
         ]
-        categories = list(
-            dict.fromkeys([*self.keys, *[f for f in best if f.op == "category"][:6], *own[:10]])
-        )
-        keys = [*((category,) for category in categories), *combinations(categories[:3], 2)]
-        kinds = list(map(str, range(min(classes, 8)))) if classes > 2 else [None]
-        return [Feature("target", keys=key, equals=kind) for key in keys for kind in kinds]
+        best_categories = [feature for feature in best if feature.op == "category"][:6]
+        categories = list(dict.fromkeys([*self.keys, *best_categories, *own[:10]]))
+        keys = [*combinations(categories, 1), *combinations(categories[:3], 2)]
+        if classes <= 2:
+            return [Feature("target", keys=key) for key in keys]
+        labels = [str(number) for number in range(min(classes, 8))]
+        return [Feature("target", keys=key, equals=label) for key in keys for label in labels]
+
+    def _key_columns(self) -> list[str]:
+        """The main rows' keys: first the user, then any sessions, and then the others.
+
+        The user is the key with the most values. A session has more, and each belongs to one user.
+        """
+        rows = self.statistics.sample(MAIN)
+        columns = self.statistics.varying_columns(MAIN, pl.Categorical)
+        sizes = {column: rows[column].n_unique() for column in columns}
+        recurring = [column for column in columns if sizes[column] < len(rows)]
+        by_size = sorted(recurring, key=sizes.__getitem__, reverse=True)
+        keys = [column for column in by_size if column in self.schema.keys(MAIN)]
+        if not keys:
+            keys = [column for column in by_size[:1] if sizes[column] > 2]
+        if not keys:
+            return []
+        user, *others = keys
+        sessions = [
+            column
+            for column in recurring
+            if sizes[column] > sizes[user] and rows.select(column, user).n_unique() == sizes[column]
+        ]
+        return [user, *sessions, *others]
+
+    def _category(self, hops: Links, column: str) -> Feature:
+        vocabulary = tuple(self.statistics.frequent_values(last_table(hops), column))
+        return Feature("category", hops, column=column, vocabulary=vocabulary)
+
+    def _leads_to_one_row(self, path: Links) -> bool:
+        """Where a step leads to many rows, they need dates, so that the latest can be taken."""
+        return all(not link.many or link.table in self.dated for link in path)
+
+    def _of_one_row(self, hops: Links) -> Iterator[Feature]:
+        table = last_table(hops)
+        statistics = self.statistics
+        for column in statistics.varying_columns(table, pl.Float64):
+            yield Feature("value", hops, column=column)
+        for column in statistics.varying_columns(table, pl.Categorical):
+            is_join_key = hops and column in hops[-1].theirs
+            if not is_join_key and statistics.frequent_values(table, column):
+                yield self._category(hops, column)
+        for column in statistics.varying_columns(table, pl.Int64):  # times
+            if column != self.schema.tables[table].time or (hops and not hops[-1].many):
+                yield Feature("age", hops, column=column)
+        for column in statistics.varying_columns(table, pl.List):
+            for value in list(statistics.frequent_values(table, column))[:8]:
+                yield Feature("has", hops, column=column, equals=value)
+            items = Feature("value", hops, column=column)
+            for name in statistics.varying_columns(MAIN, pl.Categorical)[:8]:
+                if not name.startswith(f"{column}["):
+                    yield Feature("position", inputs=(Feature("value", column=name), items))
+
+    def _source_windows(self, hops: Links, source: Links) -> tuple[int, ...]:
+        if hops and hops[-1].many and not self.schema.tables[source[0].table].time:
+            return ()  # these rows are the parts of one event, and all have its date
+        far = source[-1]
+        link = far if far.many and far.table in self.dated else source[0]
+        return self.statistics.windows(link.table, link.theirs)
+
+    def _aggregates(self, hops: Links, source: Links, in_detail: bool) -> Iterator[Feature]:
+        """In detail, they cover every range of rows. Otherwise they cover the longest window."""
+        whole_past = Feature("count", hops, source)
+        windowed = [replace(whole_past, window=w) for w in self._source_windows(hops, source)]
+        is_whole_table = not source[0].ours
+        if source[-1].many and not is_whole_table:
+            yield whole_past
+            yield from windowed
+            if windowed:
+                yield replace(whole_past, op="since_last")
+                yield replace(whole_past, op="since_first")
+        if not windowed:
+            yield from self._of_values([whole_past], whole_past)
+        elif in_detail:
+            latest = [replace(whole_past, last=count) for count in _LAST_ROWS]
+            yield from self._of_values([whole_past, *windowed, *latest], whole_past)
+        else:
+            yield from self._of_values(windowed[-1:], None)
+
+    def _of_values(self, ranges: list[Feature], whole_past: Feature | None) -> Iterator[Feature]:
+        """Statistics of each column over `ranges`, which are given as counts of their rows.
+
+        Extremes, spreads and distinct counts are taken only over the whole past, if that is given.
+        """
+        link = ranges[0].source[-1]
+        statistics = self.statistics
+
+        def over_ranges(op: str, column: str, equals: str | None = None) -> list[Feature]:
+            return [replace(one, op=op, column=column, equals=equals) for one in ranges]
+
+        for column in statistics.varying_columns(link.table, pl.Float64):
+            yield from over_ranges("mean", column)
+            if statistics.sample(link.table)[column].has_nulls():
+                yield from over_ranges("missing", column)
+            if whole_past:
+                for op in ("min", "max", "spread", "sum"):
+                    yield replace(whole_past, op=op, column=column)
+            yield from over_ranges("sum", column)[1:3]  # the two shortest windows
+        categories = statistics.varying_columns(link.table, pl.Categorical)
+        for column in categories + statistics.varying_columns(link.table, pl.List):
+            if column in link.theirs:
+                continue
+            shares = statistics.frequent_values(link.table, column)
+            if shares and whole_past and column in categories:
+                yield replace(whole_past, op="distinct", column=column)
+            for value in list(shares)[: 4 if whole_past else 2]:
+                if 0.03 < shares[value] < 1:
+                    yield from over_ranges("mean", column, value)
+
+    def _history(self, key: Feature) -> Iterator[Feature]:
+        """How many earlier main rows have the same key, and how long ago they were."""
+        count = Feature("count", keys=(key,))
+        yield count
+        yield replace(count, op="since_last")
+        yield replace(count, op="since_first")
+        for window in self.statistics.windows(MAIN, (key.column,)):
+            yield replace(count, window=window)
+        if self.look_ahead:
+            yield replace(count, future=True)
+            yield replace(count, op="until_next")
+
+    def _cooccurrences(self, key: Feature, other: Feature) -> Iterator[Feature]:
+        """How many values of `other` a key has had, and how often it has had this row's value."""
+        for future in self.future_options:
+            count = Feature("count", keys=(key,), future=future)
+            distinct = replace(count, op="distinct", inputs=(other,))
+            together = replace(count, keys=(key, other))
+            yield distinct
+            yield Feature("over", inputs=(distinct, count))
+            yield together
+            yield Feature("over", inputs=(together, count))
+
+
+def _against_its_key(number: Feature, key: Feature, future: bool) -> list[Feature]:
+    """A number's statistics over the rows of a key, and how far this row's value is from them."""
+    mean = Feature("mean", keys=(key,), inputs=(number,), future=future)
+    least = replace(mean, op="min")
+    greatest = replace(mean, op="max")
+    spread = replace(mean, op="spread")
+    distances = [Feature("minus", inputs=(number, one)) for one in (mean, least, greatest)]
+    z_score = Feature("over", inputs=(distances[0], spread))
+    return [mean, least, greatest, spread, *distances, z_score]
+
+
+def _paths(schema: Schema) -> list[Links]:
+    """Chains of relations from the main rows, starting with the shortest."""
+    found: list[tuple[int, Links]] = [(0, ())]
+    for length, path in found:  # a breadth-first search: the list grows during the loop
+        tables = [link.table for link in path]
+        if len(found) > 20 * _MAX_PATHS or len(set(tables)) < len(tables):
+            continue
+        for link in schema.links(last_table(path)):
+            # Going on by the key that led to a table does not count towards the length.
+            same_key = bool(path) and link.ours == path[-1].theirs
+            repeats = any((link.table, link.theirs) == (step.table, step.theirs) for step in path)
+            goes_back = same_key and link.table in tables and not link.many
+            if repeats or goes_back or (same_key and path[-1].many):
+                continue
+            longer = (*path, link)
+            new_length = length if same_key else length + 1
+            steps_to_many = sum(step.many for step in longer)
+            if new_length <= _MAX_PATH_LENGTH and steps_to_many <= _MAX_ONE_TO_MANY:
+                found.append((new_length, longer))
+    found.sort(key=lambda item: item[0])
+    return [path for _, path in found[1:_MAX_PATHS]]

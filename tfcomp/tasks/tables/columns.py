@@ -1,4 +1,4 @@
-"""The kinds of column: telling them from their values, and converting values to them."""
+"""The kinds of column: inferring a kind from the values, and converting values to a kind."""
 
 import re
 
@@ -10,41 +10,34 @@ from tfcomp.tasks.tables import dates, names
 
 KINDS = ("number", "category", "multi_category", "time", "ignore")
 KEY_NAME = re.compile(
-    r"(?i:(^|[ _.-])(id|key|uuid|sku)|^(user|item|session|customer|product|order)id)$|[a-z0-9](Id|ID|Key)$"
+    r"(?i:(^|[ _.-])(id|key|uuid|sku)|^(user|item|session|customer|product|order)id)$"
+    r"|[a-z0-9](Id|ID|Key)$"
 )
 _MISSING = ["NaN", "nan", "null", "NULL", "\\N", "<NA>"]
-_NO_VALUE = [
-    *_MISSING,
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "None",
-    "NaT",
-    "?",
-    "-",
-]  # as categories, these may be real
-_NO_VALUE += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
-_TYPOS = 0.01  # with no more text than this, a column is taken to mean numbers
-_SAMPLE = 20_000
-_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"), 1.0)
-_TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"), 0.0)
+_SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
+# Among numbers and times, these mean "no value" too. As categories, they may be real values.
+_BLANKS = [*_MISSING, *_SPREADSHEET_ERRORS, "NA", "N/A", "n/a", "None", "NaT", "?", "-"]
+_TRUE = ("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero")
+_FALSE = ("false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso")
+_BOOLEANS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
 _DURATION = r"^(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$"
+_TYPO_SHARE = 0.01  # a column with no more text than this is meant to hold numbers
+_SAMPLE = 20_000
 
 
-def given(values: pl.Series, blanks: list[str] = _NO_VALUE) -> pl.Series:
-    """Text, with null for what stands for no value."""
+def without_blanks(values: pl.Series, blanks: list[str] = _BLANKS) -> pl.Series:
+    """The values as text, with null in place of whatever stands for "no value"."""
     text = values.cast(pl.String)
     return text.set(text.is_in(blanks).fill_null(False), None)
 
 
-def truths(text: pl.Series) -> pl.Series | None:
+def _booleans(text: pl.Series) -> pl.Series | None:
     """1 and 0, if all the text says true or false in some way."""
-    for some in (text.head(100), text):
+    for some in (text.head(100), text):  # most text fails on the first rows
         lower = some.str.to_lowercase()
-        if not lower.is_in(list(_TRUTHS)).all():
+        if not lower.is_in(list(_BOOLEANS)).all():
             return None
-    return lower.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
+    return lower.replace_strict(_BOOLEANS, default=None, return_dtype=pl.Float64)
 
 
 def _durations(text: pl.Series) -> pl.Series | None:
@@ -64,52 +57,60 @@ def is_duration(values: pl.Series) -> bool:
 
 
 def infer(raw: Table, name: str) -> str:
-    """Times that are written as numbers are found later, beside the times of the rows."""
+    """A column's kind. Times that are written as numbers are found later, by `dating`."""
     values = raw.column(name).drop_nulls()
-    if values.dtype in (pl.Date, pl.Datetime):
+    dtype = values.dtype
+    if dtype in (pl.Date, pl.Datetime):
         return "time"
-    if values.dtype in (pl.List, pl.Array):
+    if dtype in (pl.List, pl.Array):
         return "multi_category"
-    if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object) or not len(values):
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object) or not len(values):
         return "ignore"
-    if KEY_NAME.search(name) and not names.suggests_time(name):
+    is_key = bool(KEY_NAME.search(name))
+    if is_key and not names.suggests_time(name):
         return "category"
-    if values.dtype.is_numeric() or values.dtype.is_temporal() or values.dtype == pl.Boolean:
-        exact = values.dtype.is_integer() or values.dtype.is_decimal()
-        long = exact and values.cast(pl.Float64).abs().ge(1e15).any()
-        return "category" if long or KEY_NAME.search(name) else "number"
-    text = given(values).drop_nulls()
+    if dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Boolean:
+        is_exact = dtype.is_integer() or dtype.is_decimal()
+        too_long_for_floats = is_exact and values.cast(pl.Float64).abs().ge(1e15).any()
+        return "category" if is_key or too_long_for_floats else "number"
+    return _infer_from_text(raw, name, is_key)
+
+
+def _infer_from_text(raw: Table, name: str, is_key: bool) -> str:
+    cells = without_blanks(raw.column(name))
+    text = cells.drop_nulls()
     sample = text.gather_every(1 + len(text) // _SAMPLE)
     if not len(sample):
         return "ignore"
-    if not KEY_NAME.search(name) and (truths(text) is not None or _durations(text) is not None):
+    if not is_key and (_booleans(text) is not None or _durations(text) is not None):
         return "number"
-    plain = sample.cast(pl.Float64, strict=False).null_count() == 0
-    if (
-        not plain
-        and not sample.str.contains(r"^\d+[.,]\d+$").any()
-        and dates.look_like_dates(sample)
-    ):
+    all_numbers = not sample.cast(pl.Float64, strict=False).has_nulls()
+    has_decimals = sample.str.contains(r"^\d+[.,]\d+$").any()
+    if not all_numbers and not has_decimals and dates.look_like_dates(sample):
         return "time"
-    if KEY_NAME.search(name):
+    if is_key:
         return "category"
     numbers = raw.parse_numbers(sample)
-    if numbers.null_count() <= max(_TYPOS * len(sample), len(sample) >= 20):
-        cells = given(raw.column(name))
-        odd = raw.parse_numbers(cells).is_null() & cells.is_not_null()
-        # A few whole numbers with some letters, such as places with a "D" for disqualified, are codes.
-        measured = numbers.n_unique() > 1000 or (numbers % 1 != 0).any()
-        if sample.str.contains(r"^(0\d+|-?\d{16,})$").any() or (odd.any() and not measured):
-            return "category"
-        raw.refuse(
-            cells,
-            odd,
-            "is no number, unlike the rest. Correct it, or end the name of a column of codes in _id.",
-        )
-        return "number"
-    items = _items(sample)
-    listed = (items.list.len() > 1).mean() > 0.1 and items.explode().n_unique() < sample.n_unique()  # type: ignore[operator]
-    return "multi_category" if listed else "category"
+    allowed_typos = max(_TYPO_SHARE * len(sample), 1) if len(sample) >= 20 else 0
+    if numbers.null_count() > allowed_typos:
+        return "multi_category" if _holds_lists(sample) else "category"
+
+    typos = raw.parse_numbers(cells).is_null() & cells.is_not_null()
+    has_ids = sample.str.contains(r"^(0\d+|-?\d{16,})$").any()
+    # A few whole numbers with some text, such as places with "D" for disqualified, are codes.
+    is_measurement = numbers.n_unique() > 1000 or (numbers % 1 != 0).any()
+    if has_ids or (typos.any() and not is_measurement):
+        return "category"
+    remedy = "Correct it, or end the name of a column of codes in _id."
+    raw.refuse(cells, typos, f"is no number, unlike the rest. {remedy}")
+    return "number"
+
+
+def _holds_lists(text: pl.Series) -> bool:
+    """Whether cells often have several items, and the items recur more than whole cells do."""
+    items = _items(text)
+    often_several = (items.list.len() > 1).sum() / len(items) > 0.1
+    return often_several and items.explode().n_unique() < text.n_unique()
 
 
 def _items(text: pl.Series) -> pl.Series:
@@ -119,7 +120,8 @@ def _items(text: pl.Series) -> pl.Series:
 def convert(raw: Table, name: str, kind: str, as_stored: bool = False) -> pl.Series:
     """Numbers are Float64, categories Categorical, and lists List(String).
 
-    The first schemas took values `as_stored`: True was not true, and a duration had its file's unit.
+    Schemas of version 1 take values `as_stored`. There, True differs from true, and a duration
+    has the unit of its file.
     """
     values = raw.column(name)
     if kind == "category":
@@ -128,18 +130,16 @@ def convert(raw: Table, name: str, kind: str, as_stored: bool = False) -> pl.Ser
         if values.dtype.is_nested():
             items = values.cast(pl.List(pl.String))
             return items if as_stored else items.list.eval(pl.element().str.normalize("NFC"))
-        return _items(given(values if as_stored else as_text(values), _MISSING))
+        return _items(without_blanks(values if as_stored else as_text(values), _MISSING))
     if values.dtype in (pl.String, pl.Categorical, pl.Enum):
-        values = _numbers(raw, given(values))
+        values = _numbers(raw, without_blanks(values))
     elif values.dtype == pl.Duration and not as_stored:
         values = values.dt.total_microseconds() / 1e6
     elif values.dtype == pl.Time and not as_stored:
         values = values.to_physical() / 1e9
-    values = (
-        values.to_physical().cast(pl.Float64)
-        if values.dtype.is_temporal()
-        else values.cast(pl.Float64)
-    )
+    elif values.dtype.is_temporal():
+        values = values.to_physical()
+    values = values.cast(pl.Float64)
     return values.set(~values.is_finite().fill_null(True), None)
 
 
@@ -147,13 +147,13 @@ def _category(values: pl.Series, as_stored: bool) -> pl.Series:
     if values.dtype.is_integer():
         return values.cast(pl.String)
     if as_stored:
-        return given(values, _MISSING).str.replace(r"^(-?\d+)\.0$", "$1")
+        return without_blanks(values, _MISSING).str.replace(r"^(-?\d+)\.0$", "$1")
     spellings = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-    return given(as_text(values), _MISSING).replace(spellings)
+    return without_blanks(as_text(values), _MISSING).replace(spellings)
 
 
 def _numbers(raw: Table, text: pl.Series) -> pl.Series:
-    for read in (truths, _durations):
+    for read in (_booleans, _durations):
         if (values := read(text)) is not None:
             return values
     values = raw.parse_numbers(text)

@@ -11,7 +11,7 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.core.options import Seconds
 from tfcomp.inputs.reader import Source
 from tfcomp.inputs.table import Table
-from tfcomp.tasks.tables import columns, inference, memory, reading, sources
+from tfcomp.tasks.tables import columns, completion, inference, memory, reading, sources
 from tfcomp.tasks.tables.database import typed, typed_rows
 from tfcomp.tasks.tables.inference import Inferred
 from tfcomp.tasks.tables.overrides import Overrides, Place
@@ -183,7 +183,8 @@ def _find_schema(
 ) -> Inferred:
     options = DateOptions(settings.dates, settings.time_zone)
     if main.schema:
-        return inference.complete(main.schema, tables, options, overrides)
+        schema = completion.complete(main.schema, tables, options, overrides)
+        return Inferred(schema, dict.fromkeys(sorted(overrides.ignored), "by --ignore"))
     absent = _absent_from_test(main, target, settings.time_column)
     overrides = replace(overrides, ignored=overrides.ignored | absent)
     found = inference.infer_schema(tables, target, settings.time_column, options, overrides)

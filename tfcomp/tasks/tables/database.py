@@ -1,8 +1,8 @@
-"""The tables in memory, typed by a schema, with the time at which each row can first be seen."""
+"""The tables in memory, converted by a schema, with the time at which each row becomes visible."""
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -16,37 +16,43 @@ from tfcomp.tasks.tables.schema import MAIN, Link, Schema, TableSchema
 from tfcomp.tasks.tables.times import DateOptions
 
 
+@dataclass(frozen=True)
+class Labels:
+    """For each main row, its label as a number and the time from which features may use it."""
+
+    values: np.ndarray
+    known: np.ndarray
+
+
 def typed(raw: Table, schema: Schema, name: str, dates: str) -> pl.DataFrame:
-    table, options = schema.tables[name], DateOptions(dates, schema.time_zone)
-    sums = [column for column, form in table.formats.items() if form.spelling == "sum"]
+    """A table's columns in the kinds that the schema gives them. Times are Int64 microseconds."""
+    table = schema.tables[name]
+    options = DateOptions(dates, schema.time_zone)
+    computed = [column for column, form in table.formats.items() if form.spelling == "sum"]
     found = {}
     for column, kind in table.columns.items():
-        if kind == "time" and column not in sums:
+        if kind == "time" and column not in computed:
             found[column] = times.read(raw, column, table.formats.get(column), options)
         elif kind not in ("time", "ignore"):
             found[column] = columns.convert(raw, column, kind, as_stored=schema.version == 1)
-    for column in sums:
-        found[column] = TimeExpression.parse(column, {c: table.columns[c] for c in found}).times(
-            found
-        )
+    for expression in computed:
+        kinds = {column: table.columns[column] for column in found}
+        found[expression] = TimeExpression.parse(expression, kinds).times(found)
     return pl.DataFrame(found)
 
 
 def typed_rows(raw: Table, schema: Schema, dates: str) -> pl.DataFrame:
-    """Rows to learn from or to score, each of which needs a time."""
-    frame, table = typed(raw, schema, MAIN, dates), schema.tables[MAIN]
-    time = table.time or ""
-    written = table.formats[time].parts.get("year", time) if time in table.formats else time
-    raw.refuse(
-        raw.column(written),
-        frame[time].is_null(),
-        "leaves the row without a time. Fill it in, or remove the row.",
-    )
+    """Rows to train on or to predict, each of which needs a time."""
+    frame = typed(raw, schema, MAIN, dates)
+    time = schema.time_column
+    in_file = schema.tables[MAIN].format_of(time).parts.get("year", time)
+    problem = "leaves the row without a time. Fill it in, or remove the row."
+    raw.refuse(raw.column(in_file), frame[time].is_null(), problem)
     return frame
 
 
 def codes_of(values: pl.Series) -> np.ndarray:
-    """Categories share their codes across tables, within one process."""
+    """A category's codes, with -1 for null. Within one process, all tables share their codes."""
     return values.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
 
@@ -56,33 +62,31 @@ class Database:
         self.frames = {
             name: _with_list_parts(frame, schema.tables[name]) for name, frame in frames.items()
         }
-        self.times = {}
+        self.times: dict[str, np.ndarray] = {}  # from when each row of a table is visible
+        self.dated: set[str] = set()
         for name, table in schema.tables.items():
+            frame = self.frames[name]
             if table.time:
-                self.times[name] = (
-                    (self.frames[name][table.time] + round(table.known_after * 1e6))
-                    .fill_null(NEVER)
-                    .to_numpy()
-                )
-        self.dated = set(self.times)
-        # The items of an order have no date, yet counting them would count orders from the future.
-        for _ in schema.tables:
-            for name in [name for name in schema.tables if name not in self.dated]:
-                if parents := [
-                    link
-                    for link in schema.links(name)
-                    if link.shared and not link.many and link.table in self.dated
-                ]:
-                    self.times[name] = np.max(
-                        [take(self.times[p.table], self.parents(name, p), NEVER) for p in parents],
-                        axis=0,
-                    )
-                    self.dated.add(name)
-        self.times |= {
-            name: np.full(len(frame), ALWAYS)
-            for name, frame in self.frames.items()
-            if name not in self.dated
-        }
+                visible = frame[table.time] + round(table.known_after * 1e6)
+                self.times[name] = visible.fill_null(NEVER).to_numpy()
+                self.dated.add(name)
+            else:
+                self.times[name] = np.full(len(frame), ALWAYS)
+        for _ in schema.tables:  # a date can be handed down through several tables
+            for name in schema.tables:
+                if name not in self.dated:
+                    self._inherit_dates(name)
+
+    def _inherit_dates(self, name: str) -> None:
+        """An order's items have no date, but counting them all would count future orders."""
+        inherited = [
+            take(self.times[link.table], self.parents(name, link), NEVER)
+            for link in self.schema.links(name)
+            if link.shared and not link.many and link.table in self.dated
+        ]
+        if inherited:
+            self.times[name] = np.max(inherited, axis=0)
+            self.dated.add(name)
 
     def with_timing(self, name: str, table: TableSchema) -> "Database":
         """The same rows, with one table changed only in when its columns are known."""
@@ -90,48 +94,47 @@ class Database:
         other.schema = replace(self.schema, tables=self.schema.tables | {name: table})
         return other
 
-    def when_known(self, table: str, column: str) -> str:
-        """The sum that says when a column is filled in; "" if it comes with its row."""
-        late = self.schema.tables[table].known_at
-        whole = column if column in self.schema.tables[table].columns else column.rpartition("[")[0]
-        return "" if late.get(whole) == known_at.ALWAYS else late.get(whole, "")
+    def when_known(self, name: str, column: str) -> str:
+        """The expression for when a column is filled in; "" if it is known with its row."""
+        table = self.schema.tables[name]
+        when = table.known_at.get(table.whole_column(column), "")
+        return "" if when == known_at.ALWAYS else when
 
-    def known_times(self, table: str, when: str) -> np.ndarray:
-        """A sum's value in each row of its table."""
-        total = TimeExpression.parse(when, self.schema.tables[table].columns)
-        lasts = round(self.schema.tables[table].period_seconds(total) * 1e6)
-        return (total.times(self.frames[table]) + lasts).fill_null(NEVER).to_numpy()
+    def known_times(self, name: str, when: str) -> np.ndarray:
+        """The value of a time expression in each row of a table."""
+        table = self.schema.tables[name]
+        expression = TimeExpression.parse(when, table.columns)
+        period = round(table.period_seconds(expression) * 1e6)
+        return (expression.times(self.frames[name]) + period).fill_null(NEVER).to_numpy()
 
-    def named_times(self, table: str) -> np.ndarray:
-        """From when a main row sees the row that it names."""
-        ours = self.schema.tables[table]
-        if not (ours.known_when_named and ours.time):
-            return self.times[table]
-        counted = ours.formats.get(ours.time, times.TimeFormat()).spelling == "count"
-        day = 1 if counted else DAY * 10**6
-        return (self.frames[table][ours.time] // day * day - 1).fill_null(NEVER).to_numpy()
+    def times_when_named(self, name: str) -> np.ndarray:
+        """From when each row is visible to a main row that has its key."""
+        table = self.schema.tables[name]
+        if not (table.known_when_named and table.time):
+            return self.times[name]
+        step = 1 if table.format_of(table.time).spelling == "count" else DAY * 10**6
+        start_of_day = self.frames[name][table.time] // step * step
+        return (start_of_day - 1).fill_null(NEVER).to_numpy()
 
     def codes(self, table: str, names: tuple[str, ...]) -> list[np.ndarray]:
         return [codes_of(self.frames[table][name]) for name in names]
 
     def parents(self, table: str, link: Link) -> np.ndarray:
-        """For each row, the earliest row of the linked table with its key, or -1."""
-        times = self.times.get(link.table, np.full(len(self.frames[link.table]), ALWAYS))
-        everything = np.full(len(self.frames[table]), NEVER)
-        return AsOfIndex(
-            self.codes(link.table, link.theirs), times, self.codes(table, link.ours), everything
-        ).earliest()
+        """For each row, the earliest row of the linked table that has its key, or -1."""
+        theirs = self.codes(link.table, link.theirs)
+        ours = self.codes(table, link.ours)
+        end_of_time = np.full(len(self.frames[table]), NEVER)
+        return AsOfIndex(theirs, self.times[link.table], ours, end_of_time).earliest()
 
 
 def _with_list_parts(frame: pl.DataFrame, table: TableSchema) -> pl.DataFrame:
-    """A list's length and its first and last item are columns like any other."""
+    """A list's length and its first and last items become columns like any other."""
     for name in table.of_kind("multi_category"):
         items = frame[name].list
-        parts = {
-            "length": items.len().cast(pl.Float64),
-            "first": items.first().cast(pl.Categorical),
-            "last": items.last().cast(pl.Categorical),
-        }
-        named = [values.alias(f"{name}[{part}]") for part, values in parts.items()]
-        frame = frame.hstack([values for values in named if values.name not in frame.columns])
+        parts = [
+            items.len().cast(pl.Float64).alias(f"{name}[length]"),
+            items.first().cast(pl.Categorical).alias(f"{name}[first]"),
+            items.last().cast(pl.Categorical).alias(f"{name}[last]"),
+        ]
+        frame = frame.hstack([part for part in parts if part.name not in frame.columns])
     return frame

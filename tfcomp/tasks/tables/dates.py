@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,8 +13,14 @@ from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import names
 
 DAY = 86_400
-LENGTHS = {"hour": 3600, "day": DAY, "week": 7 * DAY, "month": 31 * DAY, "quarter": 92 * DAY}
-LENGTHS["year"] = 366 * DAY
+PERIOD_SECONDS = {  # the longest that each can be
+    "hour": 3600,
+    "day": DAY,
+    "week": 7 * DAY,
+    "month": 31 * DAY,
+    "quarter": 92 * DAY,
+    "year": 366 * DAY,
+}
 _MONTHS = (
     "january januar janner janvier enero gennaio janeiro januari января январь",
     "february februar fevrier febrero febbraio fevereiro februari февраля февраль",
@@ -43,8 +50,10 @@ _DAY_AND_CLOCK = (
     r"(?::(?<second>[0-5]\d(?:\.\d+)?))? *(?<half>[AP]M)? *"
     r"(?<zone>Z|UTC|GMT|(?:UTC|GMT)?(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?)?$"
 )
-_NO_DATE = r"^(0000|0001)[-/.]|^(00[-/.]00|0?1[-/.]0?1)[-/.]000[01]|^00[-/.]00[-/.]00|^(0|-1|\D*)$"
-# Wider than what can be read. Taken for a category, a date would leave its table undated.
+_PLACEHOLDER = (
+    r"^(0000|0001)[-/.]|^(00[-/.]00|0?1[-/.]0?1)[-/.]000[01]|^00[-/.]00[-/.]00|^(0|-1|\D*)$"
+)
+# This matches more than can be read, since a date taken for a category leaves its table undated.
 _DATE_LIKE = (
     r"^(\p{L}{2,10}\.?,? )?(\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{2,4}|\d{8}T\d+Z?"
     r"|\d{1,2}(\.|st|nd|rd|th)?[ /-](de )?\p{L}{3,12}\.?,?[ /-](de )?\d{2,4}|\d{2}\p{L}{3}\d{4}"
@@ -55,14 +64,23 @@ _DATE_LIKE = (
 @dataclass(frozen=True)
 class Dates:
     times: pl.Series  # microseconds since 1970; in UTC where they have a zone
-    zoned: pl.Series  # whether each has one
-    order: str = ""  # of day and month, if the spelling needs one
-    period: str = ""  # week, month or quarter, if that is all they say
-    universal: bool = False  # counted from 1970 in UTC
+    has_zone: pl.Series
+    order: str = ""  # of the day and the month, if the spelling needs one
+    period: str = ""  # week, month or quarter, if the dates name no day
+    is_unix_time: bool = False  # and so in UTC, though no zone is written
+
+    @classmethod
+    def without_zones(cls, times: pl.Series) -> "Dates":
+        return cls(times, pl.repeat(False, len(times), eager=True))
+
+
+class _Day(NamedTuple):
+    date: date
+    period: str = ""  # the week, month or quarter that it starts, if the text names no day
 
 
 def number_in(text: str) -> int | None:
-    """Of a month's name, or of a period such as Q1 or W05."""
+    """The number of a month's name, or of a period such as Q1 or W05."""
     words = names.words(text)
     digits = re.fullmatch(r"(?:\w+ )?(\d\d?)", words)
     return int(digits[1]) if digits else _MONTH_OF.get(words)
@@ -76,45 +94,43 @@ def _year(digits: str) -> int:
     return int(digits)
 
 
-def _period(words: str) -> tuple[date, str] | None:
-    """The first day of a week or a quarter."""
-    year = r"(?P<year>(19|20)\d\d)"
-    for unit, mark in (("week", "(w|wk|kw|cw|week)"), ("quarter", "q")):
+def _week_or_quarter(words: str) -> _Day | None:
+    def find(mark: str) -> re.Match[str] | None:
+        year = r"(?P<year>(19|20)\d\d)"
         number = rf"{mark} (?P<number>\d\d?)"
-        match = re.fullmatch(f"{year} {number}", words) or re.fullmatch(f"{number} {year}", words)
-        if match and unit == "week":
-            return date.fromisocalendar(int(match["year"]), int(match["number"]), 1), unit
-        if match:
-            return date(int(match["year"]), 3 * int(match["number"]) - 2, 1), unit
+        return re.fullmatch(f"{year} {number}", words) or re.fullmatch(f"{number} {year}", words)
+
+    if match := find("(w|wk|kw|cw|week)"):
+        return _Day(date.fromisocalendar(int(match["year"]), int(match["number"]), 1), "week")
+    if match := find("q"):
+        return _Day(date(int(match["year"]), 3 * int(match["number"]) - 2, 1), "quarter")
     return None
 
 
-def _day(text: str, order: str) -> tuple[date, str]:
-    """A date, and the period that it starts if it names no day. Other text is a ValueError."""
+def _day(text: str, order: str) -> _Day:
+    """Raises a ValueError if the text is no date."""
     words = names.words(text)
-    if period := _period(words):
+    if period := _week_or_quarter(words):
         return period
     if match := re.fullmatch(r"(\d{4}) w (\d\d) (\d)", words):
-        return date.fromisocalendar(*map(int, match.groups())), ""
+        return _Day(date.fromisocalendar(int(match[1]), int(match[2]), int(match[3])))
     tokens = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", words).split()
     tokens = [token for token in tokens if token not in _FILLERS]
     if len(tokens) == 4 and not tokens[0].isdecimal():  # a weekday
         del tokens[0]
     numbers = [token for token in tokens if token.isdecimal()]
     months = [str(_MONTH_OF[token]) for token in tokens if token in _MONTH_OF]
-    if len(numbers) + len(months) != len(tokens) or len(months) > 1:
+    if len(numbers) + len(months) != len(tokens) or len(months) > 1 or len(tokens) not in (2, 3):
         raise ValueError(text)
     if len(tokens) == 2:
-        year, month = (*numbers, *months) if months else sorted(numbers, key=len, reverse=True)
+        year, month = numbers + months if months else sorted(numbers, key=len, reverse=True)
         if not re.fullmatch(r"(19|20)\d\d", year):
             raise ValueError(text)
-        return date(int(year), int(month), 1), "month"
+        return _Day(date(int(year), int(month), 1), "month")
     if months:
         day, year = sorted(numbers, key=len)
         month = months[0]
-    elif len(tokens) == 3 and (
-        len(numbers[0]) == 4 or (order == "year_first" and len(numbers[2]) < 4)
-    ):
+    elif len(numbers[0]) == 4 or (order == "year_first" and len(numbers[2]) < 4):
         year, month, day = numbers
     elif order == "month_first" and "." not in text:
         month, day, year = numbers
@@ -122,10 +138,11 @@ def _day(text: str, order: str) -> tuple[date, str]:
         day, month, year = numbers
     else:
         raise ValueError(text)
-    return date(_year(year), int(month), int(day)), ""
+    return _Day(date(_year(year), int(month), int(day)))
 
 
-def _days(texts: list[str], order: str) -> dict[str, tuple[date, str]]:
+def _days(texts: list[str], order: str) -> dict[str, _Day]:
+    """Those of the texts that are dates in this order."""
     days = {}
     for text in texts:
         with suppress(ValueError, OverflowError):
@@ -136,30 +153,34 @@ def _days(texts: list[str], order: str) -> dict[str, tuple[date, str]]:
 def _day_and_clock(text: pl.Series) -> pl.DataFrame:
     """The text of the day, the microseconds from its start in UTC, and whether there is a zone."""
     text = text.str.replace(r"^(\d{8})T(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
-    text = text.str.replace(
-        r"^(.+) (\d+:[\d:]+(?: UTC| GMT)?) (\d{4})$", "$1 $3 $2"
-    )  # as C's ctime
+    # C's ctime writes the year after the time of day.
+    text = text.str.replace(r"^(.+) (\d+:[\d:]+(?: UTC| GMT)?) (\d{4})$", "$1 $3 $2")
     parts = text.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
 
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Float64, strict=False).fill_null(0)
 
-    afternoon = pl.col("half").str.to_uppercase() == "PM"
-    hour = (number("hour") % 12 + 12 * afternoon).fill_null(number("hour"))
-    offset = (3600 * number("hours") + 60 * number("minutes")) * (
-        1 - 2 * pl.col("sign").eq_missing("-")
+    half = pl.col("half").str.to_uppercase()
+    hour = (
+        pl.when(half == "AM")
+        .then(number("hour") % 12)
+        .when(half == "PM")
+        .then(number("hour") % 12 + 12)
+        .otherwise(number("hour"))
     )
+    offset = 3600 * number("hours") + 60 * number("minutes")
+    offset = pl.when(pl.col("sign") == "-").then(-offset).otherwise(offset)
     seconds = 3600 * hour + 60 * number("minute") + number("second") - offset
     return parts.select(
         pl.col("day").fill_null(""),
         clock=(seconds * 1e6 + 1e-4).floor().cast(pl.Int64),
-        zoned=pl.col("zone").is_not_null(),
+        has_zone=pl.col("zone").is_not_null(),
     )
 
 
 def look_like_dates(text: pl.Series) -> bool:
-    """Words among them, such as "pending", do not count."""
-    some = text.filter(~text.str.contains(_NO_DATE))
+    """Whether most cells do. A few different words among them, such as "pending", are allowed."""
+    some = text.filter(~text.str.contains(_PLACEHOLDER))
     if not len(some):
         return False
     some = some.gather_every(1 + len(some) // 200)
@@ -169,61 +190,71 @@ def look_like_dates(text: pl.Series) -> bool:
     return share > 0.5 and text.filter(text.str.contains(r"^\D*$")).n_unique() <= 3
 
 
-def _span(days: dict[str, tuple[date, str]]) -> int:
-    return (max(days.values())[0] - min(days.values())[0]).days if days else 0
+def _span(days: dict[str, _Day]) -> int:
+    return (max(days.values()).date - min(days.values()).date).days if days else 0
 
 
 def _best_reading(
-    place: str, texts: list[str], given: str, usual: str
-) -> tuple[dict[str, tuple[date, str]], str]:
+    place: str, texts: list[str], given: str, in_training: str
+) -> tuple[dict[str, _Day], str]:
+    """The days, in the order that reads the most of them, and that order if it matters."""
     readings = {order: _days(texts, order) for order in _ORDERS if given in ("auto", order)}
     most = max(map(len, readings.values()))
     readings = {order: days for order, days in readings.items() if len(days) == most}
     if "year_first" in readings and len(readings) > 1:
-        # Days that are taken for years spread over decades.
-        short = readings.pop("year_first")
-        if len(texts) > 20 and 3 * _span(short) < min(map(_span, readings.values())):
-            return short, "year_first"
-        if usual == "year_first":
-            return short, usual
-    (order, days), *others = readings.items()
-    differing = [text for _, other in others for text in days if other.get(text) != days[text]]
+        year_first = readings.pop("year_first")
+        # If days are mistaken for years, the dates spread over decades.
+        is_compact = len(texts) > 20 and 3 * _span(year_first) < min(map(_span, readings.values()))
+        if is_compact or in_training == "year_first":
+            return year_first, "year_first"
+    order, *other_orders = readings
+    days = readings[order]
+    if not other_orders:
+        return days, order
+    differing = [text for text in days if readings[other_orders[0]].get(text) != days[text]]
     if not differing:
-        return days, "" if others else order
-    if usual in readings:
-        return readings[usual], usual
-    if most < len(texts):  # the caller names the cell that is no date
+        return days, ""
+    if in_training in readings:
+        return readings[in_training], in_training
+    if most < len(texts):  # the caller will name the cell that is no date
         return days, order
     raise InputError(
-        f"{place}: {differing[0]!r} can be read two ways. Pass --dates=day_first or --dates=month_first."
+        f"{place}: {differing[0]!r} can be read two ways. "
+        "Pass --dates=day_first or --dates=month_first."
     )
 
 
-def read(raw: Table, text: pl.Series, given: str, usual: str = "") -> Dates:
-    """`given` is --dates. The `usual` order, of the same column in training, settles a tie."""
-    for spelling in _ISO:  # the common case, quickly
-        if text.drop_nulls().head(1).str.to_datetime(spelling, strict=False).null_count():
+def _read_iso(text: pl.Series) -> pl.Series | None:
+    """The most common spelling, which Polars reads quickly."""
+    for pattern in _ISO:
+        if text.drop_nulls().head(1).str.to_datetime(pattern, strict=False).has_nulls():
             continue
-        times = text.str.to_datetime(spelling, time_unit="us", strict=False)
+        times = text.str.to_datetime(pattern, time_unit="us", strict=False)
         if times.null_count() == text.null_count() and not (times.dt.year() < 1000).any():
-            return Dates(times.dt.epoch("us"), pl.repeat(False, len(text), eager=True))
+            return times.dt.epoch("us")
+    return None
+
+
+def read(raw: Table, text: pl.Series, given: str, in_training: str = "") -> Dates:
+    """`given` is --dates. If two orders fit, the column's order `in_training` is taken."""
+    if (times := _read_iso(text)) is not None:
+        return Dates.without_zones(times)
     distinct = text.drop_nulls().unique(maintain_order=True)
-    distinct = distinct.filter(~distinct.str.contains(_NO_DATE))
+    distinct = distinct.filter(~distinct.str.contains(_PLACEHOLDER))
     parts = _day_and_clock(distinct)
-    spelt = parts["day"].unique(maintain_order=True).to_list()
-    days, order = _best_reading(f"{raw.path}, under {text.name!r}", spelt, given, usual)
-    starts = {one: (day - date(1970, 1, 1)).days * DAY * 10**6 for one, (day, _) in days.items()}
-    found = (
-        parts["day"].replace_strict(starts, default=None, return_dtype=pl.Int64) + parts["clock"]
+    day_texts = parts["day"].unique(maintain_order=True).to_list()
+    days, order = _best_reading(f"{raw.path}, under {text.name!r}", day_texts, given, in_training)
+    starts = {one: (day.date - date(1970, 1, 1)).days * DAY * 10**6 for one, day in days.items()}
+    midnights = parts["day"].replace_strict(starts, default=None, return_dtype=pl.Int64)
+    times = text.replace_strict(
+        distinct, midnights + parts["clock"], default=None, return_dtype=pl.Int64
     )
-    times = text.replace_strict(distinct, found, default=None, return_dtype=pl.Int64)
     raw.refuse(
         text,
         times.is_null() & text.is_in(distinct.implode()),
         "is not a date. Write dates as 2024-12-31, or end the name of a column of codes in _id.",
     )
-    period = max(
-        (period for _, period in days.values()), key=lambda p: LENGTHS.get(p, 0), default=""
-    )
-    zoned = text.is_in(distinct.filter(parts["zoned"]).implode()).fill_null(False)
-    return Dates(times, zoned, order, period)
+    periods = {day.period for day in days.values() if day.period}
+    longest = max(periods, key=PERIOD_SECONDS.__getitem__, default="")
+    has_zone = text.is_in(distinct.filter(parts["has_zone"]).implode()).fill_null(False)
+    return Dates(times, has_zone, order, longest)

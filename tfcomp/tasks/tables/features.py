@@ -1,12 +1,13 @@
 """A feature as data: what it is made of, its name, and its JSON."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tfcomp.tasks.tables.schema import Link
 
-AGGREGATES = {
+AGGREGATES = {  # each with the words that start a feature's name
     "count": "count of",
     "sum": "sum of",
     "mean": "mean",
@@ -23,120 +24,130 @@ AGGREGATES = {
 CALENDAR = ("hour", "weekday", "day", "month")
 ARITHMETIC = {"minus": "-", "over": "/", "times": "*"}
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
+Links = tuple[Link, ...]
 
 
 @dataclass(frozen=True)
 class Feature:
     """One column of the model's input.
 
-    `hops` lead from the row to one row of another table: the latest earlier one with its key. There, a
-    feature reads a `column`, or aggregates over the rows of `source`. Without a source, it aggregates
-    `inputs` over the earlier main rows with the same `keys`.
+    `hops` lead from the main row to one row of another table, which is the latest earlier row with
+    its key. From there, a feature reads a `column`, or aggregates the rows that `source` leads to.
+    An aggregate without a source is over the earlier main rows that have the same `keys`, and its
+    values are those of the feature in `inputs`.
     """
 
     op: str  # value, category, has, age, position, bin; or from CALENDAR, ARITHMETIC or AGGREGATES
-    hops: tuple[Link, ...] = ()
-    source: tuple[Link, ...] = ()
+    hops: Links = ()
+    source: Links = ()
     column: str = ""
     keys: tuple["Feature", ...] = ()
     inputs: tuple["Feature", ...] = ()
-    equals: str | None = None  # turns a category or list into 0 or 1
-    vocabulary: tuple[str, ...] = ()  # of a category: the values that the model tells apart
-    window: int = 0  # seconds
-    last: int = 0
-    future: bool = False
+    equals: str | None = None  # turns a category or a list into 0 or 1
+    vocabulary: tuple[str, ...] = ()  # the values of a category that the model tells apart
+    window: int = 0  # aggregate only this many seconds of the past
+    last: int = 0  # aggregate only this many of the latest rows
+    future: bool = False  # aggregate later rows too
 
     @property
-    def path(self) -> tuple[Link, ...]:
+    def path(self) -> Links:
         """The links from the main row to the table that is read."""
         return (*self.hops, *self.source)
 
     @property
-    def group(self) -> tuple[Any, ...]:
-        """Aggregates of one group look at the same rows."""
+    def group(self) -> tuple[Links, Links, tuple["Feature", ...], bool]:
+        """Aggregates of one group read the same rows."""
         return self.hops, self.source, self.keys, self.op == "target"
 
     def __str__(self) -> str:
-        path = [
-            *(("latest " * link.many) + _step(link) for link in self.hops),
-            *map(_step, self.source),
-        ]
-        subject = ".".join([*path, self.column] if self.column else path)
-        subject += f"={self.equals}" if self.equals is not None else ""
+        if self.op in AGGREGATES:
+            return self._aggregate_name()
         if self.op in ARITHMETIC:
             return f"({self.inputs[0]}) {ARITHMETIC[self.op]} ({self.inputs[1]})"
-        if self.op not in AGGREGATES:
-            names = {
-                "age": f"seconds since {subject}",
-                "bin": f"time bin of {_length(self.window)}",
-            }
-            names["position"] = f"position of {' in '.join(map(str, self.inputs))}"
-            return names.get(self.op, f"{self.op} of the row" if self.op in CALENDAR else subject)
-        name = AGGREGATES[self.op] if self.equals is None or self.op != "mean" else "share of"
-        name += (
-            f" {subject}"
-            if subject
-            else f" {self.inputs[0]}"
-            if self.inputs
-            else " rows" * (self.op != "target")
-        )
-        name += f" by {' and '.join(map(str, self.keys))}" * bool(self.keys)
-        scope = (
-            f" in the last {_length(self.window)}"
-            if self.window
-            else f" over the last {self.last}" * bool(self.last)
-        )
-        return name + scope + " (looks ahead)" * (self.future or self.op == "until_next")
+        if self.op in CALENDAR:
+            return f"{self.op} of the row"
+        if self.op == "age":
+            return f"seconds since {self._subject()}"
+        if self.op == "bin":
+            return f"time bin of {_duration(self.window)}"
+        if self.op == "position":
+            return f"position of {self.inputs[0]} in {self.inputs[1]}"
+        return self._subject()
 
-    def as_json(self) -> dict[str, Any]:
-        stored = {
-            f.name: getattr(self, f.name)
-            for f in dataclasses.fields(self)
-            if getattr(self, f.name) != f.default
-        }
-        stored |= {
-            name: list(map(dataclasses.asdict, stored[name]))
-            for name in ("hops", "source")
-            if name in stored
-        }
-        return stored | {
-            name: [part.as_json() for part in stored[name]]
-            for name in ("keys", "inputs")
-            if name in stored
-        }
+    def _subject(self) -> str:
+        """What is read, as in `users.latest orders.state=paid`."""
+        steps = [f"latest {_step(link)}" if link.many else _step(link) for link in self.hops]
+        steps += [_step(link) for link in self.source]
+        if self.column:
+            steps.append(self.column)
+        subject = ".".join(steps)
+        return subject if self.equals is None else f"{subject}={self.equals}"
+
+    def _aggregate_name(self) -> str:
+        is_share = self.op == "mean" and self.equals is not None
+        words = ["share of" if is_share else AGGREGATES[self.op]]
+        if subject := self._subject():
+            words.append(subject)
+        elif self.inputs:
+            words.append(str(self.inputs[0]))
+        elif self.op != "target":
+            words.append("rows")
+        if self.keys:
+            words.append("by " + " and ".join(map(str, self.keys)))
+        if self.window:
+            words.append(f"in the last {_duration(self.window)}")
+        elif self.last:
+            words.append(f"over the last {self.last}")
+        if self.future or self.op == "until_next":
+            words.append("(looks ahead)")
+        return " ".join(words)
+
+    def as_json(self) -> dict[str, object]:
+        """Fields that have their default value are left out."""
+        stored = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value == field.default:
+                continue
+            if field.name in ("hops", "source"):
+                value = [dataclasses.asdict(link) for link in value]
+            elif field.name in ("keys", "inputs"):
+                value = [part.as_json() for part in value]
+            stored[field.name] = value
+        return stored
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Feature":
-        def link(one: dict[str, Any]) -> Link:
-            return Link(
-                one["table"], tuple(one["ours"]), tuple(one["theirs"]), one["many"], one["shared"]
-            )
+    def from_json(cls, stored: Mapping[str, Any]) -> "Feature":
+        return cls(
+            op=stored["op"],
+            hops=tuple(map(_link_from_json, stored.get("hops", ()))),
+            source=tuple(map(_link_from_json, stored.get("source", ()))),
+            column=stored.get("column", ""),
+            keys=tuple(map(cls.from_json, stored.get("keys", ()))),
+            inputs=tuple(map(cls.from_json, stored.get("inputs", ()))),
+            equals=stored.get("equals"),
+            vocabulary=tuple(stored.get("vocabulary", ())),
+            window=stored.get("window", 0),
+            last=stored.get("last", 0),
+            future=stored.get("future", False),
+        )
 
-        readers: dict[str, Any] = {
-            "hops": link,
-            "source": link,
-            "keys": cls.from_json,
-            "inputs": cls.from_json,
-            "vocabulary": str,
-        }
-        fields: dict[str, Any] = {
-            k: tuple(map(readers[k], v)) if k in readers else v
-            for k, v in stored.items()
-            if k != "name"
-        }
-        return cls(**fields)
+
+def _link_from_json(stored: Mapping[str, Any]) -> Link:
+    ours = tuple(stored["ours"])
+    theirs = tuple(stored["theirs"])
+    return Link(stored["table"], ours, theirs, stored["many"], stored["shared"])
 
 
 def _step(link: Link) -> str:
     if not link.ours:
         return f"all {link.table}"
-    return (
-        link.table
-        if link.ours == link.theirs
-        else f"{link.table}({'+'.join(link.theirs if link.many else link.ours)})"
-    )
+    if link.ours == link.theirs:
+        return link.table
+    key = link.theirs if link.many else link.ours
+    return f"{link.table}({'+'.join(key)})"
 
 
-def _length(seconds: int) -> str:
+def _duration(seconds: int) -> str:
     size, unit = next((size, unit) for size, unit in _UNITS if seconds % size == 0)
     return unit if seconds == size else f"{seconds // size} {unit}s"

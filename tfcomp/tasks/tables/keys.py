@@ -1,103 +1,123 @@
-"""Whether keys still match: ids that lost their leading zeros, and broken relations."""
+"""Making keys match between tables, and noticing when they do not."""
 
 from collections.abc import Mapping
 
 import polars as pl
 
 from tfcomp.core.errors import InputError
+from tfcomp.tasks.tables.overrides import Place
 from tfcomp.tasks.tables.schema import MAIN, Relation, Schema
 
-NEW_ROWS = "tfcomp:rows"  # the rows to score, among the frames of the tables
+NEW_ROWS = "tfcomp:rows"  # the name of the rows to predict, among the frames of the tables
 _SAMPLE = 100_000
+_ROUNDED = r"^\d[.,]\d+[eE]\+?\d+$"  # as a spreadsheet writes a long id: 1.23457E+15
 
 
 def loosely(values: pl.Series) -> pl.Series:
+    """Keys in lower case and without leading zeros."""
     return values.cast(pl.String).str.to_lowercase().str.replace(r"^0+(\d+)$", "$1")
 
 
-def _families(schema: Schema, with_rows: bool) -> list[set[tuple[str, str]]]:
-    """The columns that hold the same ids."""
-    own = schema.tables[MAIN].of_kind("category")
-    pairs = [{(MAIN, column), (NEW_ROWS, column)} for column in own if with_rows]
-    for r in schema.relations:
-        pairs += [{(r.left, a), (r.right, b)} for a, b in zip(r.left_key, r.right_key, strict=True)]
-    families: list[set[tuple[str, str]]] = []
-    for pair in pairs:
-        joined = pair.union(*(family for family in families if family & pair))
-        families = [*(family for family in families if not family & pair), joined]
-    return families
-
-
 def harmonise(schema: Schema, frames: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
-    """Ids that have one width in some files get back their zeros in the others."""
-    mended = dict(frames)
-    for family in _families(schema, NEW_ROWS in frames) if schema.version > 1 else ():
-        ids = {
-            place: frames[place[0]][place[1]].unique().drop_nulls().cast(pl.String)
-            for place in family
-        }
-        ids = {place: text.filter(text.str.contains(r"^\d+$")) for place, text in ids.items()}
-        padded = {place for place, text in ids.items() if text.str.contains(r"^0\d").any()}
-        widths = {width for place in padded for width in ids[place].str.len_bytes().unique()}
-        for table, column in family - padded if len(widths) == 1 else ():
-            short = ids[table, column]
-            cells = (
-                frames[table][column].cast(pl.String).replace(short, short.str.zfill(max(widths)))
-            )
-            frame = mended[table].clone()
-            mended[table] = frame.replace_column(
-                frame.get_column_index(column), cells.cast(pl.Categorical)
-            )
-    return mended
+    """Give ids the same spelling in all frames, where there is only one way to do so."""
+    result = dict(frames)
+    if schema.version == 1:
+        return result
+    for places in _same_ids(schema, NEW_ROWS in frames):
+        values = {place: _distinct(frames, place) for place in places}
+        for place, (old, new) in _restored_zeros(values).items():
+            _replace(result, place, old, new)
+    return result
 
 
-def _share_found(ours: pl.Series, theirs: pl.Series) -> float:
-    return float(ours.is_in(theirs.implode()).sum()) / len(ours)
+def _same_ids(schema: Schema, with_new_rows: bool) -> list[set[Place]]:
+    """Groups of columns that hold the same ids."""
+    pairs = []
+    if with_new_rows:
+        pairs += [{(MAIN, one), (NEW_ROWS, one)} for one in schema.tables[MAIN].of_kind("category")]
+    for relation in schema.relations:
+        for left, right in zip(relation.left_key, relation.right_key, strict=True):
+            pairs.append({(relation.left, left), (relation.right, right)})
+    groups: list[set[Place]] = []
+    for pair in pairs:
+        touched = [group for group in groups if group & pair]
+        groups = [group for group in groups if not group & pair]
+        groups.append(pair.union(*touched))
+    return groups
 
 
-def _sides(r: Relation, frames: Mapping[str, pl.DataFrame]) -> tuple[pl.Series, pl.Series]:
-    """A sample of the keys that refer, as the main rows do, and all that they refer to."""
-    sides = [(r.left, r.left_key[0]), (r.right, r.right_key[0])]
-    if r.right == MAIN or (r.left != MAIN and r.type == "one_to_many"):
-        sides.reverse()
-    ours, theirs = (frames[table][column].drop_nulls() for table, column in sides)
-    return ours.gather_every(1 + len(ours) // _SAMPLE).cast(pl.String), theirs.unique().cast(
-        pl.String
-    )
+def _distinct(frames: Mapping[str, pl.DataFrame], place: Place) -> pl.Series:
+    table, column = place
+    return frames[table][column].unique().drop_nulls().cast(pl.String)
 
 
-def describe(r: Relation) -> str:
-    return f"{r.left}.{'+'.join(r.left_key)} and {r.right}.{'+'.join(r.right_key)}"
+def _replace(frames: dict[str, pl.DataFrame], place: Place, old: pl.Series, new: pl.Series) -> None:
+    table, column = place
+    frame = frames[table].clone()
+    cells = frame[column].cast(pl.String).replace(old, new).cast(pl.Categorical)
+    frames[table] = frame.replace_column(frame.get_column_index(column), cells)
+
+
+def _restored_zeros(values: Mapping[Place, pl.Series]) -> dict[Place, tuple[pl.Series, pl.Series]]:
+    """If ids with leading zeros all have one width, the columns without any have lost theirs."""
+    digits = {place: text.filter(text.str.contains(r"^\d+$")) for place, text in values.items()}
+    padded = [place for place, text in digits.items() if text.str.contains(r"^0\d").any()]
+    widths = {width for place in padded for width in digits[place].str.len_bytes().unique()}
+    if len(widths) != 1:
+        return {}
+    (width,) = widths
+    unpadded = {place: text for place, text in digits.items() if place not in padded}
+    return {place: (text, text.str.zfill(width)) for place, text in unpadded.items()}
+
+
+def describe(relation: Relation) -> str:
+    left = f"{relation.left}.{'+'.join(relation.left_key)}"
+    right = f"{relation.right}.{'+'.join(relation.right_key)}"
+    return f"{left} and {right}"
 
 
 def match_rates(schema: Schema, frames: Mapping[str, pl.DataFrame]) -> dict[str, float]:
-    """For each relation, the share of keys that are found. Refuses keys in two spellings."""
+    """For each relation, the share of its keys that are found in the table that they refer to."""
     rates = {}
-    for r in schema.relations:
-        ours, theirs = _sides(r, frames)
-        if not len(ours):
-            rates[describe(r)] = 0.0
-            continue
-        rate = rates[describe(r)] = _share_found(ours, theirs)
-        if rate > 0.9 or schema.version == 1:
-            continue
-        lost = ours.filter(~ours.is_in(theirs.implode()))
-        alike = lost.filter(loosely(lost).is_in(loosely(theirs).implode()))
-        rounded = lost.filter(lost.str.contains(r"^\d[.,]\d+[eE]\+?\d+$"))
-        for cause, odd in (
-            ("leading zeros or letter case", alike),
-            ("digits lost to rounding", rounded),
-        ):
-            if len(odd) > max(0.1 * len(ours), 0.8 * len(lost)):
-                raise InputError(
-                    f"Only {rate:.0%} of the keys match between {describe(r)}. Others, such as "
-                    f"{odd[0]!r}, differ in {cause}. Save the ids as text, spelt one way."
-                )
+    for relation in schema.relations:
+        referring, referred = _keys_of(relation, frames)
+        found = referring.is_in(referred.implode())
+        rate = float(found.sum()) / len(found) if len(found) else 0.0
+        rates[describe(relation)] = rate
+        if len(found) and rate <= 0.9 and schema.version > 1:
+            _refuse_other_spellings(relation, referring.filter(~found), referred, len(found))
     return rates
 
 
+def _keys_of(relation: Relation, frames: Mapping[str, pl.DataFrame]) -> tuple[pl.Series, pl.Series]:
+    """A sample of the keys that refer to others, as the main rows' do, and all those others."""
+    referring = frames[relation.left][relation.left_key[0]].drop_nulls()
+    referred = frames[relation.right][relation.right_key[0]].drop_nulls()
+    if relation.right == MAIN or (relation.left != MAIN and relation.type == "one_to_many"):
+        referring, referred = referred, referring
+    sample = referring.gather_every(1 + len(referring) // _SAMPLE)
+    return sample.cast(pl.String), referred.unique().cast(pl.String)
+
+
+def _refuse_other_spellings(
+    relation: Relation, unmatched: pl.Series, referred: pl.Series, total: int
+) -> None:
+    explained = {
+        "leading zeros or letter case": loosely(unmatched).is_in(loosely(referred).implode()),
+        "digits lost to rounding": unmatched.str.contains(_ROUNDED),
+    }
+    for cause, rows in explained.items():
+        examples = unmatched.filter(rows)
+        if len(examples) > max(0.1 * total, 0.8 * len(unmatched)):
+            raise InputError(
+                f"Only {1 - len(unmatched) / total:.0%} of the keys match between "
+                f"{describe(relation)}. Others, such as {examples[0]!r}, differ in {cause}. "
+                "Save the ids as text, spelt one way."
+            )
+
+
 def drops(before: Mapping[str, float], now: Mapping[str, float]) -> list[str]:
-    """A line for each relation whose keys match far less often than they did."""
+    """A sentence for each relation whose keys match far less often than they did in training."""
     return [
         f"{now[name]:.0%} of the keys match between {name}, and in training {rate:.0%} did."
         for name, rate in before.items()

@@ -1,4 +1,4 @@
-"""What the words in a column's name suggest. Its values have the last word."""
+"""What the words in a column's name suggest. The column's values decide whether it is so."""
 
 import re
 import unicodedata
@@ -12,17 +12,18 @@ UNITS = {
     "hour": "hour hr hh stunde heure hora ora uur",
 }
 _UNIT_OF = {word: unit for unit, spelt in UNITS.items() for word in spelt.split()}
-_AMBIGUOUS = {"an", "season", "mon", "mo", "mm", "dd", "dom", "tag", "dag", "hr", "hh"}
+_ONLY_BESIDE_YEAR = {"an", "season", "mon", "mo", "mm", "dd", "dom", "tag", "dag", "hr", "hh"}
 _DATE = re.compile(
     r"\b(?!update\b|candidate|validate|mandate)\w*(date|datum|stamp)(key|id)?\b|\b(at|on)$"
     r"|\b(when|dt|ts|fecha|datetime|epoch|created|zeitpunkt|yyyymm(dd)?|ym|ymd)\b|дата|日期|日付"
 )
 _TIME = re.compile(r"time\b|zeit\b|^t$|\b(period[eo]?|step|tick|tiempo|temps|tijd)\b|时间|時間")
-_NO_MOMENT = re.compile(
+_NOT_A_TIME = re.compile(
     r"\b(per|since|spent|duration|delay|elapsed|count|total|avg|mean|age|lifetime|weekday|is|has)\b"
     r"|\bof week\b|\b(by|zone)$"
 )
-_LENGTHS = (
+_BEGINNING = re.compile(r"creat|\b(start|begin|open|launch|from\b)")
+_DURATION_UNITS = (
     (r"ms|millis\w*", "0.001s"),
     (r"s|secs?|seconds", "1s"),
     (r"mins?|minutes", "1m"),
@@ -31,11 +32,11 @@ _LENGTHS = (
     (r"weeks", "7d"),
 )
 
+# These patterns are for `matches`.
 START = re.compile(
     r"creat|event|\b(start|begin|open|placed|launch|sent|submit|request|issued|from\b)"
     r"|^(date|time|timestamp|datetime|ts)$"
 )
-BEGINS = re.compile(r"creat|\b(start|begin|open|launch|from\b)")
 HAPPENED = re.compile(r"(\w{3}ed|paid|sent|sold|left|start|end)$")
 JOINED = re.compile(r"sign ?up|signed|regist|join")
 END = re.compile(r"\b(end|ends|until|to|stop|finish)\b")
@@ -58,6 +59,7 @@ def words(name: str) -> str:
 
 
 def plain(name: str) -> str:
+    """`Order_Date` is "orderdate"."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
 
 
@@ -65,41 +67,50 @@ def matches(pattern: re.Pattern[str], name: str) -> bool:
     return bool(pattern.search(words(name)))
 
 
-def calendar_unit(name: str, beside_year: bool = False) -> tuple[str, str]:
+def calendar_unit(name: str) -> str:
+    """The unit that a name mentions, such as "month" in `order_month`, or ""."""
+    unit, _ = split_calendar_unit(name)
+    return unit
+
+
+def split_calendar_unit(name: str, beside_year: bool = False) -> tuple[str, str]:
     """The unit and the rest of the name: `order_month` is ("month", "order").
 
     Some words, such as `tag` and `mm`, mean a day or a month only beside a year.
     """
     parts = words(name).replace("of month", "").replace("of year", "").split()
     units = [word for word in parts if word in _UNIT_OF]
-    units = [word for word in units if beside_year or word not in _AMBIGUOUS]
-    if not units or matches(_NO_MOMENT, name):
+    units = [word for word in units if beside_year or word not in _ONLY_BESIDE_YEAR]
+    if not units or matches(_NOT_A_TIME, name):
         return "", ""
     rest = [word for word in parts if word not in (*units, "no", "num", "number", "id", "key")]
     return _UNIT_OF[units[-1]], " ".join(rest)
 
 
 def suggests_date(name: str) -> bool:
-    return matches(_DATE, name) and not matches(_NO_MOMENT, name)
+    return matches(_DATE, name) and not matches(_NOT_A_TIME, name)
 
 
 def suggests_time(name: str) -> bool:
-    """Whether it may name a moment or a period, as opposed to a length of time."""
-    vague = matches(_TIME, name) and not matches(_NO_MOMENT, name)
-    return vague or suggests_date(name) or bool(calendar_unit(name)[0])
+    """Whether it may name a point or a period in time, as opposed to a duration."""
+    vague = matches(_TIME, name) and not matches(_NOT_A_TIME, name)
+    return vague or suggests_date(name) or bool(calendar_unit(name))
 
 
-def length_unit(name: str) -> str:
-    """`delay_minutes` counts in "1m"."""
-    found = (unit for pattern, unit in _LENGTHS if re.search(rf"\b({pattern})\b", words(name)))
-    return next(found, "")
+def suggests_beginning(name: str) -> bool:
+    """Whether it names the time at which a user, a campaign or the like began."""
+    return matches(_BEGINNING, name) or matches(JOINED, name)
+
+
+def duration_unit(name: str) -> str:
+    """The unit that a name mentions, such as "1m" for `delay_minutes`, or ""."""
+    for pattern, unit in _DURATION_UNITS:
+        if re.search(rf"\b({pattern})\b", words(name)):
+            return unit
+    return ""
 
 
 def stems(name: str) -> set[str]:
-    """The beginnings of its telling words, so that `refunded_at` and `refund_amount` share one."""
-    return {word.removesuffix("s")[:5] for word in words(name).split() if len(word) > 3} - {
-        "date",
-        "time",
-        "times",
-        "datet",
-    }
+    """The beginnings of its longer words, so that `refunded_at` and `refund_amount` share one."""
+    found = {word.removesuffix("s")[:5] for word in words(name).split() if len(word) > 3}
+    return found - {"date", "time", "times", "datet"}

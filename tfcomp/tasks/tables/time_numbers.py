@@ -4,7 +4,7 @@ import polars as pl
 
 from tfcomp.tasks.tables.dates import DAY
 
-# Each with the period that it names. Where several fit, the first is meant.
+# Each spelling has the period that it names, if any. Where several fit, the first is taken.
 SPELLINGS = {
     "yyyymmdd": "",  # with or without hours, minutes and seconds
     "unix_time": "",
@@ -17,34 +17,40 @@ SPELLINGS = {
     "unix_days": "",
     "year": "year",
 }
-EVIDENT = ("yyyymmdd", "unix_time", "spreadsheet_days", "yyyymm")  # told by their size alone
+# These can be recognised from the size of the numbers alone.
+EVIDENT = ("yyyymmdd", "unix_time", "spreadsheet_days", "yyyymm")
 _PLACEHOLDERS = [0, -1, 99991231, 99999999, 29991231, 19000101, 10101, 999912, 9999, 2958465]
 _SPREADSHEET_1970 = 25_569
-_FORMATS = {
+_FORMATS = {  # the possible numbers of digits, and the pattern once they are padded
     "yyyymmdd": ((8, 10, 12, 14), "%Y%m%d%H%M%S"),
     "yyyymm": ((6,), "%Y%m%d%H%M%S"),
     "year": ((4,), "%Y%m%d%H%M%S"),
     "yyyyww": ((6,), "%G%V%u%H%M%S"),
     "yyyyddd": ((7,), "%Y%j%H%M%S"),
 }
-_ENDINGS = {"yyyymm": "01", "year": "0101", "yyyyww": "1"}
+_FIRST_DAY = {"yyyymm": "01", "year": "0101", "yyyyww": "1"}
 
 
 def without_placeholders(numbers: pl.Series) -> pl.Series:
     return numbers.set(numbers.is_in(list(map(float, _PLACEHOLDERS))).fill_null(False), None)
 
 
-def by_size(numbers: pl.Series) -> pl.Series:
-    """As the first schemas read numbers: 20241231 is a date, and others count from 1970."""
+def read_as_version_1(numbers: pl.Series) -> pl.Series:
+    """For a schema of version 1, 20241231 is a date, and all other numbers count from 1970."""
     if numbers.is_between(1800_01_01, 2200_12_31).all():
         days = numbers.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
         if days.null_count() == numbers.null_count():
             return days.dt.epoch("us")
-    return _microseconds(numbers * _unit(numbers.abs().fill_null(0).to_numpy().max(initial=0)))
+    largest = numbers.abs().fill_null(0).to_numpy().max(initial=0)
+    return _microseconds(numbers * _unit(largest))
 
 
 def _unit(size: float) -> float:
-    return next((unit for unit, most in ((1e6, 1e11), (1e3, 1e14), (1, 1e17)) if size < most), 1e-3)
+    """The microseconds in the unit that Unix times of this size must have."""
+    for unit, limit in ((1e6, 1e11), (1e3, 1e14), (1, 1e17)):
+        if size < limit:
+            return unit
+    return 1e-3
 
 
 def _microseconds(numbers: pl.Series) -> pl.Series:
@@ -56,7 +62,7 @@ def _unix_time(numbers: pl.Series) -> pl.Series | None:
     if size < 1e8:
         return None
     times = numbers * _unit(size)
-    if size * _unit(size) > 1e15:  # among recent times, seconds and milliseconds can be told apart
+    if size * _unit(size) > 1e15:  # after 2001, a column that mixes units can still be read
         for low, unit in ((1e9, 1e6), (1e12, 1e3), (1e15, 1), (1e18, 1e-3)):
             times = (numbers * unit).zip_with(numbers.is_between(low, 3 * low), times)
     return _microseconds(times)
@@ -66,14 +72,15 @@ def _digits(numbers: pl.Series, spelling: str) -> pl.Series | None:
     if spelling == "yymmdd":
         return _digits(numbers + 2000_00_00, "yyyymmdd") if (numbers < 1e6).all() else None
     if spelling == "yyyyq":
-        return _digits(numbers // 10 * 100 + numbers % 10 * 3 - 2, "yyyymm")
+        first_month = numbers % 10 * 3 - 2
+        return _digits(numbers // 10 * 100 + first_month, "yyyymm")
     lengths, pattern = _FORMATS[spelling]
     text = numbers.cast(pl.Int64, strict=False).cast(pl.String)
     fits = text.str.len_bytes().is_in(lengths) & text.str.contains("^(18|19|20)")
     if (numbers % 1 != 0).any() or not fits.all():
         return None
     width = 13 if spelling in ("yyyyww", "yyyyddd") else 14
-    text = (text + _ENDINGS.get(spelling, "")).str.pad_end(width, "0")
+    text = (text + _FIRST_DAY.get(spelling, "")).str.pad_end(width, "0")
     return text.str.to_datetime(pattern, time_unit="us", strict=False).dt.epoch("us")
 
 
@@ -97,6 +104,6 @@ def read(numbers: pl.Series, spelling: str) -> pl.Series | None:
     return times if times is not None and times.null_count() == numbers.null_count() else None
 
 
-def evident(numbers: pl.Series) -> str | None:
-    """The spelling that the numbers' size shows."""
-    return next((one for one in EVIDENT if read(numbers, one) is not None), None)
+def evident(numbers: pl.Series) -> str:
+    """The spelling that the size of the numbers shows, or ""."""
+    return next((one for one in EVIDENT if read(numbers, one) is not None), "")

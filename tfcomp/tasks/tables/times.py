@@ -10,39 +10,36 @@ import polars as pl
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import columns, dates, time_numbers
-from tfcomp.tasks.tables.dates import DAY, LENGTHS, Dates
+from tfcomp.tasks.tables.dates import DAY, PERIOD_SECONDS, Dates
 
+# A "count" is in units of the data's own, which are taken as seconds. "parts" are columns for the
+# year, the month and so on. A "sum" is computed from other columns by a `TimeExpression`.
 SPELLINGS = ("date", "count", "parts", "sum", *time_numbers.SPELLINGS)
-_ALMOST = 1e-3  # seconds: what a day holds is seen at the next midnight
+_JUST_BEFORE = 1e-3  # seconds; with this, what happened on a day is visible at the next midnight
 _OFFSET = re.compile(r"([+-])(\d\d?):?(\d\d)?")
-_EPOCHS = [
-    -25_569,
-    -25_568,
-    -25_567,
-    -79_257,
-    0,
-]  # 1899-12-30 to 1900-01-01, 1753 and 1970, in days
-_FAR = 47_481  # 2099-12-31
+# The first days of systems' calendars, in days since 1970: 1899-12-30 to 1900-01-01, 1753 and 1970.
+_EPOCHS = (-25_569, -25_568, -25_567, -79_257, 0)
+_FAR_FUTURE = 47_481  # 2099-12-31
 
 
 @dataclass(frozen=True)
 class TimeFormat:
-    spelling: str = "date"  # a count is on a clock of the data's own, and is taken as seconds
-    order: str = ""  # of day and month, where the text leaves it open
+    spelling: str = "date"
+    order: str = ""  # of the day and the month, where the text is ambiguous
     period: str = ""  # hour, day, week, month, quarter or year, if the times are no finer
-    zone: str = ""  # "all", "some" or "none" of the times have one; "" if that does not apply
+    zone: str = ""  # whether "all", "some" or "none" of the times have one; "" if that is moot
     zero_is_blank: bool = False  # in a count, whether 0 and -1 mean "not yet"
-    parts: dict[str, str] = field(default_factory=dict)  # the columns of the year, the month...
+    parts: dict[str, str] = field(default_factory=dict)  # the column for each unit
 
     @property
     def period_seconds(self) -> float:
-        """Seconds. What has only a day, or a month, may have happened at its very end."""
-        return LENGTHS[self.period] - _ALMOST if self.period else 0
+        """What is dated only by a day or a month may have happened at its very end."""
+        return PERIOD_SECONDS[self.period] - _JUST_BEFORE if self.period else 0
 
 
 @dataclass(frozen=True)
 class DateOptions:
-    """What the user has said of the times in all files."""
+    """--dates and --time_zone, which apply to all files."""
 
     order: str = "auto"
     zone: str = ""
@@ -58,24 +55,30 @@ def check_zone(zone: str) -> None:
         ) from None
 
 
-def _wall_clock(times: pl.Series, zone: str) -> pl.Series:
-    if offset := _OFFSET.fullmatch(zone):
-        minutes = 60 * int(offset[2]) + int(offset[3] or 0)
-        return times + (-1 if offset[1] == "-" else 1) * minutes * 60 * 10**6
-    local = times.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
-    return local.dt.replace_time_zone(None).dt.epoch("us")
+def examine(
+    raw: Table, name: str, form: TimeFormat, options: DateOptions
+) -> tuple[TimeFormat, pl.Series]:
+    """The format, completed from the values, and the times."""
+    found = _parse(raw, name, form, options.order)
+    times = _local_times(found, form, options.zone)
+    if form.spelling == "count":
+        return form, times
+    period = form.period or found.period or _rounded_to(times)
+    return replace(form, order=found.order, period=period, zone=_share_with_zone(found)), times
 
 
-def _without_placeholders(times: pl.Series) -> pl.Series:
-    """Systems write the first or the last day of their calendar for "not yet"."""
-    days = times / (DAY * 1e6)
-    unreal = days >= _FAR
-    for epoch in _EPOCHS:
-        distance = (days - epoch).abs()
-        # Half a day either way, for zones. Among birthdays, 1970-01-01 is a date like any other.
-        if not distance.is_between(3.5, 366).any():
-            unreal |= distance < 0.6
-    return times.set(unreal.fill_null(False), None)
+def read(raw: Table, name: str, form: TimeFormat | None, options: DateOptions) -> pl.Series:
+    """The times, which with a --time_zone are local to it. A schema of version 1 has no `form`."""
+    found = _parse(raw, name, form, options.order)
+    if form is None:
+        return found.times
+    with_zone = _share_with_zone(found)
+    if not options.zone and with_zone and form.zone and with_zone != form.zone:
+        raise InputError(
+            f"{raw.path}: {with_zone} of the times under {name!r} have a zone, and in training "
+            f"{form.zone} had. Write them as in training, or train with --time_zone."
+        )
+    return _local_times(found, form, options.zone)
 
 
 def numbers_of(raw: Table, name: str) -> pl.Series | None:
@@ -85,112 +88,131 @@ def numbers_of(raw: Table, name: str) -> pl.Series | None:
         return values.cast(pl.Float64).fill_nan(None)
     if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return None
-    text = columns.given(values)
-    for some in (text.drop_nulls().head(20), text):
-        if some.cast(pl.Float64, strict=False).null_count() == some.null_count():
-            numbers = some.cast(pl.Float64).fill_nan(None)
-        elif (
-            dates.look_like_dates(some.drop_nulls())
-            or (numbers := raw.parse_numbers(some)).null_count() > some.null_count()
-        ):
-            return None
-    return numbers
+    text = columns.without_blanks(values)
+    if _text_as_numbers(raw, text.drop_nulls().head(20)) is None:  # most text fails quickly
+        return None
+    return _text_as_numbers(raw, text)
 
 
-def _from_parts(raw: Table, parts: Mapping[str, str]) -> pl.Series:
-    def part(unit: str) -> pl.Series:
-        numbers = numbers_of(raw, parts[unit])
-        if numbers is None:  # a month by its name, a quarter as Q1, a week as W05
-            text = columns.given(raw.column(parts[unit]))
-            named = {one: dates.number_in(one) for one in text.drop_nulls().unique()}
-            numbers = text.replace_strict(named, default=None, return_dtype=pl.Float64)
-        return numbers
-
-    year = part("year")
-    year = (year + 2000).zip_with(year < 100, year)
-    if "week" in parts:
-        # Week 53 is not in every year, and some count from 0.
-        first = (year * 100 + 1).cast(pl.Int64, strict=False).cast(pl.String) + "1"
-        mondays = first.str.to_date("%G%V%u", strict=False).dt.epoch("us")
-        return mondays + ((part("week") - 1) * 7 * DAY * 1e6).cast(pl.Int64, strict=False)
-    month = (
-        part("month") if "month" in parts else 3 * part("quarter") - 2 if "quarter" in parts else 1
-    )
-    digits = year * 10_000 + month * 100 + (part("day") if "day" in parts else 1)
-    text = digits.cast(pl.Int64, strict=False).cast(pl.String)
-    times = text.str.to_date("%Y%m%d", strict=False).dt.epoch("us")
-    return times + (part("hour") * 3600e6).cast(pl.Int64) if "hour" in parts else times
+def _text_as_numbers(raw: Table, text: pl.Series) -> pl.Series | None:
+    plain = text.cast(pl.Float64, strict=False)
+    if plain.null_count() == text.null_count():
+        return plain.fill_nan(None)
+    if dates.look_like_dates(text.drop_nulls()):
+        return None
+    numbers = raw.parse_numbers(text)
+    return numbers if numbers.null_count() == text.null_count() else None
 
 
 def _parse(raw: Table, name: str, form: TimeFormat | None, order: str) -> Dates:
-    plain = pl.repeat(False, raw.height, eager=True)
     if form and form.parts:
-        return Dates(_from_parts(raw, form.parts), plain)
+        return Dates.without_zones(_from_parts(raw, form.parts))
     values = raw.column(name)
+    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
+        return Dates(values.dt.epoch("us"), pl.repeat(True, len(values), eager=True))
     if values.dtype in (pl.Date, pl.Datetime):
-        return Dates(
-            values.dt.epoch("us"), ~plain if getattr(values.dtype, "time_zone", None) else plain
-        )
+        return Dates.without_zones(values.dt.epoch("us"))
     numbers = numbers_of(raw, name)
-    if numbers is None:
-        if form and form.spelling == "count":
-            raise InputError(
-                f"{raw.path}: {name!r} must hold numbers, as the times of the rows do."
-            )
-        return dates.read(raw, columns.given(values), order, form.order if form else "")
+    if numbers is not None:
+        return _from_numbers(raw, name, numbers, form)
+    if form and form.spelling == "count":
+        raise InputError(f"{raw.path}: {name!r} must hold numbers, as the times of the rows do.")
+    return dates.read(raw, columns.without_blanks(values), order, form.order if form else "")
+
+
+def _from_numbers(raw: Table, name: str, numbers: pl.Series, form: TimeFormat | None) -> Dates:
     if form is None:
-        return Dates(time_numbers.by_size(numbers), plain)
-    if numbers.null_count() == len(numbers):
-        return Dates(numbers.cast(pl.Int64), plain)
+        return Dates.without_zones(time_numbers.read_as_version_1(numbers))
+    if not numbers.count():
+        return Dates.without_zones(numbers.cast(pl.Int64))
     for spelling in (form.spelling, *time_numbers.EVIDENT):
-        if spelling != "date" and (times := time_numbers.read(numbers, spelling)) is not None:
+        times = None if spelling == "date" else time_numbers.read(numbers, spelling)
+        if times is not None:
             period = time_numbers.SPELLINGS.get(spelling, "")
-            return Dates(times, plain, period=period, universal=spelling == "unix_time")
+            is_unix_time = spelling == "unix_time"
+            return replace(Dates.without_zones(times), period=period, is_unix_time=is_unix_time)
     raise InputError(
         f"{raw.path}: {name!r} has numbers such as {numbers.drop_nulls()[0]:.15g}, which are no "
         "dates, and the other times are dates. Write them all one way."
     )
 
 
-def _zones(found: Dates) -> str:
-    zoned = found.zoned.filter(found.times.is_not_null())
-    if found.universal or not len(zoned):
-        return ""
-    return "all" if zoned.all() else "some" if zoned.any() else "none"
-
-
-def _local(found: Dates, form: TimeFormat, zone: str) -> pl.Series:
-    if form.spelling == "count":
-        blank = found.times.is_in([0, -(10**6)]).fill_null(False) & form.zero_is_blank
-        return found.times.set(blank, None)
-    times = _without_placeholders(found.times)
-    if zone and (found.universal or found.zoned.any()):
-        return _wall_clock(times, zone).zip_with(found.zoned | found.universal, times)
+def _from_parts(raw: Table, parts: Mapping[str, str]) -> pl.Series:
+    numbers = {unit: _part(raw, column) for unit, column in parts.items()}
+    year = (numbers["year"] + 2000).zip_with(numbers["year"] < 100, numbers["year"])
+    if "week" in numbers:
+        # Weeks are added to the first, since not every year has a week 53, and some count from 0.
+        first_monday = _days_from_digits(year * 1000 + 11, "%G%V%u")
+        return first_monday + ((numbers["week"] - 1) * 7 * DAY * 1e6).cast(pl.Int64, strict=False)
+    if "month" not in numbers and "quarter" in numbers:
+        numbers["month"] = 3 * numbers["quarter"] - 2
+    digits = year * 10_000 + numbers.get("month", 1) * 100 + numbers.get("day", 1)
+    times = _days_from_digits(digits, "%Y%m%d")
+    if "hour" in numbers:
+        return times + (numbers["hour"] * 3600e6).cast(pl.Int64)
     return times
 
 
-def examine(
-    raw: Table, name: str, form: TimeFormat, options: DateOptions
-) -> tuple[TimeFormat, pl.Series]:
-    """The format, completed from the values, and the times."""
-    found = _parse(raw, name, form, options.order)
-    times = _local(found, form, options.zone)
+def _part(raw: Table, column: str) -> pl.Series:
+    """A part of a date as numbers. It may be a month's name, a quarter as Q1 or a week as W05."""
+    numbers = numbers_of(raw, column)
+    if numbers is not None:
+        return numbers
+    text = columns.without_blanks(raw.column(column))
+    by_text = {one: dates.number_in(one) for one in text.drop_nulls().unique()}
+    return text.replace_strict(by_text, default=None, return_dtype=pl.Float64)
+
+
+def _days_from_digits(digits: pl.Series, pattern: str) -> pl.Series:
+    text = digits.cast(pl.Int64, strict=False).cast(pl.String)
+    return text.str.to_date(pattern, strict=False).dt.epoch("us")
+
+
+def _rounded_to(times: pl.Series) -> str:
+    for period in ("day", "hour"):
+        if (times % (PERIOD_SECONDS[period] * 10**6) == 0).all():
+            return period
+    return ""
+
+
+def _share_with_zone(found: Dates) -> str:
+    has_zone = found.has_zone.filter(found.times.is_not_null())
+    if found.is_unix_time or not len(has_zone):
+        return ""
+    if has_zone.all():
+        return "all"
+    return "some" if has_zone.any() else "none"
+
+
+def _local_times(found: Dates, form: TimeFormat, zone: str) -> pl.Series:
+    """Without placeholders, and with times in UTC moved to the wall clock of `zone`, if given."""
     if form.spelling == "count":
-        return form, times
-    whole = (unit for unit in ("day", "hour") if (times % (LENGTHS[unit] * 10**6) == 0).all())
-    period = form.period or found.period or next(whole, "")
-    return replace(form, order=found.order, period=period, zone=_zones(found)), times
+        if not form.zero_is_blank:
+            return found.times
+        return found.times.set(found.times.is_in([0, -(10**6)]).fill_null(False), None)
+    times = _without_placeholders(found.times)
+    in_utc = found.has_zone | found.is_unix_time
+    if zone and in_utc.any():
+        return _wall_clock(times, zone).zip_with(in_utc, times)
+    return times
 
 
-def read(raw: Table, name: str, form: TimeFormat | None, options: DateOptions) -> pl.Series:
-    """With a --time_zone, as its clocks show them. The first schemas have no format."""
-    found = _parse(raw, name, form, options.order)
-    if form is None:
-        return found.times
-    zones = _zones(found)
-    if not options.zone and zones and form.zone and zones != form.zone:
-        raise InputError(
-            f"{raw.path}: {zones} of the times under {name!r} have a zone, and in training "
-            f"{form.zone} had. Write them as in training, or train with --time_zone."
-        )
-    return _local(found, form, options.zone)
+def _wall_clock(times: pl.Series, zone: str) -> pl.Series:
+    if offset := _OFFSET.fullmatch(zone):
+        sign, hours, minutes = offset.groups(default="0")
+        microseconds = (60 * int(hours) + int(minutes)) * 60 * 10**6
+        return times - microseconds if sign == "-" else times + microseconds
+    local = times.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
+    return local.dt.replace_time_zone(None).dt.epoch("us")
+
+
+def _without_placeholders(times: pl.Series) -> pl.Series:
+    """Systems write the first or the last day of their calendar for "not yet"."""
+    days = times / (DAY * 1e6)
+    is_placeholder = days >= _FAR_FUTURE
+    for epoch in _EPOCHS:
+        distance = (days - epoch).abs()
+        # Among other dates of that year, such as birthdays, 1970-01-01 is a real date.
+        if not distance.is_between(3.5, 366).any():
+            is_placeholder |= distance < 0.6  # a time zone can move it by half a day
+    return times.set(is_placeholder.fill_null(False), None)
