@@ -1,8 +1,9 @@
-"""Segmentation: the threshold search against the peer's loop, run-length coding, and memory at Severstal's size.
+"""Speed and memory of segmentation.
 
-python benchmarks/segmentation.py search RUN smp_unet.py   # on the first fold's maps of a run
+python benchmarks/segmentation.py search RUN smp_unet.py    # against the peer's loop
+python benchmarks/segmentation.py batches IMAGES LABELS RECORDS [FLAG=VALUE ...]
 python benchmarks/segmentation.py coding severstal_labels.csv
-python benchmarks/segmentation.py memory severstal_labels.csv WORK_DIR
+python benchmarks/segmentation.py memory severstal_labels.csv WORK_DIR    # at Severstal's size
 """
 
 import ast
@@ -16,121 +17,164 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from tfcomp import nets
 from tfcomp.runs.run import Run
-from tfcomp.tasks.segment import maps, rle, scoring, search
-from tfcomp.tasks.segment.model import Model, Rows
+from tfcomp.tasks.segment import maps, rle, search, tuning
+from tfcomp.tasks.segment.model import SegmentModel
+from tfcomp.tasks.segment.scoring import Rows
+from tfcomp.tasks.segment.settings import SegmentSettings
+from tfcomp.tasks.segment.training import SegmentJob
 
-HEIGHT, WIDTH, IMAGES = 256, 1600, 12_568
+# Of Severstal's training set.
+HEIGHT = 256
+WIDTH = 1600
+IMAGES = 12_568
+CLASSES = 4
+# The peer's grid of 90 points.
+THRESHOLDS = np.arange(0.1, 1, 0.1)
+AREAS = np.array([0, 25, 50, 100, 200, 400, 800, 1600, 3200, 6400])
+
+
+def peer_dice(script):
+    """The peer's own `dice` function, without running the rest of its script."""
+    statements = ast.parse(Path(script).read_text()).body
+    function = next(node for node in statements if getattr(node, "name", "") == "dice")
+    scope = {"np": np, "cv2": cv2}
+    exec(compile(ast.Module([function], []), script, "exec"), scope)
+    return scope["dice"]
 
 
 def race_search(run, peer):
-    """The peer's own `dice` function, on its grid of 90 points."""
-    function = next(
-        n for n in ast.parse(Path(peer).read_text()).body if getattr(n, "name", "") == "dice"
-    )
-    scope = {"np": np, "cv2": cv2}
-    exec(compile(ast.Module([function], []), peer, "exec"), scope)
-    model = Model(Run.open(run))
+    """On the maps of the run's first fold."""
+    dice = peer_dice(peer)
+    model = SegmentModel(Run.open(run))
     rows = Rows.load(model.run)
+    scored = rows.in_folds(model.folds[:1])
     pairs = []
-    for row in np.flatnonzero(rows.folds == model.folds[0]).tolist():
-        planes, size = model.held_out_maps[row].planes, rows.sizes[row].tolist()
-        for kind in range(len(model.classes)):
-            truth = np.ascontiguousarray(rle.decode(rows.masks[row].get(kind, rle.EMPTY), *size))
-            pairs.append((maps.native(planes.get(kind, np.zeros((1, 1))), *size), truth))
-    thresholds, areas = (
-        np.arange(0.1, 1, 0.1),
-        np.array([0, 25, 50, 100, 200, 400, 800, 1600, 3200, 6400]),
-    )
+    for row in scored.tolist():
+        planes = model.held_out_maps[row].planes
+        size = rows.sizes[row].tolist()
+        for class_id in range(len(model.classes)):
+            probabilities = maps.to_native_size(planes.get(class_id, np.zeros((1, 1))), *size)
+            truth = rle.decode(rows.masks[row].get(class_id, rle.EMPTY), *size)
+            pairs.append((probabilities, np.ascontiguousarray(truth)))
+
     started = time.perf_counter()
-    theirs = np.array(
-        [
-            [[scope["dice"](p, t.view(np.uint8), a, b) for b in areas] for a in thresholds]
-            for p, t in pairs
-        ]
-    )
-    between = time.perf_counter()
-    ours = np.array(
-        [rle.dice(*search.count_pixels(p, t, thresholds, areas)[::-1], t.sum()) for p, t in pairs]
-    )
-    ended = time.perf_counter()
+    theirs = [
+        [dice(probabilities, truth.view(np.uint8), threshold, area) for area in AREAS]
+        for probabilities, truth in pairs
+        for threshold in THRESHOLDS
+    ]
+    their_seconds = time.perf_counter() - started
+
+    started = time.perf_counter()
+    ours = []
+    for probabilities, truth in pairs:
+        predicted, intersection = search.count_pixels(probabilities, truth, THRESHOLDS, AREAS)
+        ours.extend(rle.dice(intersection, predicted, truth.sum()))
+    our_seconds = time.perf_counter() - started
     print(
-        f"{len(pairs)} maps: peer {between - started:.1f} s, tfcomp {ended - between:.2f} s on one core,",
-        end=" ",
+        f"{len(pairs)} maps: peer {their_seconds:.1f} s, tfcomp {our_seconds:.2f} s on one core, "
+        f"{their_seconds / our_seconds:.0f} times; "
+        f"largest difference {np.abs(np.subtract(ours, theirs)).max():g}"
     )
-    print(
-        f"{(between - started) / (ended - between):.0f} times; largest difference {np.abs(ours - theirs).max():g}"
+
+    started = time.perf_counter()
+    grid = tuning.make_search(model.held_out_maps, rows, scored, search.GATES, total_area=True)
+    grid.rules([np.ones(len(scored), bool)])
+    seconds = time.perf_counter() - started
+    print(f"The whole coarse and fine search of all four values, from disk: {seconds:.2f} s")
+
+
+def batches(images, labels, records, *flags, count=300):
+    """The U-Net's input pipeline alone."""
+    flags = dict(flag.split("=") for flag in flags)
+    job = SegmentJob(SegmentSettings(images=images, labels=labels, records=records, **flags))
+    config = job.config
+    nets.start()
+    from tfcomp.tasks.segment.crops import CropBatches, ImageReader
+
+    crops = CropBatches(
+        ImageReader(job.data, job.records, config.inference.scale),
+        config.crops,
+        train=np.ones(len(job.data.ids), bool),
+        batch_size=config.training.batch_size,
+        clean_share=config.clean_share,
+        stride=config.network.output_stride,
+        seed=[0],
     )
-    scored = np.flatnonzero(rows.folds == model.folds[0])
-    scoring.make_search(model.held_out_maps, rows, scored, None, True).rules(
-        [np.ones(len(scored), bool)]
-    )
-    print(
-        f"The whole coarse and fine search of all four values, from disk: {time.perf_counter() - ended:.2f} s"
-    )
+    iterator = iter(crops.dataset(0))
+    next(iterator)
+    started = time.perf_counter()
+    cpu_started = time.process_time()
+    for _ in range(count):
+        next(iterator)
+    rate = count / (time.perf_counter() - started)
+    cpu = (time.process_time() - cpu_started) / count
+    print(f"{rate:.0f} batches of {crops.image_shape} a second, {1000 * cpu:.1f} ms of CPU each")
 
 
 def coding(labels):
     cells = pd.read_csv(labels, keep_default_na=False).EncodedPixels
-    same = [
-        rle.spell(rle.encode(rle.decode(rle.parse(c, HEIGHT * WIDTH), HEIGHT, WIDTH))) == c
-        for c in cells
-    ]
-    print(
-        f"{sum(same)} of {len(same)} rows come back letter for letter; {(cells != '').sum()} hold a mask"
-    )
+    same = 0
+    for cell in cells:
+        mask = rle.decode(rle.parse(cell, HEIGHT * WIDTH), HEIGHT, WIDTH)
+        same += rle.spell(rle.encode(mask)) == cell
+    masks = (cells != "").sum()
+    print(f"{same} of {len(cells)} rows come back letter for letter; {masks} hold a mask")
 
 
 def memory(labels, work):
-    """Real masks, repeated over generated images; and maps that are those masks blurred, with specks."""
-    cells, work = (
-        pd.read_csv(labels, keep_default_na=False).EncodedPixels.to_numpy().reshape(-1, 4),
-        Path(work),
-    )
-    cells, random = cells[np.arange(IMAGES) % len(cells)], np.random.default_rng(0)
+    """Severstal's real masks, repeated over generated images."""
+    cells = pd.read_csv(labels, keep_default_na=False).EncodedPixels.to_numpy().reshape(-1, CLASSES)
+    cells = cells[np.arange(IMAGES) % len(cells)]
+    random = np.random.default_rng(0)
+    shard_memory(cells, Path(work), random)
+    search_memory(cells, Path(work), random)
+
+
+def shard_memory(cells, work, random):
     (work / "images").mkdir(parents=True)
     texture = cv2.resize(random.integers(0, 256, (200, 800), np.uint8), (2 * WIDTH, 2 * HEIGHT))
     for row in range(IMAGES):
-        cv2.imwrite(
-            str(work / f"images/{row}.jpg"), texture[row % HEIGHT :, row // 8 :][:HEIGHT, :WIDTH]
-        )
-    lines = [(f"{row}.jpg_{kind + 1}", cell) for (row, kind), cell in np.ndenumerate(cells)]
-    pd.DataFrame(lines, columns=["ImageId_ClassId", "EncodedPixels"]).to_csv(
-        work / "labels.csv", index=False
-    )
-    flags = [
-        f"--images={work}/images",
-        f"--labels={work}/labels.csv",
-        f"--records={work}/records",
-        "--scale=1",
-    ]
+        image = texture[row % HEIGHT :, row // 8 :][:HEIGHT, :WIDTH]
+        cv2.imwrite(str(work / f"images/{row}.jpg"), image)
+    lines = [(f"{row}.jpg_{class_id + 1}", cell) for (row, class_id), cell in np.ndenumerate(cells)]
+    table = pd.DataFrame(lines, columns=["ImageId_ClassId", "EncodedPixels"])
+    table.to_csv(work / "labels.csv", index=False)
+    flags = [f"--images={work}/images", f"--labels={work}/labels.csv", f"--records={work}/records"]
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "tfcomp.shard", *flags], check=True, capture_output=True)
+    command = [sys.executable, "-m", "tfcomp.shard", *flags, "--scale=1"]
+    subprocess.run(command, check=True, capture_output=True)
     print(f"Sharding: {time.perf_counter() - started:.0f} s, {peak(resource.RUSAGE_CHILDREN)}")
 
+
+def search_memory(cells, work, random):
+    """The maps are the true masks, blurred and with specks."""
     masks = [
-        {kind: rle.parse(cell, HEIGHT * WIDTH) for kind, cell in enumerate(row) if cell}
+        {class_id: rle.parse(cell, HEIGHT * WIDTH) for class_id, cell in enumerate(row) if cell}
         for row in cells
     ]
 
     def generated(row):
-        planes = {kind: np.zeros((HEIGHT, WIDTH), np.uint8) for kind in {*masks[row], row % 4}}
-        for kind, plane in planes.items():
-            plane[rle.decode(masks[row].get(kind, rle.EMPTY), HEIGHT, WIDTH)] = 230
-            for x, y in random.integers((WIDTH, HEIGHT), size=(3, 2)).tolist():
-                cv2.circle(
-                    plane, (x, y), int(random.integers(3, 12)), int(random.integers(255)), -1
-                )
-        return row, maps.Maps(
-            random.random(4), {kind: cv2.blur(plane, (9, 9)) for kind, plane in planes.items()}
-        )
+        planes = {}
+        for class_id in {*masks[row], row % CLASSES}:
+            plane = np.zeros((HEIGHT, WIDTH), np.uint8)
+            plane[rle.decode(masks[row].get(class_id, rle.EMPTY), HEIGHT, WIDTH)] = 230
+            for centre in random.integers((WIDTH, HEIGHT), size=(3, 2)).tolist():
+                radius = int(random.integers(3, 12))
+                cv2.circle(plane, centre, radius, color=int(random.integers(255)), thickness=-1)
+            planes[class_id] = cv2.blur(plane, (9, 9))
+        return row, maps.Maps(random.random(CLASSES), planes)
 
     maps.write(work / "maps.npz", map(generated, range(IMAGES)))
-    order = np.arange(IMAGES)
-    rows = Rows(order, np.tile((HEIGHT, WIDTH), (IMAGES, 1)), order % 5, order, masks)
+    numbers = np.arange(IMAGES)
+    sizes = np.tile((HEIGHT, WIDTH), (IMAGES, 1))
+    rows = Rows(ids=numbers, sizes=sizes, folds=numbers % 5, groups=numbers, masks=masks)
     started = time.perf_counter()
-    finder = scoring.make_search(maps.MapStore([work / "maps.npz"]), rows, order, None, True)
-    finder.rules([rows.folds != fold for fold in range(6)])
+    store = maps.MapStore([work / "maps.npz"])
+    grid = tuning.make_search(store, rows, numbers, search.GATES, total_area=True)
+    grid.rules([rows.folds != fold for fold in range(6)])  # without each fold, and then all rows
     print(f"Search: {time.perf_counter() - started:.0f} s, {peak(resource.RUSAGE_SELF)}")
 
 
@@ -139,5 +183,7 @@ def peak(who):
 
 
 if __name__ == "__main__":
-    jobs = {"search": race_search, "coding": coding, "memory": memory}
-    jobs[sys.argv[1]](*sys.argv[2:]) if sys.argv[1:] and sys.argv[1] in jobs else sys.exit(__doc__)
+    jobs = {"search": race_search, "batches": batches, "coding": coding, "memory": memory}
+    if len(sys.argv) < 2 or sys.argv[1] not in jobs:
+        sys.exit(__doc__)
+    jobs[sys.argv[1]](*sys.argv[2:])

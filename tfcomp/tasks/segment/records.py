@@ -38,6 +38,7 @@ def write_records(home: Path, data: MaskedImages, scale: float) -> Sharder:
         height, width = sizes[row].tolist()
         return {
             "row": [row],
+            "view": [0],
             "shape": [height, width, data.channels],
             "image": decode.resize(image, height, width, data.channels).tobytes(),
         }
