@@ -23,6 +23,11 @@ def is_name(heading: str) -> bool:
     return not _UNNAMED.fullmatch(heading)
 
 
+def safe_name(name: str) -> str:
+    """Polars reads a name such as "^a$" as a pattern, so such a name gets a trailing space."""
+    return f"{name} " if _PATTERN.fullmatch(name) else name
+
+
 def _plain(name: str) -> str:
     return re.sub(r"[\s_]", "", values.one_spelling(name).casefold())
 
@@ -83,7 +88,7 @@ class Table:
     def column(self, name: str) -> pl.Series:
         """The values. A name that Polars would take for a pattern gains a space."""
         values = self.frame[self.require(name)]
-        return values.alias(f"{values.name} ") if _PATTERN.fullmatch(values.name) else values
+        return values.alias(safe_name(values.name))
 
     def text(self, name: str, rows: int | None = None) -> list[str]:
         """A column, or its first `rows`. An empty cell is ""."""

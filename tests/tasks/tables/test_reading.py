@@ -216,6 +216,14 @@ def test_written_text_stays_text(tmp_path):
     assert (tmp_path / "out.csv").read_text() == "'=name,n\n'=1+1,-1\n-x7,2\n'@SUM(A1),3\n"
 
 
+def test_names_that_look_like_patterns_are_written_as_they_were_read(tmp_path):
+    (tmp_path / "in.csv").write_text("*,^a$,b\n1,2,3\n")
+    frame = reading.read(tmp_path / "in.csv").frame
+    assert [frame.select(name).width for name in frame.columns] == [1, 1, 1]
+    reading.write(tmp_path / "out.csv", frame)
+    assert (tmp_path / "out.csv").read_text() == "*,^a$,b\n1,2,3\n"
+
+
 def test_the_shop_is_understood(shop):
     inputs = read_inputs(TableSettings(**shop.flags))
     schema = inputs.schema

@@ -8,7 +8,7 @@ from datetime import datetime
 import polars as pl
 
 from tfcomp.core.options import Seconds
-from tfcomp.tasks.tables.reading import safe_name
+from tfcomp.inputs.table import safe_name
 
 ALWAYS = "always"  # the value is known as soon as its row is
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:]+)?")

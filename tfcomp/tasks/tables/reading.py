@@ -1,6 +1,5 @@
 """Reading and writing this task's tables as Polars frames."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +8,7 @@ import polars as pl
 
 from tfcomp.core import files
 from tfcomp.inputs import reader, writing
-from tfcomp.inputs.table import Table
-
-_PATTERN = re.compile(r"\*|\^.*\$", re.DOTALL)
-
-
-def safe_name(name: str) -> str:
-    """Polars reads a name such as "^a$" as a pattern, so such a name gets a trailing space."""
-    return f"{name} " if _PATTERN.fullmatch(name) else name
+from tfcomp.inputs.table import Table, safe_name
 
 
 def _original_name(name: str) -> str:

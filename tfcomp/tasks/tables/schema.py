@@ -8,10 +8,10 @@ from pathlib import Path
 from tfcomp.core.errors import InputError
 from tfcomp.core.files import read_text
 from tfcomp.core.options import Seconds
+from tfcomp.inputs.table import safe_name
 from tfcomp.tasks.tables.columns import KINDS
 from tfcomp.tasks.tables.dates import PERIOD_SECONDS
 from tfcomp.tasks.tables.known_at import ALWAYS, TimeExpression
-from tfcomp.tasks.tables.reading import safe_name
 from tfcomp.tasks.tables.times import SPELLINGS, TimeFormat, check_zone
 
 MAIN = "main"  # the table of rows to predict; all others are side tables
