@@ -49,6 +49,7 @@ class ClassMetric(Metric):
     spelling: ClassVar[str]  # in `--metric`
     targets: ClassVar[tuple[Target, ...]]  # the kinds that it fits
     judges_probabilities: ClassVar[bool]
+    loss: ClassVar[str] = "cross_entropy"  # or "squared_error" or "absolute_error", in training
 
     def __init__(self, name: str, multilabel: bool) -> None:
         self.name = name

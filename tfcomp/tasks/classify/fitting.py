@@ -18,7 +18,7 @@ from tfcomp.nets.layers import Logits, Standardise
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.runs.run import Run
 from tfcomp.scoring.classification import class_priors
-from tfcomp.tasks.classify import network
+from tfcomp.tasks.classify import losses, network
 from tfcomp.tasks.classify.config import Config
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.model import compact
@@ -123,7 +123,8 @@ class ClassFitter(FoldFitter):
     def _row_losses(self, batch: Batch) -> tf.Tensor:
         logits = network.run_tail(self.tail, self._inputs(batch), training=True)["logits"]
         truth = tf.gather(self._truth, batch["row"])
-        return network.row_losses(logits, truth, self.data.schema.multilabel)
+        loss = self.config.scoring.metric.loss
+        return losses.row_losses(logits, truth, self.data.schema.multilabel, loss)
 
     def _outputs(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         outputs = network.run_tail(self.tail, self._inputs(batch))
@@ -178,7 +179,8 @@ class ClassFitter(FoldFitter):
         config = self.config.training
         self.trainer.reset()
         self._standardise(train)
-        prior = class_priors(self.data.truth[train])
+        columns = self.data.truth[train].T
+        prior = np.array([class_priors(column[~np.isnan(column)]) for column in columns])
         for layer in self._output_layers():
             layer.bias.assign(np.log(prior / (1 - prior) if self.data.schema.multilabel else prior))
 

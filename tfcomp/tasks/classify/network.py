@@ -44,14 +44,6 @@ def to_probabilities(logits: Array, multilabel: bool) -> Array:
     return ops.sigmoid(logits) if multilabel else ops.softmax(logits)
 
 
-def row_losses(logits: Array, truth: Array, multilabel: bool) -> Array:
-    """Each row's cross-entropy: the mean over the branches and, for tags, over the classes."""
-    truth = ops.cast(truth, "float32")[:, None]
-    if multilabel:
-        return ops.mean(ops.softplus(logits) - truth * logits, axis=(1, 2))
-    return -ops.mean(ops.sum(truth * ops.log_softmax(logits), axis=2), axis=1)
-
-
 def build(config: NetworkConfig, classes: int) -> Network:
     backbone = backbones.build(config.backbone, config.crop_size, config.with_top)
     pixels = keras.Input((*config.image_size, None), dtype="uint8", name="image")
