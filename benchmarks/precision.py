@@ -40,7 +40,7 @@ class Job(keras.Model):
 
 
 def classify(settings):
-    from tfcomp.tasks.classify import data, defaults, network
+    from tfcomp.tasks.classify import data, defaults, losses, network
 
     read = data.read_training_images(settings)
     settings = defaults.resolve(settings, read, GPU)
@@ -61,9 +61,8 @@ def classify(settings):
         def forward(batch, training):
             features = net.trunk(batch["image"], training=False) if net.trunk else {}
             logits = network.run_tail(net.tail, batch | features, training)["logits"]
-            return network.row_losses(logits, batch["truth"], tags), network.to_probabilities(
-                logits, tags
-            )
+            row_losses = losses.row_losses(logits, batch["truth"], tags, "cross_entropy")
+            return row_losses, network.to_probabilities(logits, tags)
 
         return Job([net.tail, *filter(None, [net.trunk])], forward)
 

@@ -20,6 +20,7 @@ from tfcomp.core.settings import (
 )
 from tfcomp.images.settings import RecordsSettings
 from tfcomp.inputs import findings, frames
+from tfcomp.nets.backbones import own
 from tfcomp.runs.run import Run
 from tfcomp.tasks import TASKS
 from tfcomp.workflow import ensembling, members, training, using
@@ -49,6 +50,8 @@ def _command(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def command(*arguments: P.args, **flags: P.kwargs) -> T:
         with plain_errors(), frames.as_files(flags) as saved:
+            if callable(saved.get("backbone")):  # a keras.Model, or a function that makes one
+                saved["backbone"] = own.saved(saved["backbone"])
             return function(*arguments, **saved)  # type: ignore[arg-type]
 
     return command

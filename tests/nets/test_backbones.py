@@ -241,3 +241,24 @@ def test_detectors_see_standardised_features():
     )
     found = np.maximum(standard @ layer.kernel.numpy(), 0)
     assert_close(layer(x), np.hstack([2 * found.mean(1), found.max(1) / 2]))
+
+
+def test_a_vit_has_keras_hubs_features_at_its_own_size_and_takes_others(tmp_path):
+    import keras_hub
+
+    original = keras_hub.models.ViTBackbone((64, 64, 3), 16, 6, 2, 8, 8)
+    embedding = original.get_layer("vit_patching_and_embedding").position_embedding
+    lines = np.repeat([-1, 0, 0, 0, 0, *np.repeat([1, 2, 3], 4)], 8).reshape(17, 8)
+    embedding.set_weights([lines + RANDOM.normal(0, 0.01, lines.shape)])
+    original.save_to_preset(str(tmp_path))
+    (tmp_path / "image_converter.json").write_text(json.dumps({"config": {"scale": 0.01}}))
+    vit = catalogue.choose(str(tmp_path))
+    backbone = backbones.build(vit, (64, 64))
+    assert len(backbone.stages) == 6
+    storage.save(folded(backbone), tmp_path / "m.npz")
+    stored = storage.load(tmp_path / "m.npz", "float32")
+    assert_close(stored(PIXELS), original(PIXELS * np.float32(0.01)))
+
+    smaller = vit.model((32, 32), False).get_layer("vit_patching_and_embedding")
+    positions = smaller.position_embedding.get_weights()[0]
+    np.testing.assert_allclose(positions[:, 0], [-1, 0.5, 0.5, 2.5, 2.5], atol=0.1)

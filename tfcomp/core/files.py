@@ -130,6 +130,11 @@ def write_parquet(path: Path, table: "pa.Table") -> None:
         pq.write_table(table, partial, write_page_checksum=True)
 
 
+def cache_home() -> Path:
+    """Where tfcomp keeps what belongs to no run."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tfcomp"
+
+
 def digest(*parts: object) -> str:
     """A short fingerprint of bytes, arrays and whatever JSON can hold."""
     state = hashlib.sha256()

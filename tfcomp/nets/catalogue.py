@@ -7,11 +7,12 @@ from pathlib import Path
 from tfcomp.core.errors import InputError
 from tfcomp.nets.backbones import Backbone, applications
 from tfcomp.nets.backbones.hub import HubModel
+from tfcomp.nets.backbones.own import OwnModel
 from tfcomp.nets.backbones.se_resnext import SEResNeXt50
 from tfcomp.nets.backbones.vgg_like import VggLike
 
 DEFAULT = "hf://timm/resnet18.tv_in1k"
-# Each has its default weights. Any other name is taken for a hub model.
+# Each has its default weights. Any other name is taken for the user's own or a hub model.
 BACKBONES: tuple[Backbone, ...] = (*applications.ALL, SEResNeXt50(), VggLike())
 
 
@@ -36,12 +37,13 @@ def fetch(backbone: Backbone) -> None:
 
 def _named(name: str) -> Backbone:
     known = {backbone.name.casefold(): backbone for backbone in BACKBONES}
-    backbone = known.get(name.casefold()) or HubModel.named(name)
+    backbone = known.get(name.casefold()) or OwnModel.named(name) or HubModel.named(name)
     if backbone:
         return backbone
     suggestions = difflib.get_close_matches(name.casefold(), known) or known
     names = ", ".join(known[key].name for key in suggestions)
     raise InputError(
         f"--backbone={name} is unknown. Name a Keras Application or a built-in backbone ({names}), "
-        f"a hub model such as {DEFAULT}, or a folder that holds one."
+        f"a hub model such as {DEFAULT}, a folder that holds one, or your own model as "
+        "MODULE:NAME, FILE.py:NAME or FILE.keras."
     )

@@ -10,6 +10,11 @@ import numpy as np
 from keras import KerasTensor, layers
 
 _TRANSFORMER_STAGES = 6
+# These layers of KerasHub write keys into their config that their constructors refuse.
+_UNREADABLE_KEYS = {
+    "ViTPatchingAndEmbedding": ("num_patches", "num_positions"),
+    "ViTEncoderBlock": ("key_dim",),
+}
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,10 @@ def trace(model: keras.Model, start: KerasTensor) -> list[Step]:
             # second output, the feature pyramid, is not used.
             x = chain(operation.layers, args[0])
             return x, {f"stage{number + 1}": x for number in range(len(operation.layers))}
+        if type(operation).__name__ == "ViTEncoder":  # likewise
+            operation.dropout.name = "token_dropout"  # the tail may have a layer called "dropout"
+            blocks = [operation.dropout, *operation.encoder_layers, operation.layer_norm]
+            return chain(blocks, args[0])
         if isinstance(operation, keras.Model):
             steps.extend(trace(operation, _tensors(args)[0]))
         else:
@@ -115,11 +124,18 @@ def replay(steps: Sequence[Step], known: dict[int, KerasTensor]) -> None:
         known.update(zip(map(id, _tensors(step.output)), outputs, strict=True))
 
 
+def readable_config(class_name: str, config: Mapping[str, object]) -> dict[str, object]:
+    """A layer's config, as its `from_config` takes it."""
+    unreadable = _UNREADABLE_KEYS.get(class_name, ())
+    return {key: value for key, value in config.items() if key not in unreadable}
+
+
 def copied(step: Step) -> Step:
     """The step with a copy of its layer and weights."""
     if not getattr(step.operation, "weights", None):
         return step
-    layer = type(step.operation).from_config(step.operation.get_config())
+    kind = type(step.operation)
+    layer = kind.from_config(readable_config(kind.__name__, step.operation.get_config()))
     layer(*step.args, **step.kwargs)  # builds it
     layer.set_weights(step.operation.get_weights())
     return replace(step, operation=layer)
@@ -137,7 +153,7 @@ def find_stage_ends(steps: Sequence[Step]) -> list[int]:
     token_ends = []
     for end in _cut_points(steps):
         step = steps[end - 1]
-        if step.output.ndim == 3:
+        if step.output.ndim == 3 and not isinstance(step.operation, layers.Dropout):
             token_ends.append(end)
         elif step.output.ndim == 4:
             _, side, _, width = step.output.shape
@@ -148,8 +164,8 @@ def find_stage_ends(steps: Sequence[Step]) -> list[int]:
             if residual_width.get(level, width) == width:
                 end_of_level[level] = end
 
-    if len(token_ends) > len(end_of_level):
-        blocks = token_ends[1:-1]  # without the embedding and the last normalisation
+    blocks = token_ends[1:-1]  # without the embedding and the last normalisation
+    if blocks and len(token_ends) > len(end_of_level):
         counts = (len(blocks) * n // _TRANSFORMER_STAGES for n in range(1, _TRANSFORMER_STAGES + 1))
         ends = sorted({blocks[max(0, count - 1)] for count in counts})
     else:

@@ -95,7 +95,8 @@ class NetworkSettings(TrainSettings):
 class BackboneSettings(NetworkSettings):
     backbone: str = option(
         DEFAULT,
-        "A Keras Application, SEResNeXt50, hf://OWNER/MODEL, a hub model's folder, or vgg_like.",
+        "A Keras Application, SEResNeXt50, hf://OWNER/MODEL, a hub model's folder, vgg_like, or "
+        "your own keras.Model as MODULE:NAME, FILE.py:NAME or FILE.keras.",
     )
     weights: str = option(
         "auto", "imagenet (the published weights), random, or a local file or folder."

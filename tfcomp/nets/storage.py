@@ -8,6 +8,7 @@ import keras
 from keras.src.applications import convnext, inception_resnet_v2
 
 from tfcomp.core import files
+from tfcomp.core.errors import InputError
 from tfcomp.nets import graph, layers  # noqa: F401  (importing `layers` registers them)
 from tfcomp.runs.run import Run
 
@@ -60,8 +61,16 @@ def load(path: Path, precision: str) -> keras.Model:
     for layer in config["config"]["layers"]:
         if layer["class_name"] == "InputLayer" and layer["name"].startswith("features_"):
             layer["config"]["dtype"] = feature_dtype(precision)
-        if layer["module"].startswith("keras_hub"):
+        module = layer["module"] or ""
+        if module.startswith("keras_hub"):
             importlib.import_module("keras_hub")  # registers its layers
+        layer["config"] = graph.readable_config(layer["class_name"], layer["config"])
+        registered = layer["registered_name"] or ""
+        if ">" in registered and not keras.saving.get_registered_object(registered):
+            raise InputError(
+                f"{path} has your own layer {layer['class_name']}, and a run stores no code. "
+                "Use the run from Python, after importing the module that defines the layer."
+            )
         for key in layer["config"].keys() & {"kernel_initializer", "depthwise_initializer"}:
             layer["config"][key] = "zeros"  # no time spent on random numbers
     names = {layer["name"] for layer in config["config"]["layers"]}

@@ -3,7 +3,6 @@
 A CSV has no place for a mark, so the checksum of each output is kept in the user's cache folder.
 """
 
-import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -51,5 +50,4 @@ def _is_ours(path: Path) -> bool:
 
 
 def _entry(path: Path) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    return cache / "tfcomp" / "outputs" / files.digest(str(path))
+    return files.cache_home() / "outputs" / files.digest(str(path))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from tfcomp.core import files
 from tfcomp.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -108,6 +109,10 @@ class Backbone(ABC):
         Jobs call this early, so that a wrong name or a lost connection shows before the long work.
         """
         return self.local
+
+    def fingerprint(self) -> str:
+        """Of what the user brings, so that a run does not resume with other weights."""
+        return files.digest_files(self.local)
 
     def size_error(self, size: tuple[int, int], reason: str) -> InputError:
         problem = f"{self.name} cannot take {size[0]} x {size[1]} pixels."

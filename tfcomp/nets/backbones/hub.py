@@ -50,6 +50,12 @@ class HubModel(Backbone):
     def check_size(self, size: tuple[int, int], with_top: bool = False) -> None:
         if self._is_transformer() and size[0] != size[1]:
             raise InputError(f"{self.name} needs a square --image_size.")
+        if vit := self._vit_sides():
+            side, patch = vit
+            if size[0] % patch or size[1] % patch:
+                raise self.size_error(size, f"It needs a multiple of {patch}.")
+            if with_top and size != (side, side):
+                raise self.size_error(size, f"With --head=imagenet, it needs {side}.")
 
     def fetch(self) -> Path:
         if self.local:
@@ -70,14 +76,18 @@ class HubModel(Backbone):
             options["preprocessor"] = None
         else:
             kind = keras_hub.models.Backbone
-            if self._is_transformer():  # its position embeddings are made for one size
+            # Position embeddings are made for one size. KerasHub resizes them, except a ViT's.
+            if self._is_transformer() and not self._vit_sides():
                 options["image_shape"] = (*size, 3)
         folder = str(self.fetch())
         try:
             with contextlib.redirect_stdout(io.StringIO()):  # some converters print every weight
-                return kind.from_preset(folder, **options)
+                model = kind.from_preset(folder, **options)
         except Exception as error:  # each converter fails in its own way
             raise self.load_error(error) from None
+        if isinstance(model, keras_hub.models.ViTBackbone):
+            return _resized_vit(model, size)
+        return model
 
     def scaling(self) -> Scaling:
         """From wherever KerasHub, timm or Transformers keep it."""
@@ -101,6 +111,34 @@ class HubModel(Backbone):
 
     def _is_transformer(self) -> bool:
         return "patch_size" in files.read_json(self.fetch() / "config.json")
+
+    def _vit_sides(self) -> tuple[int, int] | None:
+        """Of the images and the patches, if it is a ViT of Transformers."""
+        config = self._config("config.json")
+        if config.get("model_type") != "vit":
+            return None
+        return config["image_size"], config["patch_size"]
+
+
+def _resized_vit(vit: "keras.Model", size: tuple[int, int]) -> "keras.Model":
+    """The ViT for another size. Its position embeddings are interpolated, as in the ViT paper."""
+    from keras import ops
+
+    if tuple(vit.image_shape[:2]) == size:
+        return vit
+    resized = type(vit).from_config(vit.get_config() | {"image_shape": (*size, 3)})
+    old_grid, new_grid = (
+        (height // vit.patch_size[0], width // vit.patch_size[1])
+        for height, width, _ in (vit.image_shape, resized.image_shape)
+    )
+    positions = vit.get_layer("vit_patching_and_embedding").position_embedding.weights[0]
+    class_tokens = int(vit.use_class_token)
+    grid = ops.reshape(positions[class_tokens:], (*old_grid, -1))
+    patches = ops.reshape(ops.image.resize(grid, new_grid, "bicubic"), (-1, vit.hidden_dim))
+    new_positions = ops.concatenate([positions[:class_tokens], patches])
+    for old, new in zip(vit.weights, resized.weights, strict=True):
+        new.assign(new_positions if old is positions else old)
+    return resized
 
 
 def _per_channel(value: float | list[float]) -> list[float]:

@@ -73,7 +73,7 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     test_images = test.images if test else []
     submission_rows = (test.layout.header, test.layout.ids) if test else None
     fingerprints |= {
-        "local weights": files.digest_files(backbone.local),
+        "local weights": backbone.fingerprint(),
         "groups": files.digest(given.groups),
         "test images": files.digest(submission_rows, [image.digest for image in test_images]),
     }

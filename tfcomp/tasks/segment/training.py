@@ -63,7 +63,7 @@ class SegmentJob(Job):
             test_rows = (self.test.layout.lines, self.test.layout.ids, digests)
             self.findings += self.test.findings
         self.fingerprints = self.data.fingerprints | {
-            "local weights": files.digest_files(backbone.local),
+            "local weights": backbone.fingerprint(),
             "groups": files.digest(given.groups),
             "test images": files.digest(test_rows),
         }
