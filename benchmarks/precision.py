@@ -19,6 +19,7 @@ from tfcomp.core.settings import PRECISIONS
 from tfcomp.images import decode
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Standardise
+from tfcomp.tasks.classify.config import LossConfig
 
 GPU = Hardware(1, "float32", True)
 
@@ -61,7 +62,7 @@ def classify(settings):
         def forward(batch, training):
             features = net.trunk(batch["image"], training=False) if net.trunk else {}
             logits = network.run_tail(net.tail, batch | features, training)["logits"]
-            row_losses = losses.row_losses(logits, batch["truth"], tags, "cross_entropy")
+            row_losses = losses.row_losses(logits, batch["truth"], tags, LossConfig())
             return row_losses, network.to_probabilities(logits, tags)
 
         return Job([net.tail, *filter(None, [net.trunk])], forward)

@@ -43,6 +43,21 @@ def test_the_backbone_learns_at_its_own_rate_on_two_devices():
     subprocess.run([sys.executable, __file__], check=True)
 
 
+def test_the_weights_are_averaged_over_the_last_steps():
+    strategy = CPU.strategy()
+    with strategy.scope():
+        dense = keras.layers.Dense(1, kernel_initializer="zeros")
+        model = keras.Sequential([keras.Input((1,)), dense])
+    optimizer = OptimizerConfig("adam", weight_decay=0, averaged_share=0.5)
+    trainer = Trainer(model, lambda batch: model(batch["x"])[:, 0], optimizer, CPU, strategy)
+    for _ in range(2):  # the next fold starts a new average
+        trainer.reset()
+        fit = FitConfig("Test", 8, Schedule("constant", 1, 1))
+        trainer.fit(lambda first: from_steps(ones, SPECS, first), fit)
+        # With a constant gradient, each of Adam's steps is as long as the rate.
+        assert dense.bias.numpy() == pytest.approx(-np.mean([5, 6, 7, 8]), rel=1e-3)
+
+
 def test_an_input_error_in_the_pipeline_keeps_its_message():
     def damaged(step):
         raise InputError("A file is damaged.\nRestore it.")
@@ -62,3 +77,4 @@ if __name__ == "__main__":  # logical devices can only be set up in a fresh proc
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     assert CPU.strategy().num_replicas_in_sync == 2
     test_the_backbone_learns_at_its_own_rate()
+    test_the_weights_are_averaged_over_the_last_steps()

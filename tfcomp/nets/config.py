@@ -12,6 +12,7 @@ class OptimizerConfig:
     weight_decay: float
     clip_norm: float = math.inf  # of each replica's whole gradient
     backbone_rate_factor: float = 1.0  # on the learning rate, for the backbone's own variables
+    averaged_share: float = 0.0  # the last part of a fit, over whose steps the weights are averaged
 
 
 @dataclass(frozen=True)

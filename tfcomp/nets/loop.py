@@ -17,7 +17,7 @@ from tfcomp.core.progress import progress
 from tfcomp.nets.config import OptimizerConfig, TrainingConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.inference import NAN_CURE
-from tfcomp.nets.optimizers import make_optimizer
+from tfcomp.nets.optimizers import WeightAverage, make_optimizer
 from tfcomp.nets.schedules import Schedule
 from tfcomp.runs.board import Board
 from tfcomp.runs.run import Run
@@ -124,6 +124,10 @@ class Trainer:
             self.optimizer.build(model.trainable_variables)
         # Unlike `weights`, `variables` includes the dropout seeds, which an exact resume needs.
         self._state = [*model.variables, *self.optimizer.variables]
+        self._average_from = 1 - optimizer.averaged_share
+        self._average = WeightAverage(model) if optimizer.averaged_share else None
+        if self._average:
+            self._state += self._average.variables
         self._initial = [variable.numpy() for variable in self._state]
         self._gradients = self._replica_gradients
         if hardware.xla:
@@ -185,6 +189,10 @@ class Trainer:
                 clock.tick()
                 done = max(step / config.steps, clock.done)
                 bar.update()
+                if self._average and done > self._average_from:
+                    self._average.update()
+                    if done >= 1:
+                        self._average.apply()
 
                 save = done >= 1 or time.monotonic() - last_saved >= config.checkpoint_seconds
                 if save or len(losses) == _REPORT_EVERY:

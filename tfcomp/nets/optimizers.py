@@ -1,4 +1,4 @@
-"""Keras's optimizers, with a learning rate of their own for a backbone's variables."""
+"""Keras's optimizers, with a learning rate of its own for a backbone; and weight averaging."""
 
 import math
 from collections.abc import Sequence
@@ -32,6 +32,30 @@ class TwoRateAdam(TwoRates, keras.optimizers.Adam):
 
 class TwoRateSGD(TwoRates, keras.optimizers.SGD):
     pass
+
+
+class WeightAverage:
+    """The running mean of a model's weights, BatchNorm's statistics among them.
+
+    Keras's `use_ema` leaves out those statistics, and stays close to the first weights in a short
+    fit.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self._weights = [weight for weight in model.weights if weight.dtype == "float32"]
+        self._means = [tf.Variable(tf.zeros(weight.shape)) for weight in self._weights]
+        self._count = tf.Variable(0.0)
+        self.variables = [*self._means, self._count]
+        self.update = tf.function(self._update, autograph=False)
+
+    def _update(self) -> None:
+        count = self._count.assign_add(1.0)
+        for mean, weight in zip(self._means, self._weights, strict=True):
+            mean.assign_add((tf.convert_to_tensor(weight.value) - mean) / count)
+
+    def apply(self) -> None:
+        for mean, weight in zip(self._means, self._weights, strict=True):
+            weight.assign(mean.numpy())
 
 
 def make_optimizer(

@@ -33,6 +33,24 @@ class NetworkConfig:
 
 
 @dataclass(frozen=True)
+class LossConfig:
+    name: str = "cross_entropy"  # as `ClassMetric.loss`
+    label_smoothing: float = 0.0
+    focal_gamma: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningConfig:
+    """What the tail learns from, and by which loss."""
+
+    loss: LossConfig = LossConfig()
+    balance_classes: bool = False
+    class_weights: tuple[float, ...] = ()  # one a class, if they were given
+    augment: tuple[str, ...] = ()
+    pseudo_labels: bool = False
+
+
+@dataclass(frozen=True)
 class ScoringConfig:
     metric: ClassMetric
     decision: str  # one of `settings.DECISIONS`
@@ -44,6 +62,7 @@ class Config:
     records: RecordsConfig
     network: NetworkConfig
     training: TrainingConfig  # its `epochs` are passes: each shows every image in all its views
+    learning: LearningConfig
     scoring: ScoringConfig
     hardware: Hardware
     calibrate: bool

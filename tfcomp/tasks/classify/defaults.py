@@ -11,8 +11,16 @@ from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.nets.hardware import Hardware
-from tfcomp.scoring.classification import metric_named
-from tfcomp.tasks.classify.config import Config, NetworkConfig, RecordsConfig, ScoringConfig
+from tfcomp.scoring.classification import ClassMetric, metric_named
+from tfcomp.tasks.classify import weighting
+from tfcomp.tasks.classify.config import (
+    Config,
+    LearningConfig,
+    LossConfig,
+    NetworkConfig,
+    RecordsConfig,
+    ScoringConfig,
+)
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.settings import VGG_FLAGS, ClassifySettings, ShardSettings
 
@@ -57,7 +65,9 @@ def resolve(
 
     training = settings.training_config()
     rate_factor = backbone.fine_tuning_rate / _NEW_LAYER_RATE
-    optimizer = replace(training.optimizer, backbone_rate_factor=rate_factor)
+    optimizer = replace(
+        training.optimizer, backbone_rate_factor=rate_factor, averaged_share=flags.average_weights
+    )
     planned_folds = tuple(range(flags.folds))
     if flags.only_folds and flags.finish:  # with --nofinish, other jobs train the other folds
         planned_folds = flags.only_folds
@@ -65,6 +75,7 @@ def resolve(
         records=records,
         network=network,
         training=replace(training, optimizer=optimizer),
+        learning=_learning(flags, recipe, metric, data),
         scoring=ScoringConfig(metric, flags.decision, flags.restarts),
         hardware=hardware,
         calibrate=flags.calibrate,
@@ -108,6 +119,29 @@ def _recipe(flags: ClassifySettings, backbone: Backbone, hardware: Hardware) -> 
     if hardware.gpus or not backbone.pretrained or flags.crop_size:
         return "full"
     return "fast"
+
+
+def _learning(
+    flags: ClassifySettings, recipe: str, metric: ClassMetric, data: LabelledImages
+) -> LearningConfig:
+    if recipe == "probe":
+        flags.refuse(flags.learning_flags, "needs --recipe=fast or full: the probe is a ridge fit")
+    if metric.loss != "cross_entropy":
+        for_classes = ["label_smoothing", "focal_gamma", "class_weights"]
+        flags.refuse(for_classes, f"is for classes and tags, and {metric.name} scores numbers")
+    if not flags.test_images:
+        flags.refuse(["pseudo_labels"], "needs --test_images")
+    balanced = flags.class_weights.lower() == weighting.BALANCED
+    class_weights: tuple[float, ...] = ()
+    if flags.class_weights and not balanced:
+        class_weights = weighting.parse_class_weights(flags.class_weights, data.schema.classes)
+    return LearningConfig(
+        loss=LossConfig(metric.loss, flags.label_smoothing, flags.focal_gamma),
+        balance_classes=balanced,
+        class_weights=class_weights,
+        augment=flags.augment,
+        pseudo_labels=flags.pseudo_labels,
+    )
 
 
 def _training_defaults(

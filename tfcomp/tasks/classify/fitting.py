@@ -13,15 +13,16 @@ from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.images import pipeline
 from tfcomp.images.records import Records
-from tfcomp.nets import cache, inference, storage
+from tfcomp.nets import augmentation, cache, inference, storage
 from tfcomp.nets.layers import Logits, Standardise
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.runs.run import Run
 from tfcomp.scoring.classification import class_priors
-from tfcomp.tasks.classify import losses, network
+from tfcomp.tasks.classify import losses, network, weighting
 from tfcomp.tasks.classify.config import Config
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.model import compact
+from tfcomp.tasks.classify.preparation import Inputs, write_records
 from tfcomp.workflow.planning import FoldCosts
 from tfcomp.workflow.task import FoldFitter
 
@@ -30,7 +31,10 @@ _PROJECTED_ROWS = 1000  # for TensorBoard's projector
 
 
 class ClassFitter(FoldFitter):
-    """Builds the network once, and fits it to one fold after another."""
+    """Builds the network once, and fits it to one fold after another.
+
+    With pseudo-labels, the test images follow the labelled rows in the records.
+    """
 
     def __init__(
         self,
@@ -38,7 +42,7 @@ class ClassFitter(FoldFitter):
         data: LabelledImages,
         folds: np.ndarray,
         records: Records,
-        test_rows: int,
+        inputs: Inputs,
         run: Run,
         costs: FoldCosts,
     ) -> None:
@@ -48,13 +52,18 @@ class ClassFitter(FoldFitter):
         self.records = records
         self.run = run
         self.costs = costs
+        self.sample_weights = inputs.sample_weights
+        sizes = data.sizes
+        if config.learning.pseudo_labels and inputs.test:
+            self.records, _ = write_records(config.records, data, inputs.test.images)
+            test_sizes = [(image.height, image.width) for image in inputs.test.images]
+            sizes = np.concatenate([sizes, test_sizes], dtype=np.float32)
         strategy = config.hardware.strategy()
         keras.utils.set_random_seed(config.training.seed)
         with strategy.scope():
             self.network = network.build(config.network, len(data.schema.classes))
         self.tail = self.network.tail
-        self._truth = tf.constant(data.truth)
-        self._log_sizes = tf.constant(np.log(data.sizes))
+        self._log_sizes = tf.constant(np.log(sizes))
         self._forward = tf.function(self._outputs, autograph=False, reduce_retracing=True)
         if config.network.recipe != "probe":
             self.trainer = Trainer(
@@ -67,11 +76,13 @@ class ClassFitter(FoldFitter):
             )
 
         fold_count = len({*config.planned_folds, *run.done_folds()})
-        code_values = self.tail.output["code"].shape[1] * (len(folds) + test_rows) * fold_count
+        all_rows = len(folds) + inputs.test_rows
+        code_values = self.tail.output["code"].shape[1] * all_rows * fold_count
         self.keep_codes = 2 * code_values <= config.code_limit  # they are float16
         if trunk := self.network.trunk:
             storage.save(trunk, run.path / "trunk.npz")
-            if fold_count * config.training.epochs > 1:  # otherwise no view is seen twice
+            seen_again = fold_count * config.training.epochs > 1 or config.learning.pseudo_labels
+            if seen_again and not config.learning.augment:
                 self._cache_outputs(trunk)
 
     def _cache_outputs(self, trunk: keras.Model) -> None:
@@ -97,8 +108,10 @@ class ClassFitter(FoldFitter):
         with self._damaged_shards_explained():
             if self.config.network.recipe == "probe":
                 self._fit_ridge(train)
+            elif self.config.learning.pseudo_labels:
+                self._fit_with_pseudo_labels(fold, train, seconds)
             else:
-                self._fit_steps(fold, train, seconds)
+                self._fit_steps(fold, train, self.data.truth, seconds)
             storage.save(self.tail, self.run.fold_path(fold) / "tail.npz")
             return self._predict_fold(fold, train)
 
@@ -122,9 +135,19 @@ class ClassFitter(FoldFitter):
 
     def _row_losses(self, batch: Batch) -> tf.Tensor:
         logits = network.run_tail(self.tail, self._inputs(batch), training=True)["logits"]
-        truth = tf.gather(self._truth, batch["row"])
-        loss = self.config.scoring.metric.loss
-        return losses.row_losses(logits, truth, self.data.schema.multilabel, loss)
+        multilabel = self.data.schema.multilabel
+        loss = self.config.learning.loss
+        own = losses.row_losses(logits, batch["truth"], multilabel, loss, batch.get("weights"))
+        if "own_share" not in batch:
+            return own
+        # The losses are mixed, and not the labels, so that each keeps its weight and its gaps.
+        weights = batch.get("partner_weights")
+        partners = losses.row_losses(logits, batch["partner_truth"], multilabel, loss, weights)
+        return batch["own_share"] * own + (1 - batch["own_share"]) * partners
+
+    def _among_records(self, keep: np.ndarray) -> np.ndarray:
+        """A choice of labelled rows, as one of the rows in the records."""
+        return np.pad(keep, (0, self.records.rows - len(keep)))
 
     def _outputs(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         outputs = network.run_tail(self.tail, self._inputs(batch))
@@ -133,6 +156,7 @@ class ClassFitter(FoldFitter):
 
     def _predict(self, keep: np.ndarray, views: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Branch probabilities for each view, and the mean code vector over the views."""
+        keep = self._among_records(keep)
         position = np.cumsum(keep) - 1
         _, count, classes = self.tail.output["logits"].shape
         branches = np.empty((len(views), count, keep.sum(), classes), np.float32)
@@ -155,7 +179,8 @@ class ClassFitter(FoldFitter):
         # An image input leaves its number of channels open.
         width = sum(math.prod(filter(None, x.shape[1:])) for x in self.tail.input.values())
         size = int(np.clip(_SAMPLE_VALUES // width, 32, 512))
-        batches = pipeline.training_batches(self.records, train, 1, size, self.config.training.seed)
+        keep = self._among_records(train)
+        batches = pipeline.training_batches(self.records, keep, 1, size, self.config.training.seed)
         sample = self._inputs(next(iter(batches.take(1))))
         for layer in standardisers:
             layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
@@ -175,18 +200,65 @@ class ClassFitter(FoldFitter):
         for layer, fit in zip(self._output_layers(), fits, strict=True):
             layer.set_weights([fit.coef_[0], fit.intercept_[0] - fit.mean_ @ fit.coef_[0]])
 
-    def _fit_steps(self, fold: int, train: np.ndarray, seconds: float) -> None:
+    def _fit_with_pseudo_labels(self, fold: int, train: np.ndarray, seconds: float) -> None:
+        """Fit, predict the test images, and fit anew with those predictions as their labels.
+
+        Only this fold's model makes them. The other folds' models have learnt its held-out labels,
+        and would pass them on through any test image that resembles a held-out one.
+        """
+        test = np.arange(self.records.rows) >= len(train)
+        both = self._among_records(train) | test
+        first_share = train.sum() / (train.sum() + both.sum())
+        self._fit_steps(fold, train, self.data.truth, seconds * first_share)
+        branches, _ = self._predict(test, range(self.records.views))
+        inference.require_finite(branches)
+        truth = np.concatenate([self.data.truth, branches.mean((0, 1))], dtype=np.float32)
+        self._fit_steps(fold, both, truth, seconds * (1 - first_share), stage="pseudo")
+
+    def _fit_steps(
+        self, fold: int, train: np.ndarray, truth: np.ndarray, seconds: float, stage: str = ""
+    ) -> None:
         config = self.config.training
         self.trainer.reset()
         self._standardise(train)
-        columns = self.data.truth[train].T
-        prior = np.array([class_priors(column[~np.isnan(column)]) for column in columns])
+        prior = np.array([class_priors(column[~np.isnan(column)]) for column in truth[train].T])
         for layer in self._output_layers():
             layer.bias.assign(np.log(prior / (1 - prior) if self.data.schema.multilabel else prior))
 
         rounds = max(1, round(config.epochs * self.records.views))  # a round shows each row once
         steps = math.ceil(rounds * int(train.sum()) / config.batch_size)
         seed = config.seed * 1000 + fold
-        batches = pipeline.training_batches(self.records, train, rounds, config.batch_size, seed)
-        batches = self.trainer.filled(batches, config.batch_size)
-        self.trainer.fit(batches.skip, FitConfig.for_fold(config, self.run, fold, steps, seconds))
+        keep = self._among_records(train)
+        plain = pipeline.training_batches(self.records, keep, rounds, config.batch_size, seed)
+        targets = self._targets(train, truth)
+
+        def batches(first_step: int) -> tf.data.Dataset:
+            rest = plain.skip(first_step)
+            if names := self.config.learning.augment:
+                rest = augmentation.augmented(rest, names, seed, first_step)
+            labelled = rest.map(pipeline.plain(lambda batch: _with_targets(batch, targets)))
+            return self.trainer.filled(labelled, config.batch_size)
+
+        self.trainer.fit(batches, FitConfig.for_fold(config, self.run, fold, steps, seconds, stage))
+
+    def _targets(self, train: np.ndarray, truth: np.ndarray) -> Batch:
+        """What the loss needs of each row: its `truth`, and its `weights` if there are any."""
+        learning = self.config.learning
+        targets = {"truth": tf.constant(truth.astype(np.float32))}
+        given = self.sample_weights
+        if given is not None or learning.balance_classes or learning.class_weights:
+            by_row = np.ones(len(truth))
+            if given is not None:
+                by_row[: len(given)] = given
+                by_row[len(given) :] = given[train[: len(given)]].mean()  # pseudo-labelled rows
+            multilabel = self.data.schema.multilabel
+            weights = weighting.loss_weights(learning, truth, by_row, train, multilabel)
+            targets["weights"] = tf.constant(weights)
+        return targets
+
+
+def _with_targets(batch: Batch, targets: Batch) -> Batch:
+    batch = batch | {name: tf.gather(x, batch["row"]) for name, x in targets.items()}
+    if "partner" in batch:
+        batch |= {f"partner_{name}": tf.gather(batch[name], batch["partner"]) for name in targets}
+    return batch

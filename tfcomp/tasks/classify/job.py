@@ -37,6 +37,8 @@ class ClassifyJob(Job):
         self.settings, self.config = defaults.resolve(flags, inputs.data, inputs.hardware)
         self.fingerprints = inputs.fingerprints
         self.findings = [*inputs.findings, Finding("Plan", self.plan())]
+        if flags.class_weights or flags.weight_column:
+            self.findings.append(Finding("Plan", "the loss is weighted; the score is not"))
         self.costs = FoldCosts()  # only a time limit needs them
 
     def plan(self) -> str:
@@ -72,9 +74,8 @@ class ClassifyJob(Job):
         nets.start()
         from tfcomp.tasks.classify.fitting import ClassFitter
 
-        test_rows = self.inputs.test_rows
         return ClassFitter(
-            self.config, self.data, self.rows.folds, records, test_rows, run, self.costs
+            self.config, self.data, self.rows.folds, records, self.inputs, run, self.costs
         )
 
     def finish(self, run: Run, budget: Budget) -> Result:

@@ -98,6 +98,8 @@ def _fold_costs(config: Config, inputs: Inputs, view_seconds: float) -> FoldCost
         tail_share = 0.08
     else:
         tail_share = 0.0
+    if config.learning.augment and recipe != "full":
+        tail_share += 1  # nothing is cached
     tail_seconds = tail_share * view_seconds + 5e-5
 
     # A fold predicts every row once, for the code vectors, and its own rows in all views.
@@ -113,6 +115,9 @@ def _fold_costs(config: Config, inputs: Inputs, view_seconds: float) -> FoldCost
         epoch = rows * tail_seconds * 3
         held_out += 2e-6 * cells
         closing += view_seconds * test_views
+    if config.learning.pseudo_labels:  # the test images are predicted, and join a second fit
+        held_out += test + view_seconds * test_views / config.training.folds
+        epoch *= 2 + inputs.test_rows / rows
     least_training = 0 if recipe == "probe" else _LEAST_EPOCHS * epoch
     return FoldCosts(held_out, test, closing, least_training)
 

@@ -1,9 +1,11 @@
 """Reading and checking all of a job's input, before anything is written or TensorFlow loads."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from tfcomp.core import files
 from tfcomp.images import decode
@@ -16,7 +18,7 @@ from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.runs.run import Run
 from tfcomp.scoring import splits
 from tfcomp.scoring.classification import metric_named
-from tfcomp.tasks.classify import defaults, submission
+from tfcomp.tasks.classify import defaults, submission, weighting
 from tfcomp.tasks.classify.config import RecordsConfig
 from tfcomp.tasks.classify.data import LabelledImages, read_training_images
 from tfcomp.tasks.classify.prediction import ImagesToPredict, read_images_to_predict
@@ -35,6 +37,7 @@ class Inputs:
     hardware: hardware.Hardware
     fingerprints: dict[str, str]
     findings: list[Finding]
+    sample_weights: np.ndarray | None = None
     split: splits.Split | None = None  # once a run has one
 
     @property
@@ -51,7 +54,9 @@ class Inputs:
 def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     """The flags, with as many folds as the input gives; and the input."""
     backbone = catalogue.choose(flags.backbone, flags.weights)
-    data = read_training_images(flags, (flags.group_column, flags.fold_column), flags.test_images)
+    data = read_training_images(
+        flags, (flags.group_column, flags.fold_column, flags.weight_column), flags.test_images
+    )
     schema = submission.with_answers(data.schema, flags.answers, flags.positive_class)
     data = replace(data, schema=schema)
     metric = metric_named(flags.metric, schema.multilabel)
@@ -77,18 +82,30 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
         "groups": files.digest(given.groups),
         "test images": files.digest(submission_rows, [image.digest for image in test_images]),
     }
+    weights = None
+    if column := flags.weight_column:
+        weights = weighting.read_sample_weights(flags.labels, column, flags.id_column, data.names)
+        fingerprints["sample weights"] = files.digest(weights)
     splitter = Splitter(
         data.ids, data.images, data.truth, test_images, given, flags.folds, flags.seed
     )
     findings = [*data.findings, *test.findings] if test else list(data.findings)
     machine = hardware.detect(flags.precision, flags.xla)
-    return flags, Inputs(data, test, splitter, machine, fingerprints, findings)
+    return flags, Inputs(
+        data, test, splitter, machine, fingerprints, findings, sample_weights=weights
+    )
 
 
-def write_records(config: RecordsConfig, data: LabelledImages) -> tuple[Records, Sharder]:
+def write_records(
+    config: RecordsConfig, data: LabelledImages, unlabelled: Sequence[decode.ImageFile] = ()
+) -> tuple[Records, Sharder]:
     """Records that are already there are checked and reused."""
     return shard_images(
-        config.home, data.images, config.image_size, config.views, config.store_views
+        config.home,
+        [*data.images, *unlabelled],
+        config.image_size,
+        config.views,
+        config.store_views,
     )
 
 

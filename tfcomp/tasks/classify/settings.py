@@ -16,6 +16,7 @@ from tfcomp.images.settings import (
 from tfcomp.inputs.settings import BinarySettings, LabelSettings
 from tfcomp.nets.settings import BackboneSettings
 from tfcomp.scoring.classification import METRICS
+from tfcomp.tasks.classify.learning_settings import LearningSettings
 
 DECISIONS = ("cautious", "greedy", "greedy_mean", "count", "expected", "flat")
 VGG_FLAGS = (
@@ -86,7 +87,12 @@ class ShardSettings(LabelSettings, ImageSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifySettings(
-    ShardSettings, AnswerSettings, DecisionSettings, TrainingImageSettings, BackboneSettings
+    ShardSettings,
+    AnswerSettings,
+    DecisionSettings,
+    TrainingImageSettings,
+    LearningSettings,
+    BackboneSettings,
 ):
     common = ("run", "images", "labels", "test_images", "sample_submission", "groups", "metric")
     metric: str = option(

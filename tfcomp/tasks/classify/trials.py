@@ -46,7 +46,7 @@ def are_wanted(flags: ClassifySettings) -> bool:
     """Whether there is a time limit, and the flags neither name a recipe nor imply one."""
     if not flags.time_limit or not flags.finish:
         return False
-    if flags.recipe != "auto" or flags.crop_size or flags.trained_stages:
+    if flags.recipe != "auto" or flags.crop_size or flags.trained_stages or flags.learning_flags:
         return False
     return catalogue.choose(flags.backbone, flags.weights).pretrained
 
