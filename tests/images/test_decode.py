@@ -10,7 +10,7 @@ from PIL import Image
 
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, in_graph
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.images.views import turn
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)

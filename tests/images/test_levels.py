@@ -6,7 +6,7 @@ from PIL import Image
 from tfcomp import api
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, levels
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 
 
 def write(folder, ranges, suffix="png", dtype="uint16"):

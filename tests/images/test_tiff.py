@@ -6,7 +6,7 @@ from PIL import Image
 from tfcomp import api
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (6, 9, 4))
 

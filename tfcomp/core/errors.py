@@ -7,7 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_EXTRAS = {"cv2": "segment", "distributed": "cluster", "lightgbm": "tables", "psutil": "tables"}
+_EXTRAS = {
+    "cv2": "segment",
+    "distributed": "cluster",
+    "lightgbm": "tables",
+    "psutil": "tables",
+    "pydicom": "dicom",
+}
 
 
 class InputError(ValueError):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from tfcomp.core import archives
 from tfcomp.core.errors import InputError
 
 Role = Literal["input", "output file", "output folder"]
@@ -145,7 +146,7 @@ class Settings:
     def check_inputs(self) -> None:
         """Refuse a mistyped path before any of the others is read."""
         for path in self.paths("input"):
-            if not path.exists():
+            if not (path.exists() or archives.is_folder(path)):
                 flag = next(name for name, value in vars(self).items() if path in _items(value))
                 raise InputError(f"--{flag}: there is no {path}.")
 

@@ -1,10 +1,6 @@
-"""The one place where users' image files become pixels.
-
-Pillow decodes them, since TensorFlow turns some four-channel JPEGs black.
-"""
+"""The one place where users' image files become pixels."""
 
 import io
-import os
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,28 +9,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, PngImagePlugin
+from PIL import Image
 
+from tfcomp.core import archives
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.files import digest
 from tfcomp.core.machine import CORES
-from tfcomp.images import tiff
-from tfcomp.images.tiff import Bands
-from tfcomp.images.views import VIEW_OF_EXIF, turn
-from tfcomp.inputs.ids import UNREADABLE_SUFFIXES, without_suffix
+from tfcomp.images import npy, pictures, tiff
+from tfcomp.images.aspect import placement
+from tfcomp.images.bands import Bands
+from tfcomp.images.raster import MAX_PIXELS, Raster
+from tfcomp.inputs.ids import DICOM_SUFFIXES, PICTURE_SUFFIXES, without_suffix
 
-MAX_PIXELS = 80_000_000
 PLAIN = Bands()
-_ZEROS = 128
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
+_HEAD = 132  # bytes that tell the format
 # imagecodecs raises RuntimeError.
 _DAMAGE = (OSError, ValueError, SyntaxError, KeyError, struct.error, zlib.error, RuntimeError)
 T = TypeVar("T")
-# Pillow's limit of 1 MB would refuse PNGs with a printer's colour profile.
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 @dataclass(frozen=True)
@@ -53,25 +47,28 @@ class ImageFile:
         return decode(self.path, self.bands)
 
 
+class Multiband(Image.Image):
+    """An image of more than three bands. As a picture, it shows the first three."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        super().__init__()
+        vars(self).update(vars(Image.fromarray(pixels[..., :3])))
+        self.pixels = pixels  # uint8 (height, width, bands)
+
+
 def list_images(folder: Path) -> list[str]:
     """The sorted paths of the images under a folder, relative to it."""
     return scan_folder(folder)[0]
 
 
 def scan_folder(folder: Path) -> tuple[list[str], list[str]]:
-    """The images under a folder, and its other or hidden files, as sorted relative paths."""
-    if not folder.is_dir():
-        raise InputError(
-            f"{folder} is not a folder." + (" Unpack it first." if folder.suffix == ".zip" else "")
-        )
-
-    def unreadable(error: OSError) -> None:
-        raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}.")
-
+    """The images under a folder or in a zip, and the other files, as sorted relative paths."""
+    if not archives.is_folder(folder):
+        raise InputError(f"{folder} is not a folder or a zip.")
     names: list[str] = []
     skipped: list[str] = []
-    for parent, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+    for parent, folders, files in archives.walk(folder):
+        prefix = "".join(f"{part}/" for part in parent.relative_to(folder).parts)
         hidden = [
             name for name in folders if name.startswith(".") or name in ("__MACOSX", "lost+found")
         ]
@@ -81,148 +78,119 @@ def scan_folder(folder: Path) -> tuple[list[str], list[str]]:
             is_image = without_suffix(name) != name and not name.startswith(".")
             (names if is_image else skipped).append(prefix + name)
     if not names:
-        raise InputError(f"{folder} holds no JPEG, PNG, BMP, GIF, WebP or TIFF files.")
-    readable = {name for name in names if not name.lower().endswith(UNREADABLE_SUFFIXES)}
-    # An original beside its readable copy is no further image.
-    converted = set(map(without_suffix, readable))
-    originals = {
-        name for name in names if name not in readable and without_suffix(name) in converted
-    }
-    return sorted(set(names) - originals), sorted([*skipped, *originals])
+        raise InputError(f"{folder} holds no JPEG, PNG, BMP, GIF, WebP, TIFF, DICOM or .npy files.")
+    ordinary = {name for name in names if name.lower().endswith(PICTURE_SUFFIXES)}
+    # An original beside its converted copy is no further image.
+    converted = set(map(without_suffix, ordinary))
+    images = {name for name in names if name in ordinary or without_suffix(name) not in converted}
+    # A few arrays among images are something else, such as their mean or their labels.
+    arrays = {name for name in images if name.lower().endswith(".npy")}
+    if 2 * len(arrays) <= len(images):
+        images -= arrays
+    return sorted(images), sorted([*skipped, *set(names) - images])
 
 
-def _check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise ValueError(f"it has {width} x {height} pixels and the limit is {MAX_PIXELS:,}")
+def _raster(path: Path, file: IO[bytes], bands: Bands) -> Raster | None:
+    """None for the formats that only Pillow reads."""
+    head = file.read(_HEAD)
+    file.seek(0)
+    suffix = path.suffix.lower()
+    # Before TIFF, since a DICOM file may start with a TIFF's header.
+    if head[128:] == b"DICM" or suffix in DICOM_SUFFIXES:
+        from tfcomp.images.dicom import Dicom
+
+        return Dicom(file, bands)
+    if head.startswith(tiff.MAGIC):
+        return tiff.Tiff(file, bands)
+    if head.startswith(npy.MAGIC) or suffix == ".npy":
+        return npy.Npy(file, bands)
+    return None
 
 
-def _has_its_end(image: Image.Image, data: bytes, start: int) -> bool:
-    """Whether a file that ends in zeros is whole. In BMP and TIFF they may be black pixels."""
-    # WebP has no end mark, and it codes a blank area as up to one zero for 7,000 pixels.
-    if image.format == "WEBP":
-        return any(
-            data[: 8 + int.from_bytes(data[4:8], "little")][
-                -_ZEROS - image.width * image.height // 1000 :
-            ]
+def _checked_raster(path: Path, data: bytes, bands: Bands) -> Raster | None:
+    """None for a picture."""
+    raster = _raster(path, io.BytesIO(data), bands)
+    if raster and not raster.is_picture:
+        raster.check()
+        return raster
+    if bands.channels > 3:
+        raise ValueError(
+            f"it is an ordinary picture, and --bands asks for {bands.channels} bands; "
+            "those are read from TIFF, DICOM and .npy files"
         )
-    return {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND"}.get(
-        image.format or "", b""
-    ) in data[start:]
+    return None
 
 
-def open_image(data: bytes) -> Image.Image:
-    image = Image.open(source := io.BytesIO(data), formats=_FORMATS)
-    _check_size(image.height, image.width)
-    # A download that stopped in a file of its full size. Decoders can take the zeros for pixels.
-    if data.endswith(bytes(_ZEROS)) and not _has_its_end(image, data, source.tell()):
-        raise ValueError("its end is filled with zeros")
-    if image.mode in ("I", "F"):
-        raise ValueError("its 32-bit pixels have no known range; save it with 8 or 16 bits")
-    return image
+def header(path: Path, bands: Bands) -> Raster | None:
+    """What a TIFF, DICOM or .npy file says about itself. Its values cannot be read from this."""
+    with archives.open_file(path) as file:
+        return _raster(path, file, bands)
 
 
-def _is_deep_png(data: bytes) -> bool:
-    return data[:4] == b"\x89PNG" and data[24:25] == b"\x10"
-
-
-def is_deep(path: Path) -> bool:
-    """Whether a file has more than 8 bits a value."""
-    with path.open("rb") as file:
-        return _is_deep_png(file.read(25)) or tiff.is_deep(path)
-
-
-def _exif_view(image: Image.Image) -> int:
-    orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 0
-    return VIEW_OF_EXIF[int(orientation or 0)] if orientation in range(9) else 0
-
-
-def _is_grey(image: Image.Image, data: bytes) -> bool:
-    # Pillow opens 16-bit grey with transparency as RGBA.
-    return Image.getmodebase(image.mode) == "L" or (_is_deep_png(data) and data[25] == 4)
+def is_deep(path: Path, bands: Bands) -> bool:
+    """Whether a file has more than 8 bits a value, and no window of its own."""
+    with archives.open_file(path) as file:
+        raster = _raster(path, file, bands)
+        return raster.is_deep if raster else pictures.is_deep_png(file.read(_HEAD))
 
 
 def inspect(path: Path, bands: Bands = PLAIN) -> ImageFile:
-    data = path.read_bytes()
+    data = archives.read_bytes(path)
     levels = [bands.black, bands.stretch] if bands.black or bands.stretch else []
-    if shape := tiff.layout(path, bands):
-        _check_size(*shape[:2])
-        return ImageFile(
-            path,
-            digest(data, bands.numbers, bands.white, *levels),
-            *shape[:2],
-            shape[2] == 1,
-            bands,
-        )
-    with open_image(data) as image:
-        view = _exif_view(image)
+    if raster := _checked_raster(path, data, bands):
+        fingerprint = digest(data, bands.numbers, bands.white, *levels, *raster.settings)
+        grey = len(raster.chosen_bands()) == 1
+        return ImageFile(path, fingerprint, raster.height, raster.width, grey, bands)
+    with pictures.open_image(data) as image:
+        view = pictures.exif_view(image)
         height, width = image.size if view & 4 else image.size[::-1]
-        scaled = bands.scales_eight_bits or (bands.has_levels and _is_deep_png(data))
+        scaled = bands.scales_eight_bits or (bands.has_levels and pictures.is_deep_png(data))
         fingerprint = digest(data, bands.white, *levels) if scaled else digest(data)
-        return ImageFile(path, fingerprint, height, width, _is_grey(image, data), bands, view)
-
-
-def _png_values(data: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """A 16-bit PNG's colour and its alpha, if any. Pillow would drop a colour's lower byte."""
-    import imagecodecs
-
-    values = np.atleast_3d(imagecodecs.png_decode(data))
-    colours = 1 if values.shape[2] < 3 else 3
-    return values[..., :colours], values[..., colours:]
+        grey = pictures.is_grey(image, data)
+        return ImageFile(path, fingerprint, height, width, grey, bands, view)
 
 
 def stored_values(path: Path, bands: Bands) -> np.ndarray:
-    """`(height, width, channels)` of a file that `is_deep`, before any levels are applied."""
-    if shape := tiff.layout(path, Bands(bands.numbers, stretch=True)):
-        _check_size(*shape[:2])
-        return tiff.read(path, bands, shape.channels)
-    with open_image(data := path.read_bytes()):
-        return _png_values(data)[0]
-
-
-def _from_pixels(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    """`(height, width, channels)`, before any levels are applied."""
+    data = archives.read_bytes(path)
+    raster = _raster(path, io.BytesIO(data), bands)
+    return raster.values() if raster else pictures.stored_values(data)
 
 
 def decode(path: Path, bands: Bands = PLAIN) -> Image.Image:
-    """An upright 8-bit image, grey or RGB, with anything transparent laid over white."""
-    if shape := tiff.layout(path, bands):
-        _check_size(*shape[:2])
-        return _from_pixels(bands.to_bytes(tiff.read(path, bands, shape.channels)))
-    data = path.read_bytes()
-    with open_image(data) as opened:
-        mode = "L" if _is_grey(opened, data) else "RGB"
-        if bands.has_levels and _is_deep_png(data):
-            colour, alpha = _png_values(data)
-            pixels = np.dstack([bands.to_bytes(colour), (alpha >> 8).astype(np.uint8)])
-            return _over_white(_from_pixels(turn(pixels[None], _exif_view(opened))[0])).convert(
-                mode
-            )
-        ImageOps.exif_transpose(opened, in_place=True)
-        opened.load()
-        if opened.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255
-            return Image.fromarray((np.asarray(opened) >> 8).astype(np.uint8))
-        image = _over_white(opened).convert(mode)
-    return Image.fromarray(bands.to_bytes(np.asarray(image))) if bands.scales_eight_bits else image
+    """An upright 8-bit image: grey, RGB or `Multiband`. Anything transparent is laid over white."""
+    data = archives.read_bytes(path)
+    raster = _checked_raster(path, data, bands)
+    if raster is None:
+        return pictures.decode(data, bands)
+    pixels = raster.pixels()
+    return Multiband(pixels) if pixels.shape[2] > 3 else pictures.from_pixels(pixels)
 
 
-def _over_white(image: Image.Image) -> Image.Image:
-    if not image.has_transparency_data:
-        return image
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-
-
-def resize(image: Image.Image, height: int, width: int, channels: int = 3) -> np.ndarray:
-    """Pixels `(height, width, channels)`. The image is stretched, so nothing is cut away."""
+def resize(
+    image: Image.Image, height: int, width: int, channels: int = 3, aspect: str = "stretch"
+) -> np.ndarray:
+    """Pixels `(height, width, channels)`. A `Multiband` keeps all its bands."""
+    if isinstance(image, Multiband):
+        planes = map(Image.fromarray, np.moveaxis(image.pixels, 2, 0))
+        return np.dstack([resize(plane, height, width, 1, aspect) for plane in planes])
+    source, target = placement(aspect, (image.height, image.width), (height, width))
+    if aspect == "crop":
+        image = image.crop((source.left, source.top, source.right, source.bottom))
     # Across and then down, as `in_graph` does. In one call, Pillow picks the order, and rounds
     # differently.
-    for size in ((width, image.height), (width, height)):
+    for size in ((target.width, image.height), (target.width, target.height)):
         image = image.resize(size, Image.Resampling.BILINEAR)
-    pixels = np.asarray(image)
-    return np.broadcast_to(pixels.reshape(height, width, -1), (height, width, channels))
+    pixels = np.atleast_3d(np.asarray(image))
+    if aspect == "pad":
+        pixels = np.pad(pixels, target.margins(height, width))
+    return np.broadcast_to(pixels, (height, width, channels))
 
 
 def pixel_digest(image: Image.Image) -> str:
     """The same for identical pixels, whatever the file's format."""
+    if isinstance(image, Multiband):
+        return digest(image.pixels)
     return digest(image.size, image.convert("RGB").tobytes())
 
 
@@ -298,11 +266,11 @@ def check_all(paths: Sequence[Path], bands: Bands = PLAIN) -> list[ImageFile]:
 def load(
     paths: Sequence[Path], height: int, width: int, bands: Bands = PLAIN
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pixels `(images, height, width, 3)`, and the original heights and widths `(images, 2)`."""
+    """Pixels `(images, height, width, channels)`, and the original sizes `(images, 2)`."""
 
     def one(path: Path) -> tuple[np.ndarray, tuple[int, int]]:
         image = decode(path, bands)
-        return resize(image, height, width), (image.height, image.width)
+        return resize(image, height, width, aspect=bands.aspect), (image.height, image.width)
 
     pixels, sizes = zip(*read_all(one, paths), strict=True)
     return np.stack(pixels), np.array(sizes, np.float32)

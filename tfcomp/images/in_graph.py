@@ -1,13 +1,13 @@
 """What `decode` does, in TensorFlow operations, so that an exported model sees the same pixels."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 import keras
 import tensorflow as tf
 
 from tfcomp.core.errors import InputError
-from tfcomp.images.tiff import Bands
+from tfcomp.images.aspect import placement
+from tfcomp.images.bands import Bands
 from tfcomp.images.views import VIEW_OF_EXIF, turn
 
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
@@ -46,14 +46,17 @@ def _to_bytes(values: tf.Tensor, bands: Bands) -> tf.Tensor:
     """`Bands.to_bytes`."""
     values = tf.cast(values, tf.float32)
     if bands.stretch:
-        black = tf.reduce_min(values)
-        factor = tf.cast(
-            255 / tf.cast(tf.maximum(tf.reduce_max(values) - black, 1), tf.float64), tf.float32
-        )
+        axes = (0, 1) if bands.channels > 3 else None
+        finite = tf.math.is_finite(values)
+        black = tf.reduce_min(tf.where(finite, values, tf.float32.max), axes)
+        white = tf.reduce_max(tf.where(finite, values, tf.float32.min), axes)
+        span = tf.cast(white, tf.float64) - tf.cast(black, tf.float64)
+        factor = tf.cast(255 / tf.where(span > 0, span, tf.ones_like(span)), tf.float32)
     else:
         black = bands.black
         factor = 255 / ((bands.white or 0) - (bands.black or 0))
-    return tf.cast(tf.clip_by_value((values - black) * factor + 0.5, 0, 255), tf.uint8)
+    scaled = tf.where(tf.math.is_nan(values), 0.0, (values - black) * factor)
+    return tf.cast(tf.clip_by_value(scaled + 0.5, 0, 255), tf.uint8)
 
 
 def _eight_bits(pixels: tf.Tensor, bands: Bands) -> tf.Tensor:
@@ -95,13 +98,22 @@ def _exif_orientation(data: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.io.decode_raw(first, tf.uint8, fixed_length=1)[0], tf.int32)
 
 
-def resize(pixels: tf.Tensor, height: int | tf.Tensor, width: int | tf.Tensor) -> tf.Tensor:
-    """Pillow's bilinear resize of uint8 `(height, width, 3)`, exactly: across, then down."""
-    for length in (width, height):
+def resize(
+    pixels: tf.Tensor, height: int | tf.Tensor, width: int | tf.Tensor, aspect: str = "stretch"
+) -> tf.Tensor:
+    """`decode.resize` of uint8 `(height, width, channels)`, exactly: across, then down."""
+    channels = pixels.shape[-1] or 3
+    shape = tf.shape(pixels)
+    source, target = placement(aspect, (shape[0], shape[1]), (height, width), tf.clip_by_value)
+    if aspect == "crop":
+        pixels = pixels[source.top : source.bottom, source.left : source.right]
+    for length in (target.width, target.height):
         lines = tf.cast(tf.transpose(pixels, (1, 0, 2)), tf.float64)
         mixed = tf.tensordot(_triangle_weights(tf.shape(lines)[0], length), lines, 1)
         pixels = tf.cast(tf.clip_by_value(tf.floor(mixed / _FRACTION + 0.5), 0, 255), tf.uint8)
-    return tf.reshape(pixels, (height, width, 3))
+    if aspect == "pad":
+        pixels = tf.pad(pixels, target.margins(height, width))
+    return tf.reshape(pixels, (height, width, channels))
 
 
 def _triangle_weights(before: tf.Tensor, after: int | tf.Tensor) -> tf.Tensor:
@@ -120,26 +132,39 @@ def signatures(
     answer: Callable[[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]], dict[str, tf.Tensor]],
     bands_of_models: Iterable[Bands],
 ) -> dict[str, tuple[Callable[[tf.Tensor], dict[str, tf.Tensor]], list[tf.TensorSpec]]]:
-    """Functions of files' bytes and of pixels, with their specs.
+    """Functions of files' bytes, of pixels and of stored values, with their specs.
 
     `answer(items, read)` gets each item's pixels from `read`.
     """
-    bands, *others = {
-        replace(one, numbers=()) if one.has_levels else Bands() for one in bands_of_models
-    }
+    bands, *others = set(map(_for_export, bands_of_models))
     if others:
         raise InputError(
-            "The members have different --white_level, --black_level or --stretch. Export each "
-            "alone."
+            "The members have different --bands, --white_level, --black_level or --stretch. "
+            "Export each alone."
         )
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         return answer(image_bytes, lambda data: decode(data, bands))
 
-    return {
-        "serve": (serve, [tf.TensorSpec((None,), tf.string, "image_bytes")]),
-        "pixels": (
-            lambda pixels: answer(pixels, tf.identity),
-            [tf.TensorSpec((None, None, None, 3), tf.uint8, "pixels")],
-        ),
-    }
+    def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(pixels, tf.identity)
+
+    def from_values(values: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(values, lambda image: _to_bytes(image, bands))
+
+    shape = (None, None, None, bands.channels)
+    functions: dict[str, tuple[Callable[..., dict[str, tf.Tensor]], list[tf.TensorSpec]]] = {}
+    if bands.channels == 3:  # no file that TensorFlow decodes has more
+        functions["serve"] = (serve, [tf.TensorSpec((None,), tf.string, "image_bytes")])
+    functions["pixels"] = (from_pixels, [tf.TensorSpec(shape, tf.uint8, "pixels")])
+    if bands.has_levels:
+        functions["values"] = (from_values, [tf.TensorSpec(shape, tf.float32, "values")])
+    return functions
+
+
+def _for_export(bands: Bands) -> Bands:
+    """What an export's members must agree on, since they share its input."""
+    numbers = bands.numbers if bands.channels > 3 else ()
+    if not bands.has_levels:
+        return Bands(numbers)
+    return Bands(numbers, bands.white, bands.black, bands.stretch)

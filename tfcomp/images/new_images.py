@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfcomp.images import decode, levels
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.inputs.findings import Finding, left_out
 
 

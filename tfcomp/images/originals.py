@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from tfcomp.images import decode
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.inputs.ids import IdIndex
 from tfcomp.runs.run import Run
 
@@ -15,7 +15,7 @@ GONE = "The training images are no longer where run.flags says."
 
 
 def bands_of(run: Run) -> Bands:
-    """How a trained run reads TIFF files."""
+    """How a trained run reads its images."""
     return Bands.of(run.identity["settings"])
 
 

@@ -69,14 +69,15 @@ def shard_images(
     store_views: bool = True,
 ) -> tuple[Records, "Sharder"]:
     """Records of the images at one size, and their sharder."""
-    channels = 1 if all(image.grey for image in images) else 3
+    bands = images[0].bands
+    channels = 1 if all(image.grey for image in images) else bands.channels
     shape = (*size, channels)
     stored_views = views if store_views else 1
 
     def examples(
         rows: list[int], decoded: Iterator[Image.Image]
     ) -> Iterator[Iterable[tfrecord.Features]]:
-        pixels = np.stack([decode.resize(image, *shape) for image in decoded])
+        pixels = np.stack([decode.resize(image, *shape, bands.aspect) for image in decoded])
         # Moving whole pixels is several times faster than moving their bytes one by one.
         whole_pixels = pixels.view(f"V{channels}")
         for view in range(stored_views):
@@ -86,7 +87,9 @@ def shard_images(
                 for row, image in zip(rows, turned, strict=True)
             ]
 
-    made_from = {"shape": list(shape), "stored_views": stored_views}
+    made_from: dict[str, object] = {"shape": list(shape), "stored_views": stored_views}
+    if bands.aspect != "stretch":  # stretched records keep the names that they have
+        made_from["aspect"] = bands.aspect
     sharder = Sharder(home, f"{size[0]}x{size[1]}", images, made_from, math.prod(shape), examples)
     sharder.complete()
     fields = {"image": (shape, "uint8")}

@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.options import Seconds, Settings, option, place
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.inputs.settings import IdSettings
 
 MAX_SIDE = 4096
@@ -30,8 +31,9 @@ def spell_size(size: tuple[int, int]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageSettings(Settings):
+    many_bands: ClassVar[bool] = False  # whether the task takes more than three
     images: Path | None = place(
-        "The folder of training images; without --labels or --masks, one folder a class."
+        "The folder or zip of training images; without --labels or --masks, one folder a class."
     )
     records: Path = option("tfrecords", "Where to keep the TFRecords.", shapes_result=False)
     orientations: int | None = option(
@@ -39,8 +41,18 @@ class ImageSettings(Settings):
         "Views of each image: 8 (flips and turns), 4 (flips), 2 (mirrored; for upright images) "
         "or 1.",
     )
-    bands: tuple[int, ...] = option(
-        (), "TIFF: the one band, or the three, to show as grey or RGB; counted from 1."
+    bands: tuple[str, ...] = option(
+        (),
+        "TIFF, .npy and DICOM: the bands or frames to read, counted from 1, or all. Masks: one "
+        "or three.",
+    )
+    band_axis: str = option(
+        "auto",
+        ".npy: whether the bands are the first axis or the last. auto goes by the shape.",
+        choices=("auto", "first", "last"),
+    )
+    dicom_window: bool = option(
+        True, "Use each DICOM file's own window. With --nodicom_window, all get the same levels."
     )
     white_level: float | None = option(
         None, "The pixel value that is white, such as 4095 for 12 bits."
@@ -52,8 +64,11 @@ class ImageSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.bands) not in (0, 1, 3) or min(self.bands, default=1) < 1:
-            raise InputError("--bands: expected one number or three, counted from 1.")
+        numbered = all(band.isdecimal() and int(band) > 0 for band in self.bands)
+        if not (numbered or self.bands == ("all",)):
+            raise InputError("--bands: expected numbers counted from 1, such as 3,2,1, or all.")
+        if not self.many_bands and not (numbered and len(self.bands) <= 3):
+            raise InputError("--bands: for masks, choose up to three bands by their numbers.")
         if self.white_level is not None and self.white_level <= (self.black_level or 0):
             raise InputError(
                 f"--white_level={self.white_level:g}: expected more than the black level."
@@ -63,12 +78,25 @@ class ImageSettings(Settings):
 
     @property
     def tiff_bands(self) -> Bands:
-        return Bands(self.bands, self.white_level, self.black_level, self.stretch)
+        return Bands.of(self.as_flags())
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeImageSettings(ImageSettings):
+    """For networks that see each image whole, at one size."""
+
+    many_bands = True
+    aspect: str = option(
+        "stretch",
+        "How an image gets the shape of --image_size: stretch it, pad it with black, or crop it to "
+        "its middle.",
+        choices=("stretch", "pad", "crop"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingImageSettings(ImageSettings):
-    test_images: Path | None = place("A folder of images to predict and write a submission for.")
+    test_images: Path | None = place("A folder or zip of images to predict for the submission.")
     crop_size: str | None = option(
         None,
         "Train on random crops of this size: 128, or height x width. Classes: with --recipe=full "
@@ -78,7 +106,7 @@ class TrainingImageSettings(ImageSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class NewImageSettings(IdSettings):
-    images: Path | None = place("The folder of images to predict.")
+    images: Path | None = place("The folder or zip of images to predict.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,11 @@ def blank(count: int) -> np.ndarray:
 
 
 def shrink(image: Image.Image) -> np.ndarray:
-    return decode.resize(image, SIDE, SIDE)
+    """More than three bands are averaged into three, so that each tells images apart."""
+    pixels = decode.resize(image, SIDE, SIDE)
+    if pixels.shape[2] == 3:
+        return pixels
+    return np.dstack([pixels[..., first::3].mean(2) for first in range(3)]).astype(np.uint8)
 
 
 def read(images: Sequence[decode.ImageFile]) -> Thumbnails:

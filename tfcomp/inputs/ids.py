@@ -14,9 +14,7 @@ from tfcomp.core.errors import InputError, listing
 if TYPE_CHECKING:  # naming image files does not need Polars
     from tfcomp.inputs.table import Table
 
-# These count as images, so that they are named and not passed over as stray files.
-UNREADABLE_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".dcm", ".pgm", ".ppm")
-_SUFFIXES = {
+PICTURE_SUFFIXES = (
     ".jpg",
     ".jpeg",
     ".jpe",
@@ -27,8 +25,11 @@ _SUFFIXES = {
     ".webp",
     ".tif",
     ".tiff",
-    *UNREADABLE_SUFFIXES,
-}
+)
+DICOM_SUFFIXES = (".dcm", ".dicom")
+# These count as images, so that they are named and not passed over as stray files.
+_UNREADABLE_SUFFIXES = (".avif", ".heic", ".heif", ".jp2", ".jxl", ".pgm", ".ppm")
+_SUFFIXES = {*PICTURE_SUFFIXES, *DICOM_SUFFIXES, ".npy", *_UNREADABLE_SUFFIXES}
 _AMBIGUOUS = -1
 _SAMPLE = 200
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:[.,]0+)?")

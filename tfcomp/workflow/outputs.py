@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from tfcomp.core import files
+from tfcomp.core import archives, files
 from tfcomp.core.errors import InputError
 
 
@@ -19,7 +19,7 @@ def check(path: Path, inputs: Collection[Path], overwrite: bool) -> None:
     files.check_writable(path)
     if not path.exists():
         return
-    if any(one.exists() and path.samefile(one) for one in inputs):
+    if any(one.exists() and path.samefile(one) for one in map(archives.on_disk, inputs)):
         raise InputError(
             f"{path} is an input of this command, and would be overwritten. Choose another name."
         )

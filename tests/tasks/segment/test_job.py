@@ -7,7 +7,7 @@ import tensorflow as tf
 from PIL import Image
 
 from tfcomp import api
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.tasks.segment import rle, serving
 from tfcomp.tasks.segment.explaining import explain
 from tfcomp.tasks.segment.model import SegmentModel

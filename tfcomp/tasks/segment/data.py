@@ -11,7 +11,7 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, levels
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.images.views import turn
 from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import ids_for

@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 from PIL import Image, ImageColor, ImageOps
 
+from tfcomp.core import archives
 from tfcomp.core.errors import InputError
-from tfcomp.images import decode
+from tfcomp.images import pictures
 
 MAX_CLASSES = 64
 COLOUR = 2**24
@@ -96,7 +97,7 @@ def _on_black(image: Image.Image) -> np.ndarray:
 
 
 def read_pixels(path: Path) -> Pixels:
-    with decode.open_image(path.read_bytes()) as image:
+    with pictures.open_image(archives.read_bytes(path)) as image:
         lossy = image.format in ("JPEG", "MPO")
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):

@@ -10,8 +10,8 @@ from PIL import Image
 
 from tfcomp.core import files
 from tfcomp.images import decode
+from tfcomp.images.bands import Bands
 from tfcomp.images.new_images import NewImages
-from tfcomp.images.tiff import Bands
 from tfcomp.inputs.findings import Finding
 from tfcomp.inputs.ids import ids_for
 from tfcomp.inputs.writing import write_table

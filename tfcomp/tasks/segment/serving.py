@@ -8,7 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfcomp.images import in_graph
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.nets import exporting
 from tfcomp.tasks.segment.predictor import Predictor, Views
 from tfcomp.tasks.segment.preparation import working_size
