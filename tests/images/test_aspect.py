@@ -45,12 +45,13 @@ def test_each_aspect_has_its_own_records(tmp_path):
 def test_a_padded_run_from_a_zip_predicts_and_exports_alike(data, tmp_path):
     archive = shutil.make_archive(tmp_path / "data", "zip", data.home, "folders")
     images = f"{archive}/folders"
-    flags = {"images": images, "test_images": f"{images}/red", "only_folds": "0", "aspect": "pad"}
+    flags = {"images": images, "test_images": None, "only_folds": "0", "aspect": "pad"}
     run = api.train(**data.classed | flags, recipe="probe", orientations=1, run=tmp_path / "run")
     result = api.predict(run=run.path, images=f"{images}/red", precision="float32")
     assert result.chosen[:, result.classes.index("red")].mean() > 0.9
     assert originals.finder(run)("2").size == Image.open(data.home / "folders/red/2.jpg").size
     api.export(run=run.path, output=tmp_path / "model", precision="float32")
     files = [(data.home / f"folders/red/{name}.jpg").read_bytes() for name in result.ids]
-    served = tf.saved_model.load(tmp_path / "model").serve(files)["probabilities"]
+    model = tf.saved_model.load(tmp_path / "model")
+    served = model.serve(files)["probabilities"]
     np.testing.assert_allclose(np.log(served), np.log(result.probabilities), atol=1e-3)

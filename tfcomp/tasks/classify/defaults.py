@@ -55,6 +55,7 @@ def resolve(
         asdict(defaults),
         image_size=spell_size(records.image_size),
         orientations=records.views,
+        bands=data.bands.numbers,
         white_level=data.bands.white,
         black_level=data.bands.black,
         recipe=recipe,
@@ -194,6 +195,8 @@ def _network(
 ) -> NetworkConfig:
     crop_size = parse_size("crop_size", flags.crop_size) if flags.crop_size else image_size
     with_top = flags.head == "imagenet"
+    if flags.bands == ("all",) or len(flags.bands) > 3:  # `data.bands.channels` counts them
+        raise InputError("The backbones take up to three bands. Choose them, as in --bands=3,2,1.")
     if flags.crop_size and recipe != "full":
         raise InputError(
             "--crop_size needs --recipe=full: the other recipes compute each view once."

@@ -101,7 +101,8 @@ class ClassifyJob(Job):
         data = self.data
         classes = np.array(data.schema.classes)
         for row in np.unique(np.linspace(0, len(data.ids) - 1, _SAMPLE_IMAGES).astype(int)):
-            pixels = decode.resize(data.images[row].decode(), *self.config.records.image_size)
+            image = data.images[row].decode().convert("RGB")
+            pixels = decode.resize(image, *self.config.records.image_size, aspect=data.bands.aspect)
             board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)
         # One fold only: the code vectors of different folds' models lie in different spaces.
         fold = run.done_folds()[0]

@@ -24,12 +24,13 @@ class Predictor:
         self.views = model.views
         self.multilabel = model.schema.multilabel
         self.bands = bands_of(model.run)
+        self.frame = (*self.size, self.bands.aspect)  # all that resizing depends on
         self.trunk = storage.load_trunk(model.run, precision)
         self.tails = [
             storage.load(model.run.fold_path(fold) / "tail.npz", precision) for fold in model.folds
         ]
         signature = [
-            tf.TensorSpec((None, *self.size, 3), tf.uint8),
+            tf.TensorSpec((None, *self.size, self.bands.channels), tf.uint8),
             tf.TensorSpec((None, 2), tf.float32),
         ]
         self.forward = tf.function(self._forward, input_signature=signature, autograph=False)

@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from PIL import Image
 
 from tfcomp.images import decode
+from tfcomp.images.originals import bands_of
 from tfcomp.nets import storage
 from tfcomp.reporting.exhibits import Exhibit, Pictures
 from tfcomp.tasks.classify import network
@@ -51,6 +52,7 @@ def pictures(
     trunk = storage.load_trunk(model.run, "float32")
     trunk = trunk and _with_maps(trunk)
     tail_of = cache(lambda fold: storage.load(model.run.fold_path(fold) / "tail.npz", "float32"))
+    aspect = bands_of(model.run).aspect
     shown = []
     layers: list[tuple[str, Image.Image]] = []
     for row, image in cases:
@@ -59,7 +61,7 @@ def pictures(
         tail = tail_of(int(rows.folds[row]))
         # Of tags, the one with the largest error; of classes, the one that was predicted.
         shown_class = int(np.abs(truth - p).argmax() if model.schema.multilabel else p.argmax())
-        pixels = tf.constant(decode.resize(image, *model.image_size)[None])
+        pixels = tf.constant(decode.resize(image, *model.image_size, aspect=aspect)[None])
         batch = {"image": pixels, "size": tf.math.log([[float(image.height), float(image.width)]])}
         with tf.GradientTape() as tape:
             if trunk:
@@ -70,7 +72,9 @@ def pictures(
                 outputs, maps = _with_maps(tail)(inputs, training=False)
                 logits = outputs["logits"]
             score = tf.reduce_mean(logits[0, :, model.schema.classes.index(classes[shown_class])])
-        plain = image.convert("RGB").resize((_SIDE, _SIDE))
+        plain = Image.fromarray(pixels[0, ..., :3].numpy()).resize((_SIDE, _SIDE))
+        if aspect == "stretch":  # the same view, but sharper
+            plain = image.convert("RGB").resize((_SIDE, _SIDE))
         pair = Image.new("RGB", (2 * _SIDE, _SIDE))
         pair.paste(plain)
         if maps:

@@ -15,7 +15,7 @@ from tfcomp.tasks.classify.predictor import Predictor
 
 def save(model: ClassModel, precision: str, folder: Path) -> None:
     predictors = {trained: Predictor(trained, precision) for trained in model.trained_models()}
-    sizes = sorted({predictor.size for predictor in predictors.values()})
+    sizes = sorted({predictor.frame for predictor in predictors.values()})
     classes = model.schema.classes
     separator = model.schema.separator
     if separator in tags.LIST_STYLES:
@@ -28,10 +28,10 @@ def save(model: ClassModel, precision: str, folder: Path) -> None:
             original_size = tf.cast(tf.shape(pixels)[:2], tf.float32)
             return original_size, [in_graph.resize(pixels, *size) for size in sizes]
 
-        specs = (tf.TensorSpec((2,)), [tf.TensorSpec((*size, 3), tf.uint8) for size in sizes])
+        specs = (tf.TensorSpec((2,)), [tf.TensorSpec((h, w, None), tf.uint8) for h, w, _ in sizes])
         original_sizes, resized = tf.map_fn(prepare, items, fn_output_signature=specs)
         outputs = {
-            trained: predictor.forward(resized[sizes.index(predictor.size)], original_sizes)
+            trained: predictor.forward(resized[sizes.index(predictor.frame)], original_sizes)
             for trained, predictor in predictors.items()
         }
         probabilities = model.probabilities(outputs, ops)

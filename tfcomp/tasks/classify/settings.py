@@ -7,9 +7,9 @@ from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.core.options import Settings, option
 from tfcomp.core.settings import EnsembleSettings, ProbabilitySettings
 from tfcomp.images.settings import (
-    ImageSettings,
     NewImageSettings,
     TrainingImageSettings,
+    WholeImageSettings,
     parse_size,
     spell_size,
 )
@@ -54,7 +54,7 @@ class DecisionSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShardSettings(LabelSettings, ImageSettings):
+class ShardSettings(LabelSettings, WholeImageSettings):
     title = "classes"
     image_size: str | None = option(
         None,
