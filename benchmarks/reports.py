@@ -17,7 +17,7 @@ from tfcomp.core import files
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.images.decode import list_images
 from tfcomp.inputs.labels import Schema
-from tfcomp.scoring.classification import metric_named
+from tfcomp.scoring.catalogue import metric_named
 from tfcomp.tasks.classify.config import ScoringConfig
 from tfcomp.tasks.classify.model import Rows
 from tfcomp.tasks.classify.scoring import CrossFit, Tuner, store_result

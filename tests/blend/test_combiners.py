@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from tfcomp import blend
 from tfcomp.blend import selection
-from tfcomp.scoring.classification import log_loss_rows, metric_named
+from tfcomp.scoring.catalogue import metric_named
+from tfcomp.scoring.classification import log_loss_rows
 
 LEARNERS = [
     blend.BaggedSelection("log_loss"),

@@ -45,7 +45,7 @@ def read(tmp_path):
         'id,tags\n01,"cat, dog"\n02,dog\n03,\n',
         "id,source,tags\n01,x,cat dog\n02,y,dog\n03,z,\n",
         "id,cat,dog\n01,1,1\n02,0,1\n03,0,0\n",
-        "id;cat;dog\n01;TRUE;1,0\n02;;true\n03;0;0\n",
+        "id;cat;dog\n01;TRUE;1,0\n02;;true\n03;;0\n",
     ],
 )
 def test_layouts_of_tags(read, text):
@@ -90,7 +90,7 @@ def test_faults_are_named(read, text, message):
 
 
 def test_too_many_classes_are_refused():
-    with pytest.raises(InputError, match="--label_column"):
+    with pytest.raises(InputError, match="--target"):
         encode([[str(n)] for n in range(15_000)])
 
 
@@ -154,26 +154,35 @@ def test_a_missing_label_is_no_class(read, gap):
 
 
 @pytest.mark.parametrize(
-    ("heading", "values", "are_classes"),
+    ("heading", "values", "kind"),
     [
-        ("age", np.arange(20, 80), False),
-        ("label", np.arange(60) / 10, False),
-        ("label", np.arange(60) % 40 + 20, False),
-        ("count", np.arange(60) % 30, False),
-        ("label", np.arange(60) % 30, True),
-        ("landmark_id", np.arange(60) % 30 * 17, True),
-        ("stage", np.arange(60) % 4 / 2, True),
+        ("age", np.arange(20, 80), "numbers"),
+        ("label", np.arange(60) / 10, "numbers"),
+        ("count", np.arange(60) % 30, "numbers"),
+        ("label", np.arange(60) % 40 + 20, "asked"),
+        ("code", np.arange(60) / 10, "asked"),
+        ("label", np.arange(60) % 30, "classes"),
+        ("landmark_id", np.arange(60) % 30 * 17, "classes"),
+        ("stage", np.arange(60) % 4 / 2, "classes"),
     ],
 )
-def test_measurements_are_not_classes(tmp_path, heading, values, are_classes):
+def test_measurements_are_not_classes(tmp_path, heading, values, kind):
     table = Table(tmp_path, pl.DataFrame({"id": range(60), heading: values}))
-    if not are_classes:
+    if kind == "asked":
         with pytest.raises(InputError, match=f"{heading}.*measurements.*--problem=multiclass"):
             read_labels(table, "id", LabelSettings())
-    schema, _ = read_labels(
-        table, "id", LabelSettings(problem="auto" if are_classes else "multiclass")
-    )
+    else:
+        assert read_labels(table, "id", LabelSettings())[0].kind == kind
+    schema, truth = read_labels(table, "id", LabelSettings(), kinds=["numbers"])
+    assert schema.to_units(truth)[:, 0] == pytest.approx(values, abs=1e-4)
+    schema, _ = read_labels(table, "id", LabelSettings(problem="multiclass"))
     assert len(schema.classes) == len(set(values))
+
+
+def test_an_empty_cell_is_a_missing_label_only_in_a_column_that_has_zeros(tmp_path):
+    (tmp_path / "l.csv").write_text("id,a,b\n1,1,1\n2,0,\n3,,1\n4,NA,1\n")
+    _, truth = read_labels(read_table(tmp_path / "l.csv"), "id", LabelSettings(target="a,b"))
+    np.testing.assert_array_equal(truth, [[1, 1], [0, 0], [np.nan, 1], [np.nan, 1]])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from tfcomp.core.errors import InputError
-from tfcomp.scoring.classification import metric_named
+from tfcomp.scoring.catalogue import metric_named
 from tfcomp.scoring.resampling import interval, standard_error
 
 
@@ -61,7 +61,7 @@ def test_intervals_on_very_many_rows_keep_their_width():
 
 
 @pytest.mark.parametrize(
-    ("name", "multilabel"), [("f2", False), ("accuracy", True), ("auc", True), ("f0", True)]
+    ("name", "multilabel"), [("f2", False), ("accuracy", True), ("rmse", True), ("f0", True)]
 )
 def test_unfit_metrics_are_refused(name, multilabel):
     with pytest.raises(InputError, match="does not fit"):

@@ -4,7 +4,9 @@ import numpy as np
 
 from tfcomp.blend.averages import WeightedAverage
 from tfcomp.blend.base import EPSILON, as_distribution, from_logits
-from tfcomp.scoring.classification import metric_named
+from tfcomp.scoring.catalogue import metric_named
+from tfcomp.scoring.classification import ClassMetric
+from tfcomp.scoring.metric import MeanMetric
 
 
 class AttentionStack(WeightedAverage):
@@ -17,7 +19,7 @@ class AttentionStack(WeightedAverage):
 
     def __init__(
         self,
-        metric: str = "auto",
+        metric: str | ClassMetric = "auto",
         scheme: int = 2,
         rate: float = 0.1,
         steps: int = 60,
@@ -41,7 +43,7 @@ class AttentionStack(WeightedAverage):
         row_weights = (in_training / training_rows).astype(np.float32)
         # All folds train at once, so a step is two matrix products over the data.
         by_class = np.ascontiguousarray(x.transpose(2, 0, 1))
-        negatives = np.ascontiguousarray(~y.T)[:, None].astype(np.float32)
+        negatives = 1 - np.ascontiguousarray(y.T)[:, None].astype(np.float32)
 
         logits = np.zeros((self.n_classes_, fold_count, len(x)), np.float32)
         first_moment = np.zeros_like(logits)
@@ -54,8 +56,7 @@ class AttentionStack(WeightedAverage):
             weights = from_logits(logits, multilabel=False)
             blend = weights @ by_class  # (classes, folds, rows)
             held_out = as_distribution(blend[:, fold, rows].T, self.multilabel_)
-            row_scores = metric.row_scores(y, metric.answers(held_out), fold, rows)
-            scores = metric.sign * np.bincount(fold, row_scores)
+            scores = metric.sign * _fold_scores(metric, y, metric.answers(held_out), fold)
             improved = (scores > best_scores) & (step - best_steps <= self.patience)
             best_scores[improved] = scores[improved]
             best_steps[improved] = step
@@ -67,7 +68,9 @@ class AttentionStack(WeightedAverage):
             # The loss's slope in the blend b: -1/b where true and 1/(1 - b) where not, for tags;
             # for one class a row, -1/b where true, plus 1/sum(b) from the normalisation.
             np.clip(blend, EPSILON, 1 - EPSILON, out=blend)
-            if self.multilabel_:
+            if y.dtype != bool:  # the same slope, for soft tags with gaps
+                slope = row_weights * np.nan_to_num(blend + negatives - 1) / (blend * (1 - blend))
+            elif self.multilabel_:
                 slope = np.divide(row_weights, np.subtract(negatives, blend, out=blend), out=blend)
             else:
                 slope = row_weights * (1 / blend.sum(0) - (1 - negatives) / blend)
@@ -84,3 +87,12 @@ class AttentionStack(WeightedAverage):
             return out_of_fold
         self.weights_ = from_logits(best_logits.mean(1), multilabel=False).T
         return None
+
+
+def _fold_scores(
+    metric: ClassMetric, y: np.ndarray, answers: np.ndarray, fold: np.ndarray
+) -> np.ndarray:
+    """A number for each fold that rises and falls with its score."""
+    if isinstance(metric, MeanMetric):
+        return np.bincount(fold, metric.each_row(y, answers))
+    return np.array([metric.score(y[fold == k], answers[fold == k]) for k in np.unique(fold)])

@@ -8,7 +8,8 @@ import numpy as np
 from tfcomp.blend.base import Combiner, as_distribution
 from tfcomp.blend.thresholds import CautiousThresholds
 from tfcomp.core.arrays import Array
-from tfcomp.scoring.classification import metric_named
+from tfcomp.scoring.catalogue import metric_named
+from tfcomp.scoring.classification import ClassMetric
 
 
 class WeightedAverage(Combiner):
@@ -52,7 +53,7 @@ class Vote(Combiner):
     The mean probability counts as one more vote. It breaks ties and keeps the log loss finite.
     """
 
-    def __init__(self, metric: str = "auto") -> None:
+    def __init__(self, metric: str | ClassMetric = "auto") -> None:
         self.metric = metric
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:

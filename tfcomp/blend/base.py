@@ -16,9 +16,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from tfcomp.core import files
 from tfcomp.core.arrays import Array
+from tfcomp.scoring.classification import masked
+from tfcomp.scoring.metric import Metric
 
 EPSILON = 1e-6
 _KINDS: dict[str, type["Estimator"]] = {}  # by class name, for `load`
+
+
+def _as_json(parameter: Metric | np.ndarray) -> object:
+    """A metric is needed only to fit, so its name is enough."""
+    return parameter.name if isinstance(parameter, Metric) else parameter.tolist()
 
 
 class Estimator(BaseEstimator):
@@ -33,7 +40,7 @@ class Estimator(BaseEstimator):
 
     def save(self, path: Path | str) -> None:
         fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        parameters = json.dumps(self.get_params(), default=lambda value: value.tolist())
+        parameters = json.dumps(self.get_params(), default=_as_json)
         arrays = {"kind": type(self).__name__, "parameters": parameters, **fitted}
         files.write_arrays(Path(path), arrays)
 
@@ -50,7 +57,7 @@ class Estimator(BaseEstimator):
 
 
 class Decision(Estimator):
-    """Turns probabilities `(rows, classes)`, or `(views, rows, classes)`, into sets of tags."""
+    """Turns probabilities `(rows, classes)`, or `(views, rows, classes)`, into chosen classes."""
 
     def fit(self, probabilities: ArrayLike, truth: ArrayLike) -> Self:
         views = as_probabilities(probabilities, 2, 3)
@@ -58,8 +65,13 @@ class Decision(Estimator):
             views = views[None]
         _, rows, self.n_classes_ = views.shape
         tags, _ = as_truth(truth, rows, self.n_classes_)
-        self._fit(views, tags)
+        self._fit_with_gaps(views, tags)
         return self
+
+    def _fit_with_gaps(self, views: np.ndarray, truth: np.ndarray) -> None:
+        """A missing label becomes false with a probability of 0, which no threshold chooses."""
+        truth, views = masked(truth, views)
+        self._fit(views, truth)
 
     def _fit(self, views: np.ndarray, truth: np.ndarray) -> None:
         raise NotImplementedError
@@ -76,7 +88,8 @@ class Decision(Estimator):
 class Combiner(Estimator):
     """Turns probabilities `(models, rows, classes)` into `(rows, classes)`.
 
-    The truth is class numbers `(rows,)` for one class a row, or 0/1 `(rows, classes)` for tags.
+    The truth is class numbers `(rows,)` for one class a row, or `(rows, classes)` for tags:
+    0 and 1, or soft values between them, with NaN for a missing label.
     """
 
     def fit(
@@ -127,7 +140,7 @@ def as_probabilities(values: ArrayLike, *ranks: int) -> np.ndarray:
 
 
 def as_truth(truth: ArrayLike, rows: int, classes: int) -> tuple[np.ndarray, bool]:
-    """Booleans `(rows, classes)`, and whether they came as tags."""
+    """`(rows, classes)`, and whether they came as tags. Booleans, unless some are soft or NaN."""
     array = np.asarray(truth)
     are_numbers = array.shape == (rows,) and array.dtype.kind in "iu"
     if are_numbers and 0 <= array.min() <= array.max() < classes:
@@ -136,8 +149,10 @@ def as_truth(truth: ArrayLike, rows: int, classes: int) -> tuple[np.ndarray, boo
         tags = array.astype(bool, copy=False)
         if (array == tags).all():
             return tags, True
+        if not ((array < 0) | (array > 1)).any():
+            return array.astype(np.float32, copy=False), True
     raise ValueError(
-        f"Expected {rows} class numbers below {classes}, or 0/1 of shape {(rows, classes)}; "
+        f"Expected {rows} class numbers below {classes}, or 0 to 1 in the shape {(rows, classes)}; "
         f"got {array.dtype} of shape {array.shape}."
     )
 

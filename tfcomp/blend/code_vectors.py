@@ -22,6 +22,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from tfcomp.blend.base import Estimator, as_truth, from_logits
 from tfcomp.blend.linear import cross_entropy, minimise
 from tfcomp.core.arrays import Array
+from tfcomp.scoring.classification import class_priors
 
 
 class _Solution(NamedTuple):
@@ -86,7 +87,7 @@ class _Problem:
             return loss, backpropagate(slope) + penalties * point
 
         if warm_start is None:
-            prior = ((self.truth.sum(0) + 0.5) / (len(x) + 1)).astype(np.float32)
+            prior = class_priors(self.truth).astype(np.float32)
             start = np.zeros((len(input_variances), len(prior)), np.float32)
             start[-1] = np.log(prior / (1 - prior) if self.multilabel else prior)
             logit_curvature = prior * (1 - prior) / 4
@@ -104,8 +105,8 @@ class _Problem:
 class CodeClassifier(Estimator):
     """The mean of linear classifiers: `coef_` is `(classifiers, features used, classes)`.
 
-    Codes are `(rows, features)`. The truth is class numbers `(rows,)`, or 0/1 `(rows, classes)`
-    for tags.
+    Codes are `(rows, features)`. The truth is class numbers `(rows,)`, or `(rows, classes)`
+    for tags, as a `Combiner` takes it.
     """
 
     features_: np.ndarray  # (classifiers, features used)

@@ -7,6 +7,7 @@ import numpy as np
 from tfcomp.blend.base import from_logits
 
 _MEMORY = 10
+_CORNER = 1e-3
 
 
 def cross_entropy(
@@ -14,10 +15,21 @@ def cross_entropy(
 ) -> tuple[float, np.ndarray]:
     """The mean loss of a row, and its gradient in the logits."""
     p = from_logits(logits, multilabel)
+    if truth.dtype != bool:  # soft tags, which may have gaps
+        losses = np.logaddexp(0, logits) - truth * logits
+        return np.nansum(losses, dtype=float) / len(truth), np.nan_to_num(p - truth) / len(truth)
     losses = np.logaddexp(0, np.where(truth, -logits, logits)) if multilabel else -np.log(p[truth])
     p -= truth
     p /= len(truth)
     return losses.sum(dtype=float) / len(truth), p
+
+
+def absolute_error(logits: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
+    """As `cross_entropy`, of sigmoids. The corner at 0 is rounded, so that L-BFGS converges."""
+    p = from_logits(logits, multilabel=True)
+    errors = np.nan_to_num(p - truth)
+    losses = np.hypot(errors, _CORNER)
+    return losses.sum(dtype=float) / len(truth), errors / losses * p * (1 - p) / len(truth)
 
 
 def minimise(

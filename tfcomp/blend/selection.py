@@ -7,13 +7,13 @@ import numpy as np
 
 from tfcomp.blend.averages import WeightedAverage
 from tfcomp.core.machine import CORES
+from tfcomp.scoring.catalogue import metric_named
 from tfcomp.scoring.classification import (
     SMALLEST_PROBABILITY,
     Accuracy,
     ClassMetric,
     FBeta,
     LogLoss,
-    metric_named,
 )
 
 # Takes the sum of the models picked so far and their number. Returns a function that scores the
@@ -31,7 +31,7 @@ class BaggedSelection(WeightedAverage):
 
     def __init__(
         self,
-        metric: str = "auto",
+        metric: str | ClassMetric = "auto",
         bags: int = 20,
         fraction: float = 0.5,
         steps: int = 12,
@@ -45,7 +45,8 @@ class BaggedSelection(WeightedAverage):
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
         metric = metric_named(self.metric, self.multilabel_)
-        models, scorer = _SHORTCUTS.get(type(metric), _any_metric)(x, y, metric)
+        shortcut = _SHORTCUTS.get(type(metric)) if y.dtype == bool else None
+        models, scorer = (shortcut or _any_metric)(x, y, metric)
         random = np.random.default_rng(self.random_state)
         size = min(len(x), max(2, round(self.fraction * len(x))))
         bags = [

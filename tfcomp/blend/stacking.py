@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 
 from tfcomp.blend.base import Combiner, as_distribution, from_logits, to_logits
-from tfcomp.blend.linear import cross_entropy, minimise
+from tfcomp.blend.linear import absolute_error, cross_entropy, minimise
 from tfcomp.core.arrays import Array
 
 
@@ -60,7 +60,7 @@ class RidgeStack(_Stack):
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
         inputs = self._inputs(x)
-        residuals = y - x.mean(0)
+        residuals = np.nan_to_num(y - x.mean(0))  # a missing label asks for no change
         centre = inputs.mean(1)
         inputs = inputs - centre[:, None]
         gram = inputs.transpose(0, 2, 1) @ inputs + self.penalty * np.eye(inputs.shape[-1])
@@ -111,9 +111,7 @@ class LogisticStack(_Stack):
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             coef, intercept = unpack(point)
-            loss, slope = cross_entropy(
-                mean + _times(inputs, coef) + intercept, y, self.multilabel_
-            )
+            loss, slope = self._loss(mean + _times(inputs, coef) + intercept, y)
             gradient = pack(_times_transposed(inputs, slope), slope.sum(0))
             return loss + penalty @ point**2 / 2, gradient + penalty * point
 
@@ -123,7 +121,17 @@ class LogisticStack(_Stack):
         best = minimise(objective, np.zeros_like(penalty), curvature, 1e-6)
         self.coef_, self.intercept_ = unpack(best)
 
+    def _loss(self, logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        return cross_entropy(logits, y, self.multilabel_)
+
     def apply(self, x: Array, xp: ModuleType = np) -> Array:
         return from_logits(
             self._score(to_logits(x, self.multilabel_, xp), xp), self.multilabel_, xp
         )
+
+
+class MedianStack(LogisticStack):
+    """For numbers under the absolute error. The cross-entropy would aim at their mean."""
+
+    def _loss(self, logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        return absolute_error(logits, y)

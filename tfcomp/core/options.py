@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from tfcomp.core import archives
+from tfcomp.core import archives, functions
 from tfcomp.core.errors import InputError
 
 Role = Literal["input", "output file", "output folder"]
@@ -78,6 +78,8 @@ def _convert(kind: Any, value: Any) -> Any:
         return tuple(_convert(typing.get_args(kind)[0], item) for item in items)
     if kind is Path:
         return Path(value).expanduser().resolve()
+    if kind is str and callable(value):
+        return functions.register(value)
     if kind is bool:
         return {"true": True, "false": False}[str(value).lower()]
     converted = kind(str(value) if kind is int else value)

@@ -1,28 +1,22 @@
-"""Class labels, from a column of classes or tags, or from one 0/1 column a class."""
+"""Labels, from a column of classes or tags, from one 0/1 column a class, or from numbers."""
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
+from tfcomp.inputs import measurements, values
 from tfcomp.inputs import tags as tag_cells
-from tfcomp.inputs import values
+from tfcomp.inputs.measurements import LABEL_HEADING
+from tfcomp.inputs.schema import Kind, Schema
 from tfcomp.inputs.settings import LabelSettings
 from tfcomp.inputs.table import Table
 
 MAX_CLASSES = 20_000
 MAX_CELLS = 100_000_000  # rows times classes: every row's predictions are held in memory
 _WORDS = {"": False, "false": False, "no": False, "n": False, "true": True, "yes": True, "y": True}
-_LABEL_HEADING = re.compile(
-    r"(tag|label|class|category|target|grade|diagnosis)([ _]?(id|name|index|idx))?|"
-    + tag_cells.TAG_HEADING.pattern,
-    re.IGNORECASE,
-)
-_CLASS_WORD = re.compile(r"label|class|categor|code|kind|type|species", re.IGNORECASE)
-_ID_WORD = re.compile(r"(?i:(^|[ _])id)$|[a-z]I[dD]$")
 # Columns that are kept beside labels, and are hardly ever the labels.
 _SPLIT = re.compile(r"k?fold([ _]?id)?|is[ _]?(train|test|val|valid)", re.IGNORECASE)
 _BOOKKEEPING = re.compile(
@@ -34,43 +28,39 @@ _DESCRIPTIVE = re.compile(
     r"(.*[ _])?(id|age|sex|gender|male|female|side|site|source|view|width|height|date|path|url)",
     re.IGNORECASE,
 )
-_MOST_NUMBERED_CLASSES = 20  # past this, numbers are classes only if something else says so
-
-
-@dataclass(frozen=True)
-class Schema:
-    """What the classes are, and how the user writes them; submissions are written the same way."""
-
-    classes: list[str]
-    multilabel: bool
-    id_heading: str = "id"
-    label_heading: str | None = "label"  # None: one 0/1 column a class
-    separator: str = " "  # between tags, or one of `tags.LIST_STYLES`
-    suffixed_ids: bool = False
-    answers: str = "auto"  # as the flag
-    positive_class: str = ""  # as the flag
 
 
 def read_labels(
-    table: Table, id_column: str, settings: LabelSettings, reserved: Collection[str | None] = ()
+    table: Table,
+    id_column: str,
+    settings: LabelSettings,
+    reserved: Collection[str | None] = (),
+    kinds: Collection[Kind] = ("classes", "tags", "numbers"),
+    logarithmic: bool = False,
 ) -> tuple[Schema, np.ndarray]:
-    """The schema, and the truth as booleans `(rows, classes)` in the table's order.
+    """The schema, and the truth `(rows, classes)` in the table's order.
 
-    `reserved` names the columns that other flags have taken.
+    The truth is booleans; for numbers, and for tags of which some are missing, it is floats from 0
+    to 1 with NaN for a gap. `reserved` names the columns that other flags have taken. `kinds` are
+    those that the metric can score, and it may want numbers on a `logarithmic` scale.
     """
-    columns = _label_columns(table, id_column, settings.label_column, reserved)
+    columns = _label_columns(table, id_column, settings.named_target, reserved)
+    id_heading = id_column if id_column in table.names else "id"
+    if _are_numbers(table, columns, settings, kinds):
+        settings.refuse(["tag_separator"], "is for tags, and the targets are numbers")
+        scale, truth = measurements.read_numbers(table, columns, logarithmic)
+        return Schema(columns, True, id_heading, None, scale=scale), truth
+
     heading = columns[0] if len(columns) == 1 else None
     if heading is None:
         classes = columns
         separator = ""
         truth = _read_bit_columns(table, columns)
     else:
-        if settings.problem == "auto":
-            _refuse_measurements(table, heading)
         tags, separator = tag_cells.read_tags(table, heading, settings.tag_separator)
         classes, truth = encode(tags)
 
-    counts = truth.sum(1)
+    counts = (truth == 1).sum(1)
     multilabel = settings.problem == "multilabel"
     if settings.problem == "auto":
         may_be_empty = (
@@ -86,10 +76,21 @@ def read_labels(
         )
     if len(classes) < (1 if multilabel else 2):
         raise InputError(f"{table.path} has too few classes to learn from: {classes}.")
-    id_heading = id_column if id_column in table.names else "id"
-    return Schema(
-        classes, multilabel, id_heading, heading, separator or tag_cells.free_separator(classes)
-    ), truth
+    separator = separator or tag_cells.free_separator(classes)
+    schema = Schema(classes, multilabel, id_heading, heading, separator)
+    return schema, truth if multilabel else truth == 1
+
+
+def _are_numbers(
+    table: Table, columns: list[str], settings: LabelSettings, kinds: Collection[Kind]
+) -> bool:
+    if settings.problem != "auto":
+        return settings.problem == "regression"
+    if set(kinds) == {"numbers"}:
+        return True
+    if len(columns) > 1:
+        return "numbers" in kinds and measurements.any_measurements(table, columns)
+    return measurements.are_measurements(table, columns[0], "numbers" in kinds)
 
 
 def encode(tags: Sequence[Sequence[str]]) -> tuple[list[str], np.ndarray]:
@@ -108,7 +109,7 @@ def _check_size(rows: int, classes: int) -> None:
         raise InputError(
             f"The labels have {rows:,} rows and {classes:,} classes. The limits are "
             f"{MAX_CLASSES:,} classes and {MAX_CELLS:,} for rows times classes. If that is the "
-            "wrong column, name another with --label_column."
+            "wrong column, name another with --target."
         )
 
 
@@ -135,28 +136,35 @@ def _first_non_bit(table: Table, column: str) -> str | None:
 
 
 def _read_bit_columns(table: Table, columns: list[str]) -> np.ndarray:
+    """An empty cell is a missing label, unless its column has no 0: then it stands for 0."""
     _check_size(table.height, len(columns))
     truth = np.empty((len(columns), table.height), bool)
+    missing = np.zeros_like(truth)
     blank = np.ones(table.height, bool)
     for number, column in enumerate(columns):
         cells = table.column(column)
         distinct = cells.unique()
-        bits = list(map(_bit, values.as_text(distinct).fill_null("")))
-        if None in bits:
+        spellings = values.as_text(distinct).fill_null("")
+        gaps = measurements.are_missing(spellings)
+        bits = list(map(_bit, spellings))
+        written = {bit for bit, gap in zip(bits, gaps, strict=True) if not gap}
+        if None in written:
             raise InputError(
                 f"{table.path}: several columns of labels must each hold 0 or 1, and "
-                f"{_first_non_bit(table, column)}."
+                f"{_first_non_bit(table, column)}. If they are numbers to predict, pass "
+                "--metric=rmse or another metric of numbers."
             )
-        truth[number] = (
-            cells.is_in(distinct.filter(list(map(bool, bits))).implode())
-            .fill_null(False)
-            .to_numpy()
-        )
-        blank &= cells.is_null().to_numpy()
+        ones = distinct.filter(list(map(bool, bits)))
+        truth[number] = cells.is_in(ones.implode()).fill_null(False).to_numpy()
+        empty = measurements.missing_cells(table, column) if gaps.any() else False
+        missing[number] = empty if False in written else False
+        blank &= empty
     if blank.any():
         raise InputError(
             f"{table.where(int(blank.argmax()))} is unlabelled. Fill in 0 or 1, or remove it."
         )
+    if missing.any():
+        return np.where(missing, np.float32("nan"), truth).T.copy()
     return truth.T.copy()
 
 
@@ -179,12 +187,12 @@ def _label_columns(
         described = all(
             _DESCRIPTIVE.fullmatch(name) or _BOOKKEEPING.fullmatch(name) for name in non_bits
         )
-        if described and not any(map(_LABEL_HEADING.fullmatch, columns)):
+        if described and not any(map(LABEL_HEADING.fullmatch, columns)):
             return [name for name in bits if name.casefold() not in ("sex", "gender")]
     columns = [
         name for name in columns if table.column(name).count() and not _BOOKKEEPING.fullmatch(name)
     ] or columns
-    if len(headed := list(filter(_LABEL_HEADING.fullmatch, columns))) == 1:
+    if len(headed := list(filter(LABEL_HEADING.fullmatch, columns))) == 1:
         return headed
     all_bits = not non_bits.keys() & columns and not any(map(_DESCRIPTIVE.fullmatch, columns))
     if len(columns) == 1 or (columns and all_bits):
@@ -192,34 +200,6 @@ def _label_columns(
     candidates = [*(non_bits[name] for name in columns if name in non_bits), *bits]
     raise InputError(
         f"{table.path}: cannot tell which columns hold the labels. Name one with "
-        "--label_column=NAME, or several 0/1 columns with "
-        f"--label_column=A,B,C:{listing(candidates)}"
+        "--target=NAME, or several 0/1 columns with "
+        f"--target=A,B,C:{listing(candidates)}"
     )
-
-
-def _refuse_measurements(table: Table, heading: str) -> None:
-    """Ages and prices would each become a class of their own."""
-    cells = table.column(heading).drop_nulls()
-    if cells.dtype.is_nested() or tag_cells.TAG_HEADING.fullmatch(heading):
-        return
-    numbers = table.parse_numbers(cells).drop_nans().drop_nulls()
-    if len(numbers) < 0.9 * len(cells) or not len(numbers):
-        return
-    distinct = numbers.unique().sort().to_numpy()
-    if (distinct % 1 != 0).any():
-        are_classes = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(numbers) / 5)
-    else:
-        counted = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1
-        few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, max(5, len(numbers) / 3))
-        repeated = len(distinct) <= len(numbers) / 5
-        if _LABEL_HEADING.fullmatch(heading) and not _ID_WORD.search(heading):
-            are_classes = few or counted or (repeated and heading.casefold() != "target")
-        else:
-            are_classes = few or bool(_ID_WORD.search(heading) or _CLASS_WORD.search(heading))
-    if not are_classes:
-        raise InputError(
-            f"{table.path}: {heading!r} has {len(distinct):,} different numbers, from "
-            f"{distinct[0]:g} to {distinct[-1]:g}. They look like measurements, and tfcomp does "
-            "not predict numbers from images. If each is a class, pass --problem=multiclass; if "
-            "another column has the labels, pass --label_column."
-        )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfcomp.core.errors import InputError
 from tfcomp.core.options import Settings, option, place
 
 
@@ -32,15 +33,26 @@ class LabelFileSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelSettings(IdSettings, LabelFileSettings):
-    label_column: str = option(
-        "", "The column of labels, or several 0/1 columns with commas between.", shapes_result=False
+    target: tuple[str, ...] = option(
+        (),
+        "The column of --labels to predict, or several columns of 0 and 1 or of numbers, with "
+        "commas between.",
+        shapes_result=False,
     )
+    label_column: str = option("", "Another name for --target.", shapes_result=False)
     tag_separator: str = option(
         "auto", "Between the tags in a cell: space, a character, or none.", shapes_result=False
     )
     problem: str = option(
         "auto",
-        "One class a row, or any number of tags.",
-        choices=("auto", "multiclass", "multilabel"),
+        "One class a row, any number of tags, or numbers.",
+        choices=("auto", "multiclass", "multilabel", "regression"),
         shapes_result=False,
     )
+
+    @property
+    def named_target(self) -> str:
+        """The columns that either flag names, with commas between."""
+        if self.target and self.label_column:
+            raise InputError("--label_column is another name for --target. Pass only one of them.")
+        return ",".join(self.target) or self.label_column

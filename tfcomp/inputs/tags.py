@@ -33,7 +33,7 @@ def read_tags(table: Table, heading: str, separator: str) -> tuple[list[list[str
             if any(re.fullmatch(r"-?\d*\.\d+(e-\d+)?", item) for item in items[cell]):
                 raise InputError(
                     f"{table.where(row)}: {cell!r} under {heading!r} holds fractions, and not "
-                    "tags. Name the column of labels with --label_column."
+                    "tags. Name the column of labels with --target."
                 )
     else:
         separator = _separator(table, heading, cells) if separator == "auto" else separator

@@ -1,7 +1,8 @@
-"""Metrics for classes and tags. A new one is a `ClassMetric`, and one entry in `METRICS`.
+"""What the metrics of image labels share, and those that are a mean over rows.
 
-The truth is booleans `(rows, classes)`. A metric judges either probabilities or the chosen classes,
-which are booleans too. Whichever it judges are called its answers here.
+The truth is booleans `(rows, classes)` or, with sigmoids, floats that are NaN where a label is
+missing. A metric judges either the model's outputs or the chosen classes, which are booleans too.
+Whichever it judges are called its answers here.
 """
 
 import re
@@ -9,12 +10,23 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from tfcomp.core.errors import InputError
+from tfcomp.inputs import binary
+from tfcomp.inputs.schema import Kind, Schema
 from tfcomp.scoring.metric import MeanMetric, Metric
 
-Target = Literal["classes", "tags"]  # one class a row, or any number of tags
+# How outputs become answers. "usual" is the likeliest class or, for tags, what `--decision` names.
+DecisionKind = Literal[
+    "usual", "none", "class_weights", "cut_points", "shared_threshold", "tag_thresholds"
+]
 SMALLEST_PROBABILITY = 1e-7
 _MOST_CONSTANT_TAGS = 100
+
+
+def masked(truth: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Boolean truth and the answers, where a missing label is neither true nor chosen."""
+    if truth.dtype == bool:
+        return truth, answers
+    return truth == 1, answers * ~np.isnan(truth)
 
 
 def fbeta_from_counts(
@@ -27,11 +39,16 @@ def fbeta_from_counts(
 
 def fbeta_rows(truth: np.ndarray, chosen: np.ndarray, beta: float) -> np.ndarray:
     """F-beta of each row, from booleans `(..., rows, classes)`."""
+    truth, chosen = masked(truth, chosen)
     return fbeta_from_counts((truth & chosen).sum(-1), truth.sum(-1), chosen.sum(-1), beta)
 
 
 def log_loss_rows(truth: np.ndarray, probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
-    """Cross-entropy of each row; for tags, the mean over the classes."""
+    """Cross-entropy of each row; for tags, the mean over those that are known."""
+    if multilabel and truth.dtype != bool:
+        yes = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY), dtype=float)
+        no = np.log(np.maximum(1 - probabilities, SMALLEST_PROBABILITY), dtype=float)
+        return -np.nanmean(truth * yes + (1 - truth) * no, axis=-1)
     if multilabel:
         right = np.where(truth, probabilities, 1 - probabilities)
         return -np.log(np.maximum(right, SMALLEST_PROBABILITY), dtype=float).mean(-1)
@@ -41,23 +58,43 @@ def log_loss_rows(truth: np.ndarray, probabilities: np.ndarray, multilabel: bool
 
 
 def class_priors(truth: np.ndarray) -> np.ndarray:
-    """Each class's share of the rows, smoothed so that none is 0 or 1."""
-    return (truth.sum(0) + 0.5) / (len(truth) + 1)
+    """Each class's share of the rows where it is known, smoothed so that none is 0 or 1."""
+    return (np.nansum(truth, 0) + 0.5) / ((~np.isnan(truth)).sum(0) + 1)
 
 
 class ClassMetric(Metric):
     spelling: ClassVar[str]  # in `--metric`
-    targets: ClassVar[tuple[Target, ...]]  # the kinds that it fits
-    judges_probabilities: ClassVar[bool]
-    loss: ClassVar[str] = "cross_entropy"  # or "squared_error" or "absolute_error", in training
+    targets: ClassVar[tuple[Kind, ...]]  # the kinds that it fits
+    logarithmic: ClassVar[bool] = False  # whether numbers are learnt through their logarithm
+    judges_probabilities: bool
+    loss = "cross_entropy"  # or "squared_error" or "absolute_error", of the outputs
+    decision: DecisionKind = "usual"
+    top_k = 0  # if not 0, a submission lists so many classes, the likeliest first
 
-    def __init__(self, name: str, multilabel: bool) -> None:
+    def __init__(self, name: str, schema: Schema) -> None:
         self.name = name
-        self.multilabel = multilabel
+        self.schema = schema
+        self.multilabel = schema.multilabel
 
     @classmethod
     def has_name(cls, name: str) -> bool:
         return name == cls.spelling
+
+    @classmethod
+    def fits(cls, schema: Schema) -> bool:
+        return schema.kind in cls.targets
+
+    def check(self) -> None:
+        """Raise now whatever would stop it from scoring after the training."""
+
+    def positive_class(self) -> int:
+        """Of two classes, the one that is scored."""
+        schema = self.schema
+        heading = schema.label_heading or ""
+        positive = binary.positive_class(schema.classes, schema.positive_class, heading)
+        if positive is None:
+            raise binary.ask_positive_class(f"--metric={self.name}", schema.classes)
+        return positive
 
     @property
     def beta(self) -> float:
@@ -86,27 +123,34 @@ class ClassMetric(Metric):
         return self.answers(class_priors(truth))
 
 
-class FBeta(ClassMetric, MeanMetric):
-    """The mean of each row's F-beta, as scikit-learn's `average="samples"`."""
-
-    spelling = "f2, f1, another f<beta>"
-    targets = ("tags",)
+class FBetaFamily(ClassMetric):
+    suffix: ClassVar[str]  # a pattern for what follows "f2" in its name
     greater_is_better = True
     judges_probabilities = False
 
     @classmethod
     def has_name(cls, name: str) -> bool:
-        return bool(re.fullmatch(r"f\d+(\.\d+)?", name)) and float(name[1:]) > 0
+        match = re.fullmatch(r"f(\d+(\.\d+)?)" + cls.suffix, name)
+        return match is not None and float(match[1]) > 0
 
     @property
     def beta(self) -> float:
-        return float(self.name[1:])
+        return float(self.name[1:].partition("_")[0])
+
+
+class FBeta(FBetaFamily, MeanMetric):
+    """The mean of each row's F-beta, as scikit-learn's `average="samples"`."""
+
+    spelling = "f2, f1, another f<beta>"
+    suffix = "(_samples)?"
+    targets = ("tags",)
 
     def each_row(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return fbeta_rows(truth, predictions, self.beta)
 
     def constant_answer(self, truth: np.ndarray) -> np.ndarray:
         """The k commonest tags, for the best k."""
+        truth = truth == 1
         commonest = np.argsort(-class_priors(truth))[:_MOST_CONSTANT_TAGS]
         hits = np.pad(truth[:, commonest].cumsum(1), ((0, 0), (1, 0)))  # (rows, each k from 0)
         sizes = np.arange(hits.shape[1])
@@ -132,22 +176,3 @@ class LogLoss(ClassMetric, MeanMetric):
 
     def each_row(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return log_loss_rows(truth, predictions, self.multilabel)
-
-
-METRICS: list[type[ClassMetric]] = [FBeta, Accuracy, LogLoss]
-_DEFAULTS: dict[Target, str] = {"classes": "log_loss", "tags": "f2"}
-
-
-def metric_named(name: str, multilabel: bool) -> ClassMetric:
-    """The metric that `--metric` names, if it fits the target."""
-    target: Target = "tags" if multilabel else "classes"
-    name = name.lower()
-    if name == "auto":
-        name = _DEFAULTS[target]
-    fitting = [kind for kind in METRICS if target in kind.targets]
-    for kind in fitting:
-        if kind.has_name(name):
-            return kind(name, multilabel)
-    data = "multi-label data" if multilabel else "one class a row"
-    choices = " or ".join(kind.spelling for kind in fitting)
-    raise InputError(f"--metric={name} does not fit {data}: use {choices}.")

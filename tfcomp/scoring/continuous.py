@@ -5,7 +5,6 @@ the probability of the second. More classes have one output each, and a one-hot 
 """
 
 import numpy as np
-import polars as pl
 
 from tfcomp.scoring.classification import log_loss_rows
 from tfcomp.scoring.metric import MeanMetric, Metric
@@ -53,6 +52,8 @@ class Auc(Metric):
 
 def ranks(values: np.ndarray) -> np.ndarray:
     """Ranks from 1. Tied values share the mean of their ranks."""
+    import polars as pl  # the help lists the metrics, and must be quick
+
     return pl.Series(values).rank().to_numpy().astype(float)
 
 

@@ -84,6 +84,15 @@ def link(count: int, *groupings: Sequence[Hashable]) -> np.ndarray:
     return np.array([root(row) for row in range(count)])
 
 
+def as_strata(truth: np.ndarray) -> np.ndarray:
+    """Booleans to stratify by: the classes or tags, or the fifth that each number is in."""
+    if truth.dtype == bool or np.isin(truth[~np.isnan(truth)], (0, 1)).all():
+        return truth == 1
+    edges = np.nanquantile(truth, [0.2, 0.4, 0.6, 0.8], axis=0)
+    fifth = np.where(np.isnan(truth), -1, (truth > edges[:, None]).sum(0))
+    return (fifth[..., None] == np.arange(5)).reshape(len(truth), -1)
+
+
 def make_folds(
     ids: Sequence[str], strata: np.ndarray, folds: int, seed: int, groups: np.ndarray | None = None
 ) -> np.ndarray:

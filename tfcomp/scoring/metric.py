@@ -51,6 +51,24 @@ class Metric(ABC):
         return whole + influence - influence.mean()
 
 
+def mean_of_columns(scores: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Row scores for the mean of the columns' scores, from `(rows, columns)` with NaN for gaps.
+
+    A gap takes its column's score in that fold, and the other rows stand for the gaps too.
+    """
+    result = np.zeros(len(scores))
+    for fold in np.unique(folds):
+        own = scores[folds == fold]
+        own = own[:, ~np.isnan(own).all(0)]
+        if own.size:
+            means = np.nanmean(own, 0)
+            deviations = np.nan_to_num(own - means) / (~np.isnan(own)).mean(0)
+            result[folds == fold] = (means + deviations).mean(1)
+        else:
+            result[folds == fold] = np.nanmean(scores)
+    return result
+
+
 class MeanMetric(Metric):
     """A metric that is the mean of each row's own score."""
 

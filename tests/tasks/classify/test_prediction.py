@@ -10,7 +10,7 @@ import pytest
 from tfcomp import api
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.labels import Schema
-from tfcomp.scoring.classification import metric_named
+from tfcomp.scoring.catalogue import metric_named
 from tfcomp.tasks.classify import submission
 
 LOG_LOSS = metric_named("log_loss", multilabel=False)

@@ -14,9 +14,13 @@ from tfcomp.images.tiff import Bands
 from tfcomp.inputs.class_folders import read_class_folders
 from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import IdIndex, ids_for, without_suffix
-from tfcomp.inputs.labels import Schema, encode, read_labels
+from tfcomp.inputs.labels import encode, read_labels
 from tfcomp.inputs.reader import read_rows
+from tfcomp.inputs.schema import Schema
+from tfcomp.inputs.settings import LabelSettings
+from tfcomp.inputs.table import Table
 from tfcomp.inputs.tags import free_separator
+from tfcomp.scoring.catalogue import metric_class
 from tfcomp.tasks.classify.settings import ShardSettings
 
 
@@ -26,7 +30,7 @@ class LabelledImages:
 
     ids: list[str]
     names: list[str]  # paths within the folder
-    truth: np.ndarray  # booleans (rows, classes)
+    truth: np.ndarray  # (rows, classes), as from `read_labels`
     schema: Schema
     folder: Path
     bands: Bands
@@ -43,38 +47,67 @@ class LabelledImages:
 
     def fingerprints(self) -> dict[str, str]:
         schema = self.schema
+        kind = repr(schema.scale) if schema.scale else schema.multilabel
         return {
             "images": files.digest([image.digest for image in self.images]),
-            "labels": files.digest(self.ids, schema.classes, schema.multilabel, self.truth),
+            "labels": files.digest(self.ids, schema.classes, kind, self.truth),
         }
 
 
+def read_labels_for(
+    metric: str, table: Table, id_column: str, flags: LabelSettings, reserved: Collection[str]
+) -> tuple[Schema, np.ndarray]:
+    """The metric's name may settle whether a column holds classes or numbers."""
+    named = metric_class(metric)
+    if named is None:
+        return read_labels(table, id_column, flags, reserved)
+    return read_labels(table, id_column, flags, reserved, named.targets, named.logarithmic)
+
+
 def read_training_images(
-    flags: ShardSettings, reserved: Collection[str] = (), test_folder: Path | None = None
+    flags: ShardSettings,
+    reserved: Collection[str] = (),
+    test_folder: Path | None = None,
+    metric: str = "auto",
 ) -> LabelledImages:
     """`reserved` names columns that hold no labels. Images in `test_folder` make no class."""
     folder = flags.required("images")
     names, skipped = decode.scan_folder(folder)
     if flags.labels:
-        data = _from_table(flags, names, reserved)
+        data = _from_table(flags, names, reserved, metric)
     else:
         if test_folder and folder in test_folder.parents:
             names = [name for name in names if test_folder not in (folder / name).parents]
         data = _from_folders(flags, names)
-    counts = dict(zip(data.schema.classes, data.truth.sum(0).tolist(), strict=True))
     bands = levels.fit([folder / name for name in data.names], data.bands)
     findings = [
         Finding("Files", f"{folder.name}: {len(data.ids):,} labelled images"),
         *levels.findings(bands),
         *data.findings,
         *left_out(skipped, f"file(s) in {folder.name} are hidden or not images"),
-        class_counts(counts, "tags" if data.schema.multilabel else "classes"),
+        *_label_findings(data.schema, data.truth),
     ]
     return replace(data, bands=bands, findings=findings)
 
 
+def _label_findings(schema: Schema, truth: np.ndarray) -> list[Finding]:
+    names = schema.classes
+    counts = dict(zip(names, (truth == 1).sum(0).tolist(), strict=True))
+    findings = [class_counts(counts, schema.kind)]
+    if schema.scale:
+        ranges = zip(names, schema.scale.least, schema.scale.most, strict=True)
+        details = [f"{name!r} from {least:g} to {most:g}" for name, least, most in ranges]
+        findings = [Finding(findings[0].topic, f"{len(names)} number(s) to predict", details)]
+    gaps = np.isnan(truth).sum(0)
+    if gaps.any():
+        details = [f"{name!r}: {count:,}" for name, count in zip(names, gaps, strict=True) if count]
+        summary = f"{gaps.sum():,} labels are missing, and are neither trained on nor scored"
+        findings.append(Finding(findings[0].topic, summary, details))
+    return findings
+
+
 def _from_table(
-    flags: ShardSettings, names: list[str], reserved: Collection[str]
+    flags: ShardSettings, names: list[str], reserved: Collection[str], metric: str
 ) -> LabelledImages:
     folder = flags.required("images")
     if flags.class_level:
@@ -85,7 +118,7 @@ def _from_table(
     index = IdIndex(names)
     id_column = index.id_column(table, flags.id_column and table.require(flags.id_column))
     image_of_row = index.match(table, id_column, f"the images in {folder}")
-    schema, truth = read_labels(table, id_column, flags, reserved)
+    schema, truth = read_labels_for(metric, table, id_column, flags, reserved)
     order = np.argsort(image_of_row)
     cells = table.text(id_column)
     ids = [cells[row] for row in order]
@@ -97,7 +130,7 @@ def _from_table(
         layout = f"{schema.label_heading!r} has the {'tags' if schema.multilabel else 'class'}"
     else:
         label_columns = schema.classes
-        layout = "each class has a 0/1 column"
+        layout = "each number has a column" if schema.scale else "each class has a 0/1 column"
     used = {id_column, *label_columns, *(table.find(name) for name in reserved if name)}
     unused = [name for name in table.frame.columns if name not in used]
     unlabelled = sorted(set(names) - set(labelled))
@@ -113,8 +146,9 @@ def _from_table(
 
 def _from_folders(flags: ShardSettings, names: list[str]) -> LabelledImages:
     folder = flags.required("images")
-    if flags.label_column or flags.tag_separator != "auto":
-        raise InputError("--label_column and --tag_separator need --labels.")
+    flags.refuse(["target", "label_column", "tag_separator"], "needs --labels")
+    if flags.problem == "regression":
+        raise InputError("--problem=regression needs --labels.")
     labels = read_class_folders(folder, names, flags.class_level)
     label_of = {name: label for name, label in zip(names, labels, strict=True) if label is not None}
     labelled = list(label_of)

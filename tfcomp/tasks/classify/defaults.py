@@ -11,7 +11,8 @@ from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.nets.hardware import Hardware
-from tfcomp.scoring.classification import ClassMetric, metric_named
+from tfcomp.scoring.catalogue import metric_for
+from tfcomp.scoring.classification import ClassMetric
 from tfcomp.tasks.classify import weighting
 from tfcomp.tasks.classify.config import (
     Config,
@@ -49,7 +50,7 @@ def resolve(
     rows = len(data.ids) * (flags.folds - 1) / flags.folds
     defaults = _training_defaults(flags, recipe, rows, records.views, backbone, hardware)
     network = _network(flags, recipe, backbone, records.image_size, defaults, hardware)
-    metric = metric_named(flags.metric, data.schema.multilabel)
+    metric = metric_for(flags.metric, data.schema)
     settings = flags.epochs_as_passes(records.views).filled(
         hardware,
         asdict(defaults),

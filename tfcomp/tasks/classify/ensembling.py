@@ -13,12 +13,14 @@ from tfcomp.blend.code_vectors import CodeClassifier
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.runs.run import Run
-from tfcomp.scoring.classification import metric_named
+from tfcomp.scoring.catalogue import metric_for
+from tfcomp.scoring.classification import ClassMetric
 from tfcomp.tasks.classify import submission
 from tfcomp.tasks.classify.config import ScoringConfig
 from tfcomp.tasks.classify.members import MemberData, read_members
 from tfcomp.tasks.classify.model import ClassModel
-from tfcomp.tasks.classify.scoring import CrossFit, Tuner, store_result
+from tfcomp.tasks.classify.preparation import refuse_unused_decision
+from tfcomp.tasks.classify.scoring import CrossFit, Tuner, logistic_stack, store_result
 from tfcomp.tasks.classify.settings import ClassifyEnsembleSettings
 from tfcomp.workflow.choosing import BEST, Scored
 from tfcomp.workflow.ensembling import Blender
@@ -27,7 +29,7 @@ from tfcomp.workflow.results import Result
 
 @dataclass(frozen=True)
 class MethodConfig:
-    metric: str
+    metric: ClassMetric
     seed: int
     components: int
     classifiers: int
@@ -42,9 +44,9 @@ METHODS: dict[str, Callable[[MethodConfig], Combiner | CodeClassifier]] = {
     "attention": lambda config: blend.AttentionStack(config.metric, scheme=2),
     "attention_folds": lambda config: blend.AttentionStack(config.metric, scheme=1),
     "ridge_stack": lambda _: blend.RidgeStack("models"),
-    "logistic_stack": lambda _: blend.LogisticStack("models"),
+    "logistic_stack": lambda config: logistic_stack(config.metric, "models"),
     "ridge_tags": lambda _: blend.RidgeStack("tags"),
-    "logistic_tags": lambda _: blend.LogisticStack("tags"),
+    "logistic_tags": lambda config: logistic_stack(config.metric, "tags"),
     "pca": lambda config: blend.PCASoftmax(config.components),
     "ridge": lambda _: blend.RidgeSoftmax(),
     "randomized_ridge": lambda config: blend.RandomizedRidge(
@@ -71,13 +73,15 @@ class ClassBlender(Blender):
         self.folds = data.rows.folds
         self.groups = data.rows.groups
         self.schema = submission.with_answers(data.schema, flags.answers, flags.positive_class)
-        metric = metric_named(flags.metric, self.schema.multilabel)
-        if flags.metric.lower() == "auto" and data.models:
-            metric = data.models[0].metric
+        inherits = flags.metric.lower() == "auto" and data.models
+        metric = metric_for(data.models[0].metric.name if inherits else flags.metric, self.schema)
+        metric.check()
+        if not (flags.run and Run(flags.run).started):  # a run resumes with the flags that it has
+            refuse_unused_decision(flags, metric)
         self.metric = metric
         self.settings = replace(flags, metric=metric.name)
 
-        config = MethodConfig(metric.name, flags.seed, flags.components, flags.classifiers)
+        config = MethodConfig(metric, flags.seed, flags.components, flags.classifiers)
         self.estimators = _usable({name: METHODS[name](config) for name in methods}, data, flags)
         self.methods = list(self.estimators)
         self.scoring = ScoringConfig(metric, flags.decision, flags.restarts)
@@ -156,10 +160,12 @@ def _usable(
     flags: ClassifyEnsembleSettings,
 ) -> dict[str, Combiner | CodeClassifier]:
     """Those that the members allow, with `--penalty` set. Flags that none would use are refused."""
-    if not (flags.run and Run(flags.run).started):  # a run resumes with the flags that it has
-        flags.refuse_unused_decision(data.schema.multilabel)
+    if data.schema.scale:
+        if flags.method == "vote":
+            raise InputError("--method=vote is for classes and tags, and not for numbers.")
+        estimators.pop("vote", None)
     if not flags.labels:
-        flags.refuse(["label_column", "tag_separator", "problem"], "needs --labels")
+        flags.refuse(["target", "label_column", "tag_separator", "problem"], "needs --labels")
     if flags.penalty is not None:
         if flags.method == "auto":
             raise InputError(

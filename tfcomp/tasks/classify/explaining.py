@@ -1,6 +1,7 @@
 """What a report shows of a classification run."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -9,9 +10,10 @@ from sklearn.manifold import TSNE
 from tfcomp import blend, nets
 from tfcomp.core import files
 from tfcomp.images import originals
-from tfcomp.reporting.exhibits import Exhibit, Grid, Lines, Listing, Points
+from tfcomp.reporting.exhibits import Exhibit, Grid, Lines, Listing, Pictures, Points
 from tfcomp.runs.run import Run
-from tfcomp.scoring.classification import log_loss_rows
+from tfcomp.scoring.classification import log_loss_rows, masked
+from tfcomp.tasks.classify import residuals
 from tfcomp.tasks.classify.ensembling import side_by_side
 from tfcomp.tasks.classify.model import ClassModel, Rows
 
@@ -29,7 +31,15 @@ def explain(run: Run) -> list[Exhibit]:
     all_rows = Rows.load(run)
     rows = all_rows[np.isin(all_rows.folds, model.folds)]
     _, probabilities = run.read_frame("oof.parquet", keys=2)
-    chosen = model.choose(probabilities)
+    if model.schema.scale:
+        return [
+            *residuals.exhibits(model.schema, rows, probabilities),
+            *_worst_errors(model, rows, model.schema.to_outputs(probabilities)),
+            *_code_vectors(model),
+        ]
+    _, chosen = masked(rows.truth, model.choose(probabilities))
+    truth, probabilities = masked(rows.truth, probabilities)
+    rows = replace(rows, truth=truth)
     return [
         _precision_and_recall(model, rows.truth, chosen),
         *_threshold_curves(model.schema.classes, rows.truth, probabilities),
@@ -152,7 +162,11 @@ def _worst_errors(model: ClassModel, rows: Rows, probabilities: np.ndarray) -> l
     trained = _best_trained(model)
     if trained is None:
         return []
-    losses = log_loss_rows(rows.truth, probabilities, model.schema.multilabel)
+    schema = model.schema
+    if schema.scale:
+        losses = np.nanmax(np.abs(rows.truth - probabilities), axis=1)
+    else:
+        losses = log_loss_rows(rows.truth, probabilities, schema.multilabel)
     worst = np.argsort(-losses, kind="stable")[:_WORST_ERRORS]
     find = originals.finder(trained.run)
     cases = [(row, image) for row in worst if (image := find(rows.ids[row]))]
@@ -161,11 +175,19 @@ def _worst_errors(model: ClassModel, rows: Rows, probabilities: np.ndarray) -> l
     nets.start()
     from tfcomp.tasks.classify import saliency
 
-    return saliency.pictures(trained, model.schema.classes, rows, probabilities, cases)
+    filled = replace(rows, truth=np.where(np.isnan(rows.truth), probabilities, rows.truth))
+    exhibits = saliency.pictures(trained, schema.classes, filled, probabilities, cases)
+    if schema.scale and isinstance(exhibits[0], Pictures):
+        captioned = [
+            (residuals.caption(schema, rows, probabilities, row), picture)
+            for (row, _), (_, picture) in zip(cases, exhibits[0].captioned, strict=True)
+        ]
+        exhibits[0] = Pictures(exhibits[0].title, residuals.PICTURES_NOTE, captioned)
+    return exhibits
 
 
-def _log_loss(model: ClassModel) -> float:
-    return model.run.metrics["scores"]["log_loss"]
+def _loss(model: ClassModel) -> float:
+    return model.run.metrics["scores"]["rmse" if model.schema.scale else "log_loss"]
 
 
 def _best_trained(model: ClassModel) -> ClassModel | None:
@@ -177,13 +199,13 @@ def _best_trained(model: ClassModel) -> ClassModel | None:
         return model
     folders = [entry["folder"] for entry in model.description["members"] if entry["folder"]]
     members = [_best_trained(ClassModel(Run(model.run.path / folder))) for folder in folders]
-    return min(filter(None, members), key=_log_loss, default=None)
+    return min(filter(None, members), key=_loss, default=None)
 
 
 def _code_vectors(model: ClassModel) -> list[Exhibit]:
     """Of the run or its best trial. One fold is shown, since each has a space of its own."""
     finished = sorted(model.run.path.glob("trials/*/metrics.json"))
-    trials = sorted((ClassModel(Run(path.parent)) for path in finished), key=_log_loss)
+    trials = sorted((ClassModel(Run(path.parent)) for path in finished), key=_loss)
     source = next((one for one in (model, *trials) if one.has_codes), None)
     if source is None:
         note = "This run keeps no code vectors. If it is an ensemble, its members may."
@@ -209,8 +231,11 @@ def _code_vectors(model: ClassModel) -> list[Exhibit]:
         "finds alike lie close together."
     )
     labels = rows[train].labels(multilabel)
+    names, colours = source.schema.classes, truth == 1
+    if source.schema.scale:
+        names, colours = residuals.fifths(source.schema, truth)
     return [
-        _tsne(source.schema.classes, held_out_codes[:_TSNE_ROWS], truth[:_TSNE_ROWS], note),
+        _tsne(names, held_out_codes[:_TSNE_ROWS], colours[:_TSNE_ROWS], note),
         *_classifier_curves(train_codes, labels, held_out_codes, truth, multilabel),
     ]
 

@@ -80,35 +80,36 @@ class ClassifyJob(Job):
 
     def finish(self, run: Run, budget: Budget) -> Result:
         """Tune the weights of the branches, and any thresholds, on the out-of-fold predictions."""
-        from tfcomp.blend import Average, LogisticStack
-        from tfcomp.tasks.classify.scoring import Tuner, store_result
+        from tfcomp.blend import Average
+        from tfcomp.tasks.classify.scoring import Tuner, logistic_stack, store_result
 
         rows = self.rows[np.isin(self.rows.folds, run.done_folds())]
         views = _out_of_fold_views(run, rows)
         branches = views.mean(0)
         tuner = Tuner(rows, self.config.scoring)
-        combiner = LogisticStack() if self.config.calibrate else Average()
+        combiner = logistic_stack(tuner.metric) if self.config.calibrate else Average()
         cross_fit = tuner.cross_fit(combiner, branches, views)
         fitted, decision = tuner.fit(combiner, branches, views)
         fitted.save(run.path / "combiner.npz")
         if cross_fit.views is not None:
-            files.write_arrays(run.path / "oof_views.npz", {"views": cross_fit.views})
+            files.write_arrays(
+                run.path / "oof_views.npz", {"views": self.data.schema.to_units(cross_fit.views)}
+            )
         model = {"size": self.config.records.image_size, "views": self.config.records.views}
         result = store_result(run, self.data.schema, tuner, self.rows, cross_fit, decision, model)
         return replace(result, draw=partial(self._draw, run))
 
     def _draw(self, run: Run, board: "Board") -> None:
         data = self.data
-        classes = np.array(data.schema.classes)
         for row in np.unique(np.linspace(0, len(data.ids) - 1, _SAMPLE_IMAGES).astype(int)):
             image = data.images[row].decode().convert("RGB")
             pixels = decode.resize(image, *self.config.records.image_size, aspect=data.bands.aspect)
-            board.image(f"samples/{data.ids[row]}: {', '.join(classes[data.truth[row]])}", pixels)
+            board.image(f"samples/{data.ids[row]}: {data.schema.describe(data.truth[row])}", pixels)
         # One fold only: the code vectors of different folds' models lie in different spaces.
         fold = run.done_folds()[0]
         codes = run.fold_result(fold, "sample_codes")["sample_codes"]
         shown = self.rows[np.flatnonzero(self.rows.folds == fold)[: len(codes)]]
-        labels = [", ".join(classes[truth]) for truth in shown.truth]
+        labels = [data.schema.describe(truth) for truth in shown.truth]
         board.projector(codes, {"id": shown.ids.tolist(), "label": labels})
 
     def write_test(self, run: Run) -> None:
@@ -125,7 +126,8 @@ class ClassifyJob(Job):
             views.append(np.stack([model.combiner.apply(view) for view in outputs[model].branches]))
             if keep_codes:
                 codes.append(compact(outputs[model].codes))
-        files.write_arrays(run.path / "test_views.npz", {"views": np.concatenate(views, axis=1)})
+        test_views = model.schema.to_units(np.concatenate(views, axis=1))
+        files.write_arrays(run.path / "test_views.npz", {"views": test_views})
         if keep_codes:
             test_codes = np.concatenate(codes, axis=1)
             files.write_arrays(run.path / "test_codes.npz", {"codes": test_codes})

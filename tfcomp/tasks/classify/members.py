@@ -9,12 +9,13 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs.ids import IdIndex
-from tfcomp.inputs.labels import Schema, read_labels
 from tfcomp.inputs.reader import read_rows
+from tfcomp.inputs.schema import Schema
 from tfcomp.inputs.table import Table
 from tfcomp.runs.run import Run
 from tfcomp.scoring import splits
-from tfcomp.scoring.folds import link
+from tfcomp.scoring.folds import as_strata, link
+from tfcomp.tasks.classify.data import read_labels_for
 from tfcomp.tasks.classify.model import ClassModel, Rows
 from tfcomp.tasks.classify.outside_tables import TableSource, guess_id_column
 from tfcomp.tasks.classify.settings import ClassifyEnsembleSettings
@@ -68,7 +69,8 @@ class _RunSource:
             _, values = self.model.run.read_frame("test.parquet", keys=1)
         else:
             _, values = self.model.run.read_frame("oof.parquet", keys=2)
-        return values[:, [self.model.schema.classes.index(name) for name in schema.classes]]
+        columns = [self.model.schema.classes.index(name) for name in schema.classes]
+        return schema.to_outputs(values[:, columns])
 
 
 def read_members(flags: ClassifyEnsembleSettings) -> MemberData:
@@ -121,7 +123,7 @@ def _with_split(rows: Rows, members: Members, flags: ClassifyEnsembleSettings) -
     """The rows with the members' folds or, if they state none, with those of the fold flags."""
     ids = rows.ids.tolist()
     if members.folds is None:
-        split = splits.split_rows(ids, rows.truth, flags, flags.labels, flags.id_column)
+        split = splits.split_rows(ids, as_strata(rows.truth), flags, flags.labels, flags.id_column)
         if (split.folds == splits.NEVER_HELD_OUT).any():
             raise InputError(
                 "The members have predicted rows that the given folds never hold out. "
@@ -161,7 +163,8 @@ def _labels_for(
 ) -> tuple[Schema, np.ndarray]:
     index = IdIndex(ids)
     column = index.id_column(table, flags.id_column)
-    schema, truth = read_labels(table, column, flags, (flags.group_column, flags.fold_column))
+    reserved = (flags.group_column, flags.fold_column)
+    schema, truth = read_labels_for(flags.metric, table, column, flags, reserved)
     return schema, truth[index.rows_in(table, column)]
 
 
@@ -172,6 +175,8 @@ def _check_labels(rows: Rows, models: list[ClassModel], flags: ClassifyEnsembleS
     schema = models[0].schema
     others = {}
     if flags.labels:
+        if schema.scale and flags.problem == "auto":
+            flags = replace(flags, problem="regression")
         others[flags.labels] = _labels_for(ids, read_rows(flags.labels), flags)
     index = IdIndex(ids)
     for model in models[1:]:
@@ -185,6 +190,11 @@ def _check_labels(rows: Rows, models: list[ClassModel], flags: ClassifyEnsembleS
                 f"{path} and {first} have different classes. Only one has:{listing(unshared)}"
             )
         columns = [their_schema.classes.index(name) for name in schema.classes]
-        differing = rows.ids[(their_truth[:, columns] != rows.truth).any(1)].tolist()
-        if differing or their_schema.multilabel != schema.multilabel:
+        ours = schema.to_units(rows.truth)
+        theirs = their_schema.to_units(their_truth)[:, columns]
+        same = ours == theirs
+        if ours.dtype != bool:  # numbers are rounded, each run's on its own scale
+            same = np.isclose(ours, theirs, atol=1e-5 * np.nanstd(ours, 0), equal_nan=True)
+        differing = rows.ids[~same.all(1)].tolist()
+        if differing or their_schema.kind != schema.kind:
             raise InputError(f"{path} and {first} have different labels.{listing(differing)}")

@@ -19,10 +19,10 @@ from tfcomp.core.progress import progress
 from tfcomp.core.settings import ExportSettings
 from tfcomp.images.decode import ImageFile
 from tfcomp.images.originals import bands_of
-from tfcomp.inputs.labels import Schema
+from tfcomp.inputs.schema import Schema
 from tfcomp.nets import hardware
 from tfcomp.runs.run import Run
-from tfcomp.scoring.classification import metric_named
+from tfcomp.scoring.catalogue import metric_for
 from tfcomp.tasks.classify import submission
 from tfcomp.tasks.classify.prediction import ClassPrediction, read_images_to_predict
 from tfcomp.tasks.classify.settings import ClassifyPredictSettings
@@ -53,7 +53,7 @@ class Rows:
     """Labelled rows. A run stores all of its own, whether or not their fold was trained."""
 
     ids: np.ndarray
-    truth: np.ndarray  # booleans (rows, classes)
+    truth: np.ndarray  # (rows, classes), as from `read_labels`
     folds: np.ndarray
     groups: np.ndarray  # one number for rows that belong together
 
@@ -77,11 +77,8 @@ class ClassModel(Model[ClassifyPredictSettings]):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        stored = self.description["schema"]
-        if "answers" not in stored:  # such a run answered in the layout of its labels
-            stored = stored | {"answers": "labels" if stored["label_heading"] else "auto"}
-        self.schema = Schema(**stored)
-        self.metric = metric_named(self.description["metric"], self.schema.multilabel)
+        self.schema = Schema.from_json(self.description["schema"])
+        self.metric = metric_for(self.description["metric"], self.schema)
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -115,7 +112,8 @@ class ClassModel(Model[ClassifyPredictSettings]):
     def decision(self) -> "Decision | None":
         from tfcomp.blend.base import Decision
 
-        return Decision.load(self.run.path / "decision.npz") if self.schema.multilabel else None
+        is_tuned = self.schema.kind == "tags" or self.metric.decision not in ("usual", "none")
+        return Decision.load(self.run.path / "decision.npz") if is_tuned else None
 
     def predict(self, settings: ClassifyPredictSettings) -> ClassPrediction:
         schema = submission.with_answers(self.schema, settings.answers, settings.positive_class)
@@ -126,7 +124,8 @@ class ClassModel(Model[ClassifyPredictSettings]):
         )
         slices = self.run_networks(new.images, hardware.detect(settings.precision).precision)
         probabilities = np.concatenate([self.probabilities(outputs) for outputs in slices])
-        return ClassPrediction(probabilities, self.choose(probabilities), self.schema, new.layout)
+        values = self.schema.to_units(probabilities)
+        return ClassPrediction(values, self.choose(probabilities), self.schema, new.layout)
 
     def run_networks(
         self, images: Sequence[ImageFile], precision: str
@@ -145,7 +144,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
                 bar.update(len(paths))
 
     def probabilities(self, outputs: Mapping["ClassModel", Outputs], xp: ModuleType = np) -> Array:
-        """`(images, classes)`, given the outputs of each trained model."""
+        """`(images, classes)` from 0 to 1, given the outputs of each trained model."""
         if not self.is_ensemble:
             return self.combiner.apply(xp.mean(outputs[self].branches, axis=0), xp)
         parts = []
@@ -156,7 +155,9 @@ class ClassModel(Model[ClassifyPredictSettings]):
             return self.classify_codes(xp.concatenate(parts, axis=2), xp)
         for member in self.members:
             order = np.array([member.schema.classes.index(name) for name in self.schema.classes])
-            parts.append(xp.take(member.probabilities(outputs, xp), order, axis=1))
+            # Members may have learnt the same numbers on different scales.
+            values = member.schema.to_units(member.probabilities(outputs, xp), xp)
+            parts.append(self.schema.to_outputs(xp.take(values, order, axis=1), xp))
         return self.combiner.apply(xp.stack(parts), xp)
 
     def classify_codes(self, codes: Array, xp: ModuleType = np) -> Array:
@@ -165,7 +166,9 @@ class ClassModel(Model[ClassifyPredictSettings]):
         return sum(by_fold) / len(by_fold)
 
     def choose(self, probabilities: Array, xp: ModuleType = np) -> Array:
-        """Booleans `(images, classes)`."""
+        """Booleans `(images, classes)`. Of numbers, none is chosen."""
+        if self.schema.scale:
+            return xp.zeros_like(probabilities, dtype="bool")
         if self.decision:
             return self.decision.apply(probabilities, xp)
         classes = np.arange(len(self.schema.classes), dtype=np.int32)
@@ -173,9 +176,10 @@ class ClassModel(Model[ClassifyPredictSettings]):
 
     def store_test(self, layout: submission.Layout, probabilities: np.ndarray) -> None:
         """Write the test rows' probabilities and the submission into the run."""
-        self.run.write_frame("test.parquet", {"id": layout.ids}, self.schema.classes, probabilities)
+        values = self.schema.to_units(probabilities)
+        self.run.write_frame("test.parquet", {"id": layout.ids}, self.schema.classes, values)
         chosen = self.choose(probabilities)
-        layout.write(self.run.path / "submission.csv", self.schema, probabilities, chosen)
+        layout.write(self.run.path / "submission.csv", self.schema, values, chosen)
 
     def test_ids(self) -> np.ndarray | None:
         path = self.run.path / "test.parquet"

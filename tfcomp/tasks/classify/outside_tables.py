@@ -8,8 +8,8 @@ import numpy as np
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs import binary
 from tfcomp.inputs.ids import IdIndex, without_suffix
-from tfcomp.inputs.labels import Schema
 from tfcomp.inputs.reader import read_rows, uncompressed
+from tfcomp.inputs.schema import Schema
 from tfcomp.inputs.table import Table
 from tfcomp.tasks.classify.submission import PROBABILITY
 from tfcomp.workflow.members import Member
@@ -41,8 +41,10 @@ class TableSource:
     def probabilities(self, schema: Schema, test: bool) -> np.ndarray:
         """`(rows, classes)`, in the order of the schema's classes."""
         table = self.test if test and self.test else self.table
+        if schema.scale:
+            return schema.to_outputs(np.column_stack(list(map(table.numbers, schema.classes))))
         missing = [name for name in schema.classes if table.find(name) is None]
-        if missing and len(schema.classes) == 2 and not schema.multilabel:
+        if missing and schema.is_binary:
             return _from_one_column(table, schema.classes, self.positive_class)
         if missing:
             problem = f"{table.path} needs a column of probabilities for each class."

@@ -10,7 +10,7 @@ from tfcomp.images.new_images import NewImages
 from tfcomp.images.tiff import Bands
 from tfcomp.inputs.findings import Finding
 from tfcomp.inputs.ids import ids_for
-from tfcomp.inputs.labels import Schema
+from tfcomp.inputs.schema import Schema
 from tfcomp.scoring.classification import ClassMetric
 from tfcomp.tasks.classify import submission
 from tfcomp.tasks.classify.settings import ClassifyPredictSettings
@@ -39,7 +39,7 @@ def read_images_to_predict(
 
 @dataclass(frozen=True)
 class ClassPrediction:
-    probabilities: np.ndarray  # (images, classes)
+    probabilities: np.ndarray  # (images, classes); for numbers, the numbers in their units
     chosen: np.ndarray  # booleans (images, classes)
     schema: Schema
     layout: submission.Layout = field(repr=False)
@@ -51,6 +51,11 @@ class ClassPrediction:
     @property
     def classes(self) -> list[str]:
         return self.schema.classes
+
+    @property
+    def values(self) -> np.ndarray:
+        """The better name for `probabilities`, where the targets are numbers."""
+        return self.probabilities
 
     def __len__(self) -> int:
         return len(self.ids)

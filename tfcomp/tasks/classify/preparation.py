@@ -17,12 +17,19 @@ from tfcomp.nets import catalogue, hardware
 from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.runs.run import Run
 from tfcomp.scoring import splits
-from tfcomp.scoring.classification import metric_named
+from tfcomp.scoring.catalogue import metric_for
+from tfcomp.scoring.classification import ClassMetric
+from tfcomp.scoring.folds import as_strata
 from tfcomp.tasks.classify import defaults, submission, weighting
 from tfcomp.tasks.classify.config import RecordsConfig
 from tfcomp.tasks.classify.data import LabelledImages, read_training_images
 from tfcomp.tasks.classify.prediction import ImagesToPredict, read_images_to_predict
-from tfcomp.tasks.classify.settings import VGG_FLAGS, ClassifySettings, ShardSettings
+from tfcomp.tasks.classify.settings import (
+    VGG_FLAGS,
+    ClassifySettings,
+    DecisionSettings,
+    ShardSettings,
+)
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +61,14 @@ class Inputs:
 def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     """The flags, with as many folds as the input gives; and the input."""
     backbone = catalogue.choose(flags.backbone, flags.weights)
-    data = read_training_images(
-        flags, (flags.group_column, flags.fold_column, flags.weight_column), flags.test_images
-    )
+    reserved = (flags.group_column, flags.fold_column, flags.weight_column)
+    data = read_training_images(flags, reserved, flags.test_images, flags.metric)
     schema = submission.with_answers(data.schema, flags.answers, flags.positive_class)
     data = replace(data, schema=schema)
-    metric = metric_named(flags.metric, schema.multilabel)
+    metric = metric_for(flags.metric, schema)
+    metric.check()
     if not (flags.run and Run(flags.run).started):  # a run resumes with the flags that it has
-        flags.refuse_unused_decision(schema.multilabel)
+        refuse_unused_decision(flags, metric)
         if not isinstance(backbone, VggLike):
             flags.refuse(VGG_FLAGS, "needs --backbone=vgg_like")
     given = splits.read_given(data.names, flags, flags.labels, flags.id_column)
@@ -87,13 +94,19 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
         weights = weighting.read_sample_weights(flags.labels, column, flags.id_column, data.names)
         fingerprints["sample weights"] = files.digest(weights)
     splitter = Splitter(
-        data.ids, data.images, data.truth, test_images, given, flags.folds, flags.seed
+        data.ids, data.images, as_strata(data.truth), test_images, given, flags.folds, flags.seed
     )
     findings = [*data.findings, *test.findings] if test else list(data.findings)
     machine = hardware.detect(flags.precision, flags.xla)
     return flags, Inputs(
         data, test, splitter, machine, fingerprints, findings, sample_weights=weights
     )
+
+
+def refuse_unused_decision(flags: DecisionSettings, metric: ClassMetric) -> None:
+    if metric.decision != "usual":
+        flags.refuse(["decision", "restarts"], f"does not apply with --metric={metric.name}")
+    flags.refuse_unused_decision(metric.multilabel)
 
 
 def write_records(

@@ -5,7 +5,7 @@ the score, each fold is scored with what was tuned on the other folds.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.base import clone
@@ -13,10 +13,12 @@ from sklearn.base import clone
 from tfcomp import blend
 from tfcomp.blend.base import Combiner, Decision
 from tfcomp.blend.thresholds import Thresholds
-from tfcomp.inputs.labels import Schema
+from tfcomp.inputs.schema import Schema
 from tfcomp.runs.run import Run
+from tfcomp.scoring.catalogue import metric_for
 from tfcomp.scoring.classification import ClassMetric, fbeta_rows, log_loss_rows
-from tfcomp.scoring.folds import tuning_parts
+from tfcomp.scoring.confusion import QuadraticKappa
+from tfcomp.scoring.folds import as_strata, tuning_parts
 from tfcomp.tasks.classify.config import ScoringConfig
 from tfcomp.tasks.classify.model import Rows
 from tfcomp.workflow.results import Result
@@ -31,9 +33,27 @@ class CrossFit:
     views: np.ndarray | None = None  # (views, rows, classes)
 
 
-def decision_rule(config: ScoringConfig) -> Decision:
-    beta = config.metric.beta
-    flat = config.metric.flat_threshold
+def logistic_stack(metric: ClassMetric, across: str = "models") -> Combiner:
+    """Cross-entropy and squared error both aim at the mean, but absolute error at the median."""
+    stack = blend.MedianStack if metric.loss == "absolute_error" else blend.LogisticStack
+    return stack(across)
+
+
+def decision_rule(config: ScoringConfig) -> Decision | None:
+    """None where nothing is tuned: for numbers, and for the likeliest class."""
+    metric = config.metric
+    if isinstance(metric, QuadraticKappa):
+        return blend.CutPoints(metric.grades(len(metric.schema.classes)))
+    if metric.decision == "class_weights":
+        return blend.ClassWeights(metric)
+    if metric.decision == "shared_threshold":
+        return blend.SharedThreshold(metric)
+    if metric.decision == "tag_thresholds":
+        return blend.TagThresholds(metric.beta)
+    if metric.decision == "none" or not metric.multilabel:
+        return None
+    beta = metric.beta
+    flat = metric.flat_threshold
     rules = {
         "cautious": blend.CautiousThresholds(beta),
         "greedy": blend.GreedyThresholds(beta, flat, config.restarts),
@@ -46,7 +66,7 @@ def decision_rule(config: ScoringConfig) -> Decision:
 
 
 class Tuner:
-    """Fits combiners, and for tags a decision, to the out-of-fold predictions of some rows.
+    """Fits combiners, and the metric's decision, to the out-of-fold predictions of some rows.
 
     `x` is probabilities `(models, rows, classes)`. If there are `views`, which have one more axis
     in front, `x` is their mean.
@@ -57,7 +77,8 @@ class Tuner:
         self.metric = config.metric
         self.rule = decision_rule(config)
         self.labels = rows.labels(self.metric.multilabel)
-        self.parts = tuning_parts(rows.ids.tolist(), rows.truth, rows.folds, rows.groups)
+        strata = as_strata(rows.truth)
+        self.parts = tuning_parts(rows.ids.tolist(), strata, rows.folds, rows.groups)
 
     def fit(
         self,
@@ -68,7 +89,7 @@ class Tuner:
     ) -> tuple[Combiner, Decision | None]:
         combiner = clone(combiner)
         blended = combiner.fit_transform(x[:, rows], self.labels[rows], self.parts[rows])
-        if not self.metric.multilabel:
+        if self.rule is None:
             return combiner, None
         if views is not None and self.rule.get_params().get("views") == "stack":
             blended = np.stack([combiner.apply(view[:, rows]) for view in views])
@@ -80,7 +101,7 @@ class Tuner:
         # These plain means stay only if there are no other rows to tune on.
         probabilities = x.mean(0)
         by_view = None if views is None else views.mean(1)
-        chosen = self.metric.decide(probabilities) if self.metric.multilabel else None
+        chosen = self.metric.decide(probabilities) if self.rule else None
         for part in np.unique(self.parts):
             own = self.parts == part
             if own.all():
@@ -123,6 +144,11 @@ def store_result(
     }
     if cross_fit.views is not None:
         details["scores_without_views"] = _untuned_scores(metric, rows.truth, cross_fit.views[0])
+    if isinstance(decision, blend.CutPoints):
+        details["cut_points"] = decision.cuts_.tolist()
+    if isinstance(decision, blend.ClassWeights):
+        weights = decision.weights_.tolist()
+        details["decision_weights"] = dict(zip(schema.classes, weights, strict=True))
     if isinstance(decision, Thresholds):
         thresholds = decision.thresholds_.tolist()
         details["thresholds"] = dict(zip(schema.classes, thresholds, strict=True))
@@ -133,10 +159,10 @@ def store_result(
         groups=rows.groups,
         truth=rows.truth,
         columns=schema.classes,
-        predictions=cross_fit.probabilities,
+        predictions=schema.to_units(cross_fit.probabilities),
         scores=cross_fit.scores,
         baseline=_baseline(metric, all_rows, folds),
-        model={"schema": asdict(schema), "metric": metric.name, **model},
+        model={"schema": schema.as_json(), "metric": metric.name, **model},
         other_scores=_untuned_scores(metric, rows.truth, cross_fit.probabilities),
         details=details,
     )
@@ -157,6 +183,9 @@ def _untuned_scores(
     metric: ClassMetric, truth: np.ndarray, probabilities: np.ndarray
 ) -> dict[str, float]:
     """The scores that every run reports beside its metric. They involve no tuned threshold."""
+    if metric.schema.scale:
+        others = [metric_for(name, metric.schema) for name in ("rmse", "mae", "r2")]
+        return {other.name: other.score(truth, probabilities) for other in others}
     scores = {"log_loss": log_loss_rows(truth, probabilities, metric.multilabel)}
     if metric.multilabel:
         name = f"f{metric.beta:g}_at_{metric.flat_threshold:.2g}"

@@ -15,7 +15,7 @@ from tfcomp.images.settings import (
 )
 from tfcomp.inputs.settings import BinarySettings, LabelSettings
 from tfcomp.nets.settings import BackboneSettings
-from tfcomp.scoring.classification import METRICS
+from tfcomp.scoring.catalogue import METRICS
 from tfcomp.tasks.classify.learning_settings import LearningSettings
 
 DECISIONS = ("cautious", "greedy", "greedy_mean", "count", "expected", "flat")
@@ -98,7 +98,7 @@ class ClassifySettings(
     metric: str = option(
         "auto",
         f"The score to optimise: {', '.join(kind.spelling for kind in METRICS)}. "
-        "auto is f2 for tags, and log_loss for classes.",
+        "auto is f2 for tags, log_loss for classes, and rmse for numbers.",
     )
     head: str = option(
         "pool",

@@ -11,10 +11,11 @@ import numpy as np
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs import binary, tags
 from tfcomp.inputs.ids import IdIndex
-from tfcomp.inputs.labels import Schema
 from tfcomp.inputs.reader import read_rows
+from tfcomp.inputs.schema import Schema
 from tfcomp.inputs.writing import write_table
 from tfcomp.scoring.classification import ClassMetric
+from tfcomp.scoring.ranking import likeliest
 
 # A cell that is empty or may be a probability, as in "0.5", ",5", "1" or "3e-05".
 PROBABILITY = re.compile(r"[01]?([.,]\d*)?|[\d.,]+e-\d+", re.IGNORECASE)
@@ -29,7 +30,8 @@ class Layout:
     ids: list[str]
     rows: np.ndarray  # where each id is among the names that `plan` was given
     classes: list[int] | None  # the class under each heading; None for one column of labels
-    probabilities: bool = False  # whether those classes get probabilities, or 0 and 1
+    probabilities: bool = False  # whether those classes get probabilities or numbers, or 0 and 1
+    top_k: int = 0  # if not 0, the column of labels lists so many classes, the likeliest first
 
     def write(
         self, path: Path, schema: Schema, probabilities: np.ndarray, chosen: np.ndarray
@@ -44,10 +46,19 @@ class Layout:
     ) -> Iterator[Sequence[object]]:
         if self.classes is None:
             names = np.array(schema.classes, object)
-            return ([tags.spell(names[row], schema.classes, schema.separator)] for row in chosen)
+            picks = likeliest(probabilities, self.top_k) if self.top_k else chosen
+            separator = list_separator(schema) if self.top_k else schema.separator
+            return ([tags.spell(names[row], schema.classes, separator)] for row in picks)
         if self.probabilities:
             return ([f"{p:.7g}" for p in row.tolist()] for row in probabilities[:, self.classes])
         return (row.tolist() for row in chosen[:, self.classes].astype(int))
+
+
+def list_separator(schema: Schema) -> str:
+    """What to put between the names of classes, in plain text."""
+    if schema.separator in tags.LIST_STYLES:
+        return tags.free_separator(schema.classes)
+    return schema.separator
 
 
 def by_class(schema: Schema, ids: list[str], id_heading: str, probabilities: bool) -> Layout:
@@ -58,6 +69,8 @@ def by_class(schema: Schema, ids: list[str], id_heading: str, probabilities: boo
 
 def with_answers(schema: Schema, answers: str, positive_class: str) -> Schema:
     """The schema with `--answers` and `--positive_class`, where they are given."""
+    if schema.scale and (answers != "auto" or positive_class):
+        raise InputError("--answers and --positive_class are for classes, and not for numbers.")
     if answers != "auto":
         schema = replace(schema, answers=answers)
     if positive_class:
@@ -74,7 +87,7 @@ def plan(
     id_column: str = "",
 ) -> Layout:
     """`names` are what can be predicted, and `ids` how they are spelt when there is no sample."""
-    if schema.positive_class and not _is_binary(schema):
+    if schema.positive_class and not schema.is_binary:
         raise InputError(
             f"--positive_class needs two classes, one an image. There are {len(schema.classes)}."
         )
@@ -82,17 +95,18 @@ def plan(
         probabilities = metric.judges_probabilities
     else:
         probabilities = schema.answers == "probabilities"
+    top_k = 0 if schema.answers == "probabilities" else metric.top_k
     if sample:
-        return _like_sample(schema, probabilities, IdIndex(names), sample, id_column)
+        layout = _like_sample(schema, probabilities, IdIndex(names), sample, id_column)
+        return replace(layout, top_k=top_k)
+    if top_k:
+        header = [schema.id_heading, schema.label_heading or "labels"]
+        return Layout(header, ids, np.arange(len(ids)), None, top_k=top_k)
     return _like_labels(schema, probabilities, ids)
 
 
-def _is_binary(schema: Schema) -> bool:
-    return len(schema.classes) == 2 and not schema.multilabel
-
-
 def _like_labels(schema: Schema, probabilities: bool, ids: list[str]) -> Layout:
-    if schema.label_heading is None or (probabilities and not _is_binary(schema)):
+    if schema.label_heading is None or (probabilities and not schema.is_binary):
         return by_class(schema, ids, schema.id_heading, probabilities)
     rows = np.arange(len(ids))
     if not probabilities:
@@ -124,7 +138,9 @@ def _like_sample(
         probabilities = True
 
     names_only_class = len(schema.classes) == 1 and table.find(schema.classes[0])
-    if len(columns) > 1 or names_only_class:
+    if schema.scale and len(columns) == len(schema.classes) == 1:
+        return Layout(header, ids, rows, [0], probabilities=True)
+    if len(columns) > 1 or names_only_class or schema.scale:
         class_at = {table.find(name): number for number, name in enumerate(schema.classes)}
         if unknown := [name for name in columns if name not in class_at]:
             problem = f"{sample} has columns that are not classes of the training labels:"
@@ -134,7 +150,7 @@ def _like_sample(
     # If two classes have other names, a column of zeros stands for a probability, or for 0 and 1.
     wants_numbers = numeric and not cells <= set(schema.classes)
     wants_probability = schema.answers == "probabilities" or (probabilities and numeric)
-    if _is_binary(schema) and (wants_probability or wants_numbers):
+    if schema.is_binary and (wants_probability or wants_numbers):
         positive = binary.positive_class(schema.classes, schema.positive_class, columns[0])
         if positive is None:
             column = f"The column {columns[0]!r} of {sample}"

@@ -25,7 +25,7 @@ class Segmentation(Task[SegmentSettings, SegmentPredictSettings, EnsembleSetting
     def accepts(self, flags: Mapping[str, object]) -> bool:
         if flags.get("masks") or flags.get("mask_column"):
             return True
-        if flags.get("label_column"):  # classes, in a table that also has outlines
+        if flags.get("target") or flags.get("label_column"):  # in a table that also has outlines
             return False
         if not (flags.get("images") and flags.get("labels")):
             return False
