@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
+from tfcomp import api
 from tfcomp.core import archives
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, levels
@@ -65,3 +66,9 @@ def test_an_output_never_replaces_the_zip_around_an_input(tmp_path):
     path = pack(tmp_path / "a.zip", {"test/a.png": b""})
     with pytest.raises(InputError, match="is an input"):
         outputs.check(path, [path / "test"], overwrite=True)
+
+
+def test_a_table_in_a_zip_is_to_be_unpacked(tmp_path):
+    path = pack(tmp_path / "a.zip", {"train/a.png": b"", "train.csv": b""})
+    with pytest.raises(InputError, match=r"--labels: .*unpack any other input"):
+        api.train(images=path / "train", labels=path / "train.csv", run=tmp_path / "run")

@@ -50,6 +50,10 @@ def test_files_with_other_bands_are_refused(tmp_path):
     Image.fromarray(VALUES[..., :3]).save(tmp_path / "c.png")
     with pytest.raises(InputError, match=r"c.png: it is an ordinary picture"):
         decode.survey([tmp_path / "c.png"], Bands((1, 2, 3, 4)))
+    with pytest.raises(InputError, match="--bands is for TIFF"):
+        levels.fit([tmp_path / "c.png"], Bands((3, 2, 1)))
+    with pytest.raises(InputError, match="different --bands"):
+        in_graph.signatures(print, [Bands((3, 2, 1)), Bands((4, 3, 2))])
     with pytest.raises(InputError, match="for masks, choose up to three"):
         api.train(images=tmp_path, masks=tmp_path, bands="all", run=tmp_path / "run")
 

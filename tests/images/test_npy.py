@@ -74,6 +74,14 @@ def test_bad_arrays_are_named(tmp_path):
         decode.check_all(list(tmp_path.iterdir()))
 
 
+def test_one_bad_file_does_not_blame_the_floats_beside_it(tmp_path):
+    save(tmp_path / "a.npy", PIXELS / 255)
+    (tmp_path / "b.npy").touch()
+    with pytest.raises(decode.BadImages) as error, decode.naming_all(Bands(), tmp_path):
+        decode.survey([tmp_path / "b.npy"])
+    assert len(error.value.faults) == 1
+
+
 def test_a_few_arrays_among_pictures_are_not_images(tmp_path):
     for name in ("a", "b"):
         Image.fromarray(PIXELS).save(tmp_path / f"{name}.png")

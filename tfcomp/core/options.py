@@ -150,6 +150,11 @@ class Settings:
         for path in self.paths("input"):
             if not (path.exists() or archives.is_folder(path)):
                 flag = next(name for name, value in vars(self).items() if path in _items(value))
+                if (archive := archives.on_disk(path)) != path:
+                    raise InputError(
+                        f"--{flag}: {archive} has no folder {path.relative_to(archive)}. Only "
+                        "folders of images are read from inside a zip, so unpack any other input."
+                    )
                 raise InputError(f"--{flag}: there is no {path}.")
 
     def given(self) -> list[str]:

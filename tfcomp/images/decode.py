@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
@@ -226,6 +226,8 @@ def naming_all(bands: Bands, *folders: Path | None) -> Iterator[None]:
     try:
         yield
     except BadImages as first:
+        if not bands.has_white:  # the levels may not have been fitted yet
+            bands = replace(bands, stretch=True)
         try:
             check_all(
                 [folder / name for folder in filter(None, folders) for name in list_images(folder)],

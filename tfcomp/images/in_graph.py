@@ -164,7 +164,6 @@ def signatures(
 
 def _for_export(bands: Bands) -> Bands:
     """What an export's members must agree on, since they share its input."""
-    numbers = bands.numbers if bands.channels > 3 else ()
     if not bands.has_levels:
-        return Bands(numbers)
-    return Bands(numbers, bands.white, bands.black, bands.stretch)
+        return Bands(bands.numbers)
+    return Bands(bands.numbers, bands.white, bands.black, bands.stretch)

@@ -15,6 +15,7 @@ from tfcomp.core.errors import InputError
 from tfcomp.images import decode
 from tfcomp.images.bands import Bands
 from tfcomp.inputs.findings import Finding
+from tfcomp.inputs.ids import DICOM_SUFFIXES
 
 _HEADERS = 2000  # files to look at, at most
 _IMAGES = 100  # and to decode
@@ -29,6 +30,7 @@ def fit(paths: Sequence[Path], given: Bands) -> Bands:
             "--stretch takes each image's own levels, so it goes without --white_level and "
             "--black_level."
         )
+    _refuse_unused(paths, given)
     if given.every:
         given = replace(given, numbers=_all_bands(paths, given), every=False)
     deep = _deep_files(paths, given)
@@ -116,6 +118,20 @@ def _spread(paths: Sequence[Path], count: int) -> Sequence[Path]:
         if len(paths) <= count
         else [paths[n] for n in np.linspace(0, len(paths) - 1, count).astype(int)]
     )
+
+
+def _refuse_unused(paths: Sequence[Path], bands: Bands) -> None:
+    suffixes = {path.suffix.lower() for path in paths}
+    with_bands = {".tif", ".tiff", ".npy", *DICOM_SUFFIXES}
+    for flag, given, fitting, formats in (
+        ("bands", bands.numbers or bands.every, with_bands, "TIFF, DICOM and .npy"),
+        ("band_axis", bands.axis != "auto", {".npy"}, ".npy"),
+        ("nodicom_window", not bands.dicom_window, set(DICOM_SUFFIXES), "DICOM"),
+    ):
+        if given and not suffixes & fitting:
+            raise InputError(
+                f"--{flag} is for {formats} files, and not for {paths[0]} and the others."
+            )
 
 
 def _all_bands(paths: Sequence[Path], bands: Bands) -> tuple[int, ...]:
