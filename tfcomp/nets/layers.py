@@ -67,6 +67,41 @@ class Crop(keras.Layer):
 
 
 @register
+class SplitChannels(keras.Layer):
+    """Groups of `width` channels, each as an image of its own: `(groups * images, ..., width)`.
+
+    Where the channels do not divide, the last group overlaps the one before it.
+    """
+
+    def __init__(self, width: int, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.width = width
+
+    def call(self, x: Array) -> Array:
+        last = x.shape[-1] - self.width
+        starts = [*range(0, last, self.width), last]
+        return ops.concatenate([x[..., start : start + self.width] for start in starts])
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+        return (None, *shape[1:-1], self.width)
+
+
+@register
+class JoinChannels(keras.Layer):
+    """After `SplitChannels`: the features of each image's groups, side by side."""
+
+    def __init__(self, groups: int, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.groups = groups
+
+    def call(self, x: Array) -> Array:
+        return ops.concatenate(ops.split(x, self.groups), axis=-1)
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+        return (None, *shape[1:-1], self.groups * shape[-1])
+
+
+@register
 class Pool(keras.Layer):
     """A vector from a stage's output.
 

@@ -1,5 +1,6 @@
 """The settings of a job as resolved: every value is known. `defaults.py` makes them from flags."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,12 @@ class NetworkConfig:
     size_input: bool = False
     dropout: float = 0.0
     precision: str = "float32"
+    channels: int = 3
+
+    @property
+    def band_groups(self) -> int:
+        """The backbone takes three channels, so it runs this many times for each image."""
+        return math.ceil(self.channels / 3)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ def resolve(
     defaults = _training_defaults(flags, recipe, rows, records.views, backbone, hardware)
     network = _network(flags, recipe, backbone, records.image_size, defaults, hardware)
     metric = metric_for(flags.metric, data.schema)
+    network = replace(network, channels=data.bands.channels)
     settings = flags.epochs_as_passes(records.views).filled(
         hardware,
         asdict(defaults),
@@ -196,8 +197,6 @@ def _network(
 ) -> NetworkConfig:
     crop_size = parse_size("crop_size", flags.crop_size) if flags.crop_size else image_size
     with_top = flags.head == "imagenet"
-    if flags.bands == ("all",) or len(flags.bands) > 3:  # `data.bands.channels` counts them
-        raise InputError("The backbones take up to three bands. Choose them, as in --bands=3,2,1.")
     if flags.crop_size and recipe != "full":
         raise InputError(
             "--crop_size needs --recipe=full: the other recipes compute each view once."

@@ -8,6 +8,9 @@ weighed afterwards, out of fold.
 | probe | the backbone | ridge classifiers on the code vector, one a penalty |
 | fast | the backbone | detectors on two maps; a hidden layer on the code vector; trained stages |
 | full | none | the backbone |
+
+An image of more than three bands goes through the backbone three bands at a time, and the features
+are joined. Unlike a learnt mix of the bands, that also works where the backbone is frozen.
 """
 
 from dataclasses import dataclass
@@ -18,7 +21,16 @@ from keras import KerasTensor, layers, ops
 from tfcomp.core.arrays import Array
 from tfcomp.core.errors import InputError
 from tfcomp.nets import backbones, graph, storage
-from tfcomp.nets.layers import Crop, Detectors, Logits, Patches, Pool, Standardise
+from tfcomp.nets.layers import (
+    Crop,
+    Detectors,
+    JoinChannels,
+    Logits,
+    Patches,
+    Pool,
+    SplitChannels,
+    Standardise,
+)
 from tfcomp.tasks.classify.config import NetworkConfig
 
 PROBE_PENALTIES = (1000.0, 100.0, 10.0)  # against the summed loss, on standardised features
@@ -46,13 +58,14 @@ def to_probabilities(logits: Array, multilabel: bool) -> Array:
 
 def build(config: NetworkConfig, classes: int) -> Network:
     backbone = backbones.build(config.backbone, config.crop_size, config.with_top)
-    pixels = keras.Input((*config.image_size, None), dtype="uint8", name="image")
+    channels = config.channels if config.band_groups > 1 else None  # None: grey or RGB
+    pixels = keras.Input((*config.image_size, channels), dtype="uint8", name="image")
 
     trunk = None
     if config.recipe == "full":
         inputs = {"image": pixels}
         start = Crop(*config.crop_size)(pixels) if config.random_crops else pixels
-        code = _last_stages(backbone, len(backbone.stages), start, config.pool_size)
+        code = _last_stages(backbone, len(backbone.stages), start, config)
     else:
         trunk = _trunk(backbone, pixels, config)
         dtype = storage.feature_dtype(config.precision)
@@ -101,9 +114,9 @@ def _trunk(
     # The tail trains the original layers of the last stages, so the trunk gets frozen copies.
     trained = {id(step.operation) for step in backbone.last_steps(trained_stages)}
     steps = [graph.copied(step) if id(step.operation) in trained else step for step in steps]
-    known = {id(backbone.pixels): pixels}
+    known = {id(backbone.pixels): _split(pixels, 3, config)}
     graph.replay(steps, known)
-    maps = [known[id(stage)] for stage in stages]
+    maps = [_rejoined(known[id(stage)], config) for stage in stages]
 
     pooled = [*(Pool()(x) for x in maps[-_CODE_STAGES:-1]), Pool(config.pool_size)(maps[-1])]
     outputs = {"features_code": _joined(pooled)}
@@ -130,18 +143,26 @@ def _fast_branches(
             hidden.append(Detectors(_DETECTORS, name=f"standard_{name}")(x))
     if config.trained_stages:
         start = inputs["features_cut"]
-        hidden.append(_last_stages(backbone, config.trained_stages, start, config.pool_size))
+        hidden.append(_last_stages(backbone, config.trained_stages, start, config))
     return hidden
 
 
 def _last_stages(
-    backbone: graph.BackboneGraph, stages: int, start: KerasTensor, pool_size: int
+    backbone: graph.BackboneGraph, stages: int, start: KerasTensor, config: NetworkConfig
 ) -> KerasTensor:
     """The pooled output of the backbone's last stages, given their input."""
-    stage_inputs = [backbone.pixels, *backbone.stages[:-1]]
-    known = {id(stage_inputs[-stages]): start}
+    traced = [backbone.pixels, *backbone.stages[:-1]][-stages]
+    known = {id(traced): _split(start, traced.shape[-1], config)}
     graph.replay(backbone.last_steps(stages), known)
-    return Pool(pool_size)(known[id(backbone.stages[-1])])
+    return Pool(config.pool_size)(_rejoined(known[id(backbone.stages[-1])], config))
+
+
+def _split(x: KerasTensor, width: int, config: NetworkConfig) -> KerasTensor:
+    return SplitChannels(width)(x) if config.band_groups > 1 else x
+
+
+def _rejoined(x: KerasTensor, config: NetworkConfig) -> KerasTensor:
+    return JoinChannels(config.band_groups)(x) if config.band_groups > 1 else x
 
 
 def _joined(vectors: list[KerasTensor]) -> KerasTensor:

@@ -49,6 +49,7 @@ class TimedJob(ClassifyJob):
         for flags in self._reduced(run, _MILD_REDUCTIONS if optional else _REDUCTIONS):
             job = ClassifyJob(flags, self.inputs)
             view_seconds = pixel_seconds * math.prod(job.config.records.image_size)
+            view_seconds *= job.config.network.band_groups
             job.costs = costs = _fold_costs(job.config, self.inputs, view_seconds)
             each_fold = costs.held_out + costs.test + 2 * costs.least_training
             setup = _setup_seconds(job.config, self.inputs, view_seconds)
