@@ -32,13 +32,14 @@ def sequential(*layers):
 @pytest.fixture
 def job(data, tmp_path):
     flags = {name: data.classed[name] for name in ("images", "records", "image_size", "folds")}
+    flags["orientations"] = 1
     return flags | {"only_folds": [0], "precision": "float32", "run": tmp_path / "run"}
 
 
 def test_a_run_outlives_the_code_of_its_backbone(job, tmp_path):
     code = tmp_path / "nets.py"
     code.write_text(SOURCE)
-    job |= {"backbone": f"{code}:small", "passes": 6, "learning_rate": 0.02}
+    job |= {"backbone": f"{code}:small", "passes": 30, "learning_rate": 0.02}
     run = api.train(**job, test_images=job["images"])
     assert run.flags["recipe"] == "full" and run.metrics["scores"]["accuracy"] > 0.9
     api.train(**job, test_images=job["images"])  # its random weights come out the same
@@ -86,5 +87,5 @@ def test_a_model_that_a_run_cannot_use_is_refused(job, make, message):
 
 
 def test_a_wrong_import_path_is_named():
-    with pytest.raises(InputError, match="Cannot load --backbone=json:gone: AttributeError"):
+    with pytest.raises(InputError, match="--backbone=json:gone cannot be imported"):
         catalogue.choose("json:gone").fingerprint()

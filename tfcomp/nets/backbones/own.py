@@ -1,11 +1,11 @@
 """The user's own `keras.Model`: from an import path, a `.keras` file, or a Python call."""
 
-import pkgutil
 import random
 import re
-import runpy
 import tempfile
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfcomp import nets
-from tfcomp.core import files
+from tfcomp.core import files, functions
 from tfcomp.core.errors import InputError
 from tfcomp.nets.backbones.base import Backbone, Scaling
 
@@ -42,22 +42,17 @@ class OwnModel(Backbone):
         nets.start()
         import keras
 
-        # Keras seeds new layers from `random`. A model that its code leaves random must come out
-        # the same each time, or the run could not resume.
-        state = random.getstate()
-        random.seed(0)
         try:
-            if self.name.endswith(_SUFFIX):
-                found = keras.saving.load_model(self.name, compile=False)
-            else:
-                found = _imported(self.name)
-            return _checked(found, self.name)
+            with _same_seeds():
+                if self.name.endswith(_SUFFIX):
+                    found = keras.saving.load_model(self.name, compile=False)
+                else:
+                    found = functions.load("backbone", self.name)
+                return _checked(found, self.name)
         except InputError:
             raise
         except Exception as error:  # the user's code can raise anything
             raise InputError(f"Cannot load --backbone={self.name}: {_brief(error)}") from None
-        finally:
-            random.setstate(state)
 
     @property
     def pretrained(self) -> bool:
@@ -106,7 +101,8 @@ def saved(given: object) -> Path:
     It is named after its contents, so a run notices another model as it does any other flag.
     """
     nets.start()
-    model = _checked(given, "the given model")
+    with _same_seeds():
+        model = _checked(given, "the given model")
     path = files.cache_home() / "backbones" / f"{_digest(model)}{_SUFFIX}"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -116,11 +112,18 @@ def saved(given: object) -> Path:
     return path
 
 
-def _imported(name: str) -> object:
-    source, _, attribute = name.rpartition(":")
-    if source.endswith(".py"):
-        return runpy.run_path(source)[attribute]
-    return pkgutil.resolve_name(name)
+@contextmanager
+def _same_seeds() -> Iterator[None]:
+    """A model that its code leaves random must come out the same each time, for a run to resume.
+
+    Keras seeds new layers from `random`.
+    """
+    state = random.getstate()
+    random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 def _checked(found: object, name: str) -> "keras.Model":

@@ -50,8 +50,8 @@ def resolve(
     rows = len(data.ids) * (flags.folds - 1) / flags.folds
     defaults = _training_defaults(flags, recipe, rows, records.views, backbone, hardware)
     network = _network(flags, recipe, backbone, records.image_size, defaults, hardware)
-    metric = metric_for(flags.metric, data.schema)
     network = replace(network, channels=data.bands.channels)
+    metric = metric_for(flags.metric, data.schema)
     settings = flags.epochs_as_passes(records.views).filled(
         hardware,
         asdict(defaults),
