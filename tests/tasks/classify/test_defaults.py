@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.inputs.labels import Schema
 from tfcomp.nets.hardware import Hardware
 from tfcomp.tasks.classify.defaults import resolve

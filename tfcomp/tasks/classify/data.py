@@ -10,7 +10,7 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, levels
-from tfcomp.images.tiff import Bands
+from tfcomp.images.bands import Bands
 from tfcomp.inputs.class_folders import read_class_folders
 from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import IdIndex, ids_for, without_suffix

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tfcomp.images.bands import Bands
 from tfcomp.images.decode import ImageFile
 from tfcomp.images.new_images import NewImages
-from tfcomp.images.tiff import Bands
 from tfcomp.inputs.findings import Finding
 from tfcomp.inputs.ids import ids_for
 from tfcomp.inputs.schema import Schema
