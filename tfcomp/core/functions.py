@@ -1,12 +1,10 @@
 """The user's own functions, which flags name as `module:function` or `file.py:function`."""
 
-import importlib
+import pkgutil
 import runpy
 import sys
 from collections.abc import Callable
-from functools import reduce
 from pathlib import Path
-from types import SimpleNamespace
 
 from tfcomp.core.errors import InputError
 
@@ -31,11 +29,8 @@ def load(flag: str, name: str) -> Callable[..., object]:
     sys.path.append(folder)  # `python` looks there, but an installed command does not
     try:
         is_file = source.endswith(".py")
-        home = SimpleNamespace(**runpy.run_path(source)) if is_file else None
-        function: object = reduce(
-            getattr, attribute.split("."), home or importlib.import_module(source)
-        )
-    except (ImportError, AttributeError, OSError, SyntaxError, ValueError) as error:
+        function = runpy.run_path(source)[attribute] if is_file else pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, KeyError, OSError, SyntaxError, ValueError) as error:
         raise InputError(
             f"--{flag}={name} cannot be imported ({type(error).__name__}: {str(error)[-120:]}). "
             "Expected module:function or file.py:function."

@@ -89,7 +89,8 @@ class PredictSettings(OverwriteSettings, SampleSettings, UseSettings):
 @dataclass(frozen=True, kw_only=True)
 class ProbabilitySettings(PredictSettings):
     probabilities: Path | None = place(
-        "A CSV to write with one column of probabilities a class.", "output file"
+        "A CSV to write with one column a class or target: probabilities, or numbers.",
+        "output file",
     )
 
 

@@ -200,6 +200,6 @@ def _label_columns(
     candidates = [*(non_bits[name] for name in columns if name in non_bits), *bits]
     raise InputError(
         f"{table.path}: cannot tell which columns hold the labels. Name one with "
-        "--target=NAME, or several 0/1 columns with "
+        "--target=NAME, or several with "
         f"--target=A,B,C:{listing(candidates)}"
     )
