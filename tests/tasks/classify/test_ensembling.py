@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
-from tfcomp.scoring import classification
+from tfcomp.scoring import catalogue, classification
 from tfcomp.tasks.classify.ensembling import METHODS
 from tfcomp.tasks.classify.model import ClassModel
 from tfcomp.workflow.choosing import compare, pick
@@ -206,7 +206,7 @@ def test_a_new_metric_needs_only_its_class_and_an_entry(tables, monkeypatch):
         def score(self, truth, predictions):
             return 2 * (truth & predictions).sum() / (truth.sum() + predictions.sum())
 
-    monkeypatch.setattr(classification, "METRICS", [*classification.METRICS, MicroF1])
+    monkeypatch.setattr(catalogue, "METRICS", [*catalogue.METRICS, MicroF1])
     settings, _ = tables
     run = api.ensemble(**settings, metric="micro_f1", method="selection", decision="flat")
     oof = pd.read_parquet(run.path / "oof.parquet").set_index("id")
