@@ -13,9 +13,10 @@ from tfcomp.inputs.reader import Source
 from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import columns, completion, inference, memory, reading, sources
 from tfcomp.tasks.tables.database import typed, typed_rows
+from tfcomp.tasks.tables.earlier_runs import EarlierRun
 from tfcomp.tasks.tables.inference import Inferred
 from tfcomp.tasks.tables.overrides import Overrides, Place
-from tfcomp.tasks.tables.schema import MAIN, Schema, from_kdd, read_schema
+from tfcomp.tasks.tables.schema import MAIN, VERSION, Schema, from_kdd, read_schema
 from tfcomp.tasks.tables.settings import TableSettings
 from tfcomp.tasks.tables.sources import RESERVED_PREFIX, TableFolder
 from tfcomp.tasks.tables.submission import Layout
@@ -34,6 +35,7 @@ class Inputs:
     layout: Layout | None
     time_budget: Seconds | None  # from the KDD Cup's info.json
     is_inferred: bool  # an inferred schema still has to be checked for leaks
+    earlier: EarlierRun | None  # the run that is continued, if an earlier release began it
     overrides: Overrides
     paths: dict[str, Path]  # of the tables
     files: list[str]  # how each was read, starting with the training rows
@@ -55,21 +57,29 @@ def read_inputs(settings: TableSettings) -> Inputs:
     check_zone(settings.time_zone)
     # The main rows are checked first, since the side tables take longer to read.
     main = _read_main_files(settings)
-    name = main.schema.target if main.schema else _target_name(settings, main.rows)
-    target, y = read_target(main.labels, name, settings.problem)
-    target = target.with_positive(settings.positive_class)
+    earlier = EarlierRun.find(settings)
+    version = earlier.schema.version if earlier else VERSION
+    schema = main.schema or (earlier.schema if earlier else None)
+    target, y = _read_target(settings, main, schema, version)
     if settings.sample_submission and not main.test:
         raise InputError("--sample_submission needs --test_rows.")
     layout = Layout.plan(main.test, target, settings.sample_submission) if main.test else None
 
     folder = _table_folder(settings, main.rows)
-    if main.schema:
-        tables, left_out = folder.read_for_schema(main.schema)
+    if schema:
+        tables, left_out = folder.read_for_schema(schema)
     else:
         tables, left_out = folder.read_all(main.rows, target.name)
     tables = {MAIN: main.rows, **tables}
-    overrides = Overrides.of(settings.known_at, settings.ignore, tables)
-    found = _find_schema(settings, main, target.name, tables, overrides)
+    if earlier and not main.schema:
+        overrides = Overrides({}, set())  # the stored schema already has them
+        others = folder.read_others(earlier.schema, main.rows)
+        others = {name: table for name, table in others.items() if name not in settings.ignore}
+        earlier.check_nothing_added(tables, others)
+        found = Inferred(earlier.schema, {})
+    else:
+        overrides = Overrides.of(settings.known_at, settings.ignore, tables)
+        found = _find_schema(settings, main, target.name, tables, overrides, version)
     for (table, column), reason in found.left_out.items():
         left_out[f"{table}.{column}" if column else table] = reason
 
@@ -96,7 +106,8 @@ def read_inputs(settings: TableSettings) -> Inputs:
         test=main.test,
         layout=layout,
         time_budget=main.time_budget,
-        is_inferred=main.schema is None,
+        is_inferred=schema is None,
+        earlier=earlier,
         overrides=overrides,
         paths=paths,
         files=descriptions,
@@ -129,9 +140,6 @@ def _read_main_files(settings: TableSettings) -> _MainFiles:
     main = _MainFiles(rows, rows, test, schema)
     if kdd:
         main = _with_kdd_labels(main, kdd, settings.decimal_mark)
-    if main.schema:
-        _check_agrees("target", settings.target, main.schema.target)
-        _check_agrees("time_column", settings.time_column, main.schema.time_column)
     return main
 
 
@@ -144,6 +152,17 @@ def _with_kdd_labels(main: _MainFiles, folder: Path, decimal_mark: str) -> _Main
         )
     schema, time_budget = from_kdd(folder / "info.json", labels.frame.columns[0])
     return replace(main, labels=labels, schema=main.schema or schema, time_budget=time_budget)
+
+
+def _read_target(
+    settings: TableSettings, main: _MainFiles, schema: Schema | None, version: int
+) -> tuple[Target, np.ndarray]:
+    if schema:
+        _check_agrees("target", settings.target, schema.target)
+        _check_agrees("time_column", settings.time_column, schema.time_column)
+    name = schema.target if schema else _target_name(settings, main.rows)
+    target, y = read_target(main.labels, name, settings.problem, as_stored=version == 1)
+    return replace(target, one_heading=version == 1).with_positive(settings.positive_class), y
 
 
 def _check_agrees(flag: str, given: str | None, in_schema: str) -> None:
@@ -180,10 +199,14 @@ def _find_schema(
     target: str,
     tables: Mapping[str, Table],
     overrides: Overrides,
+    version: int,
 ) -> Inferred:
     options = DateOptions(settings.dates, settings.time_zone)
+    if main.schema and version == 1:  # that version took a schema as it was given
+        return Inferred(main.schema, {})
     if main.schema:
-        schema = completion.complete(main.schema, tables, options, overrides)
+        completed = completion.complete(main.schema, tables, options, overrides)
+        schema = replace(completed, version=version)
         return Inferred(schema, dict.fromkeys(sorted(overrides.ignored), "by --ignore"))
     absent = _absent_from_test(main, target, settings.time_column)
     overrides = replace(overrides, ignored=overrides.ignored | absent)

@@ -55,6 +55,8 @@ def prepare(settings: TableSettings) -> "TableJob":
 def _label_delay(settings: TableSettings, inputs: Inputs) -> Seconds:
     if settings.label_delay is not None:
         return settings.label_delay
+    if inputs.schema.version == 1:  # runs of that version had no delay unless it was given
+        return Seconds(0)
     in_name = label_delay.in_name(inputs.target.name)
     if in_name and not inputs.schema.counts_time:
         return in_name

@@ -159,7 +159,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
 def require_same_target(models: Sequence[TableModel]) -> None:
     first, *others = models
     for other in others:
-        if other.target != first.target:
+        if not other.target.agrees_with(first.target):
             raise InputError(
                 f"{other.run.path} and {first.run.path} need the same --target, --problem and "
                 "--positive_class."

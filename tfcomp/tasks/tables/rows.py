@@ -54,12 +54,17 @@ class TrainingRows:
         self.fingerprints = self._fingerprints(inputs, test)
 
     def _fingerprints(self, inputs: Inputs, test: pl.DataFrame | None) -> dict[str, str]:
-        schema = self.database.schema.as_json()
+        earlier = inputs.earlier
+        schema = self.database.schema
+        schema_json = earlier.schema_json(schema) if earlier else schema.as_json()
         layout = [self.layout.rows, self.layout.headings] if self.layout else []
-        return {
+        fingerprints = {
             "rows": reading.digest([self.history.drop(KNOWN)]),
             "labels": files.digest(self.order, self.timeline.times, self.y, self.timeline.starts),
-            "tables": files.digest(schema, reading.digest(list(inputs.sides.values()))),
+            "tables": files.digest(schema_json, reading.digest(list(inputs.sides.values()))),
             "test rows": reading.digest([] if test is None else [test]),
             "submission's rows or columns": files.digest(*layout),
         }
+        if earlier:  # it can be held only to the fingerprints that it recorded
+            return {name: fingerprints[name] for name in earlier.run.identity["data"]}
+        return fingerprints

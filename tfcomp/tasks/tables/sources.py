@@ -9,7 +9,7 @@ import polars as pl
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs.folders import find_tables
-from tfcomp.inputs.reader import Source
+from tfcomp.inputs.reader import PARQUET, TEXT, Source
 from tfcomp.inputs.table import Table
 from tfcomp.tasks.tables import memory, reading
 from tfcomp.tasks.tables.database import typed
@@ -94,6 +94,23 @@ class TableFolder:
             else:
                 tables[name] = table
         return tables, left_out
+
+    def read_others(self, schema: Schema, main: Table) -> dict[str, Table]:
+        """The single CSV and Parquet files that could be side tables, and are not in the schema."""
+        found, _ = self._find(self.path, list(schema.tables))
+        in_schema = {name.casefold() for name in schema.tables}
+        sources = {
+            name: source
+            for name, source in found.items()
+            if name.casefold() not in in_schema
+            and source.files == (self.path / source.path.name,)
+            and source.path.suffix.lower() in (*TEXT, *PARQUET)
+        }
+        return {
+            name: table
+            for name, table in self._read(sources).items()
+            if not _reason_to_leave_out(name, table, main, schema.target)
+        }
 
     def _find(self, home: Path, names: list[str]) -> tuple[dict[str, Source], dict[str, str]]:
         taken = [*self.taken, home / "main_train.solution", home / "info.json"]

@@ -1,7 +1,7 @@
 """The column that is predicted: its kind, its classes, its metric and the headings of answers."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,29 @@ class Target:
     problem: str  # binary, multiclass or regression
     classes: list[str]
     positive: str = ""  # from --positive_class
+    # The first release wrote one answer under the target's name, which was the probability of the
+    # second of two classes, or the likeliest of several. Its runs still do.
+    one_heading: bool = False
 
     def as_json(self) -> dict[str, object]:
-        return asdict(self)
+        stored: dict[str, object] = {
+            "name": self.name,
+            "problem": self.problem,
+            "classes": self.classes,
+        }
+        if not self.one_heading:
+            stored["positive"] = self.positive
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Target":
-        # Runs from before --positive_class score the class that sorts last.
-        last = stored["classes"][1] if stored["problem"] == "binary" else ""
-        return cls(**{"positive": last, **stored})
+        return cls(**stored, one_heading="positive" not in stored)
+
+    def agrees_with(self, other: "Target") -> bool:
+        """Whether models of the two can be averaged."""
+        if (self.name, self.problem, self.classes) != (other.name, other.problem, other.classes):
+            return False
+        return self.one_heading or other.one_heading or self.positive == other.positive
 
     @property
     def loss(self) -> MeanMetric:
@@ -53,13 +67,17 @@ class Target:
     @property
     def outputs(self) -> list[str]:
         """The names of a model's outputs."""
-        if self.problem == "binary":
+        if self.problem == "multiclass":
+            return self.classes
+        if self.problem == "binary" and not self.one_heading:
             return [binary.score_heading(self.name, self.classes, 1)]
-        return self.classes or [self.name]
+        return [self.name]
 
     @property
     def headings(self) -> list[str]:
         """Of the answers, without a sample submission. A binary score's heading names its class."""
+        if self.one_heading:
+            return [self.name]
         if self.problem != "binary":
             return self.outputs
         positive = binary.positive_class(self.classes, self.positive, self.name)
@@ -67,6 +85,8 @@ class Target:
 
     def class_under(self, heading: str) -> int | None:
         """Which of two classes a score under this heading is for; None if that is ambiguous."""
+        if self.one_heading:
+            return 1
         for position in (0, 1):
             if heading == f"{self.name}_{self.classes[position]}" and not self.positive:
                 return position
@@ -89,7 +109,8 @@ class Target:
                 f"--positive_class needs two classes, and {self.name!r} is {self.problem}."
             )
         is_second = binary.positive_class(self.classes, name) == 1
-        return replace(self, positive=self.classes[1] if is_second else self.classes[0])
+        positive = self.classes[1] if is_second else self.classes[0]
+        return replace(self, positive=positive, one_heading=False)
 
     def truth(self, y: np.ndarray) -> np.ndarray:
         """Labels in the shape of a model's outputs."""
@@ -109,13 +130,15 @@ class Target:
         return {"log_loss": loss, "accuracy": float((chosen == y).mean())}
 
 
-def read_target(table: Table, name: str, problem: str) -> tuple[Target, np.ndarray]:
+def read_target(
+    table: Table, name: str, problem: str, as_stored: bool
+) -> tuple[Target, np.ndarray]:
     """The target and the labels. Classes are sorted, so 1, true and yes come second."""
     numeric = problem == "regression" or columns.infer(table, name) == "number"
     if numeric:
-        values = columns.convert(table, name, "number")
+        values = columns.convert(table, name, "number", as_stored)
     else:
-        values = columns.convert(table, name, "category").cast(pl.String)
+        values = columns.convert(table, name, "category", as_stored).cast(pl.String)
     cells = table.column(name)
     remedy = "Fill it in, or remove the row."
     table.refuse(cells, values.is_null(), f"leaves the row without a label. {remedy}")
