@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfcomp.core import files
+from tfcomp.core.errors import InputError
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.runs.run import Run
 from tfcomp.scoring.metric import Metric
@@ -77,9 +78,15 @@ class AverageBlender(ensembling.Blender):
         self.metric = self.leader.metric
         ensembling.require_metric(settings.metric, self.metric)
         self.members = align(list(map(Member.of, models)), bool(settings.sample_submission))
-        self.members.require_same("labels")
         self.folds, self.groups = self.members.split()
         self.truth = self.leader.truth()[self.members.orders[0]]
+        # The labels themselves are compared, as their fingerprint may differ between releases.
+        for model, order in zip(models, self.members.orders, strict=True):
+            if not np.array_equal(model.truth()[order], self.truth):
+                raise InputError(
+                    f"{self.leader.run.path} and {model.run.path} were not trained with the same "
+                    "labels."
+                )
         self.predictions = np.array(
             [
                 model.run.read_frame("oof.parquet", keys=2)[1][order]

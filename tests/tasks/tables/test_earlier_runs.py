@@ -65,6 +65,10 @@ def test_other_data_and_newer_flags_are_refused(flags):
 
 def test_it_joins_a_new_run_in_an_ensemble(flags, tmp_path):
     new = api.train(**flags | {"run": tmp_path / "new"}, max_features=10)
+    # As it would be if that release had read the times on another scale.
+    identity = api.Run(flags["run"]).identity
+    identity["data"]["labels"] = "another fingerprint"
+    (flags["run"] / "run.json").write_text(json.dumps(identity))
     run = api.ensemble(members=[flags["run"], new.path], method="average", run=tmp_path / "both")
     where = {"tables": flags["tables"], "rows": tmp_path / "rows.csv"}
     each = [api.predict(run=path, **where).scores for path in (flags["run"], new.path)]

@@ -80,6 +80,8 @@ def test_held_out_labels_do_not_shape_their_predictions(shop, table_runs, tmp_pa
     labels.to_csv(tmp_path / "train.csv", index=False)
     run = api.train(**shop.flags | {"labels": tmp_path / "train.csv"}, run=tmp_path / "run")
     pd.testing.assert_frame_equal(pd.read_parquet(run.path / "oof.parquet"), oof)
+    with pytest.raises(InputError, match="not trained with the same labels"):
+        api.ensemble(members=[table_runs[0].path, run.path], run=tmp_path / "both")
 
 
 @pytest.mark.parametrize("problem", ["multiclass", "regression"])
