@@ -20,22 +20,22 @@ def check(name, folder):
 
     from tfcomp.nets import catalogue, storage
     from tfcomp.nets.backbones.hub import HubModel
-    from tfcomp.tasks.classify import Settings, network
+    from tfcomp.tasks.classify import network
+    from tfcomp.tasks.classify.config import NetworkConfig
 
     pixels = np.random.default_rng(0).integers(0, 256, (2, 96, 96, 3), np.uint8)
     weights = "imagenet" if isinstance(catalogue.choose(name), HubModel) else "random"
     codes = []
     for recipe, stages in (("full", 0), ("fast", 1)):
         keras.utils.set_random_seed(0)
-        settings = Settings(
-            backbone=name,
-            weights=weights,
+        config = NetworkConfig(
+            backbone=catalogue.choose(name, weights),
             recipe=recipe,
             trained_stages=stages,
-            image_size=96,
-            precision="float32",
+            image_size=(96, 96),
+            crop_size=(96, 96),
         )
-        built = network.build(settings, 3)
+        built = network.build(config, 3)
         batch = {"image": pixels}
         if built.trunk:
             storage.save(built.trunk, folder / "trunk.npz")

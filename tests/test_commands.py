@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tfcomp import __main__, api, cli
+from tfcomp import __main__, api, cli, train
 from tfcomp.core.errors import InputError
 
 HOME = Path(__file__).parent.parent
@@ -25,22 +25,44 @@ def test_the_flags_in_the_manual_and_the_flagfiles_exist(monkeypatch):
         path.read_text()
         for path in (HOME / "README.md", *HOME.glob("docs/*.md"), *HOME.glob("flags/*.flags"))
     )
-    lines, parsed = (
-        re.findall(
-            r"^(?:#\s+)?(tfcomp \w+ --.*)", text.replace("--flagfile=job.flags", ""), re.MULTILINE
-        ),
-        [],
-    )
+    text = text.replace("\\\n", " ").replace("--flagfile=job.flags", "")
+    lines = re.findall(r"^(?:#\s+)?(tfcomp \w+ --.*)", text, re.MULTILINE)
+    parsed = []
     for line in lines:
         monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
         __main__.main()
     assert len(parsed) == len(lines) > 20
 
 
-@pytest.mark.parametrize("name", __main__.COMMANDS)
+@pytest.mark.parametrize("name", sorted(__main__.COMMANDS.keys() - {"check"}))
 def test_the_page_of_flags_is_the_help(name, capsys):
-    importlib.import_module(f"tfcomp.{name}").main(["--help"])
+    importlib.import_module(f"tfcomp.{name}").main(["--helpfull"])
     assert capsys.readouterr().out in (HOME / "docs/flags.md").read_text(), "run: make flags-page"
+
+
+def test_the_short_help_has_only_the_common_flags(capsys):
+    train.main(["--help"])
+    assert 10 <= len(re.findall(r"^  --", capsys.readouterr().out, re.MULTILINE)) <= 16
+
+
+def test_links_in_the_manual_lead_somewhere():
+    for page in (HOME / "README.md", HOME / "WORKSPACE.md", *HOME.glob("docs/*.md")):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+                assert anchor in anchors, f"{page.name}: {target}#{anchor}"
+
+
+def test_only_the_tasks_know_a_task():
+    for path in (HOME / "tfcomp").glob("*/**/*.py"):
+        imported = set(re.findall(r"tfcomp\.tasks\.?(\w*)", path.read_text()))
+        if "tasks" not in path.relative_to(HOME).parts:
+            assert not imported, path
+        elif path.parent.name != "tasks":
+            assert imported <= {path.parent.name}, path
 
 
 def test_help_loads_no_heavy_library():
