@@ -15,10 +15,11 @@ import tensorflow as tf
 
 from tfcomp.nets.loop import Batch
 from tfcomp.tasks.direction.data import TrainingEvents, Visit
-from tfcomp.tasks.direction.events import COLUMNS, true_directions
+from tfcomp.tasks.direction.events import true_directions
 
 _PARALLEL_BATCHES = 4
 _PREFETCHED_BATCHES = 3
+_MIRROR = np.array([1, -1, 1], np.float32)
 _no_autograph = tf.autograph.experimental.do_not_convert
 
 
@@ -53,7 +54,6 @@ def training_batches(
     fill = config.hardware.xla or len(data.training_windows) > 1
     planned = _planned_batches(data.visits(fold, long, first_step), fill, replicas)
 
-    sensor_table = tf.constant(data.sensors.table)
     share = np.float32(1) / np.float32(config.training.batch_size)
     seed = (config.training.seed, fold, long)
     draw = partial(_draw_augmentation, seed, config.pulse_dropout, config.align)
@@ -63,14 +63,15 @@ def training_batches(
         step, first_event, events, size, length = tf.unstack(plan)
         slots = tf.range(size)
         rows = first_event + slots % events
-        visible, signs = tf.numpy_function(
-            draw, [step, size, length], [tf.bool, tf.float32], stateful=False
+        visible, mirrored = tf.numpy_function(
+            draw, [step, size, length], [tf.bool, tf.bool], stateful=False
         )
         visible = tf.ensure_shape(visible, (None, None))
-        signs = tf.ensure_shape(signs, (None, 3))
+        mirrored = tf.ensure_shape(mirrored, (None, 1))
+        truth = tf.gather(window.truth, rows)
         return {
-            "pulses": _pad(window, sensor_table, rows, visible, signs),
-            "truth": tf.gather(window.truth, rows) * signs,
+            "pulses": _pad(window, data.sensors.table, rows, visible, mirrored),
+            "truth": tf.where(mirrored, truth * _MIRROR, truth),
             "share": tf.where(slots < events, share, 0.0),
         }
 
@@ -132,7 +133,7 @@ def _plan(visit: Visit, fill: bool, replicas: int) -> np.ndarray:
 def _draw_augmentation(
     seed: tuple[int, ...], dropout: float, mirror: bool, step: int, size: int, length: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which pulses stay visible, `(size, length)`, and the signs of each event's x, y and z.
+    """Which pulses stay visible, `(size, length)`, and which events are mirrored, `(size, 1)`.
 
     Each event has its own rate of dropout, up to twice the average, and keeps its first pulse.
     """
@@ -140,24 +141,28 @@ def _draw_augmentation(
     draws = random.random((size, length))
     visible = draws >= 2 * dropout * random.random((size, 1))
     visible[:, 0] = True
-    signs = np.ones((size, 3), np.float32)
-    if mirror:
-        signs[:, 1] = random.choice([1, -1], size)
-    return visible, signs
+    mirrored = random.integers(2, size=(size, 1)) if mirror else np.zeros((size, 1))
+    return visible, mirrored.astype(bool)
 
 
 def _pad(
-    window: _Window, sensor_table: tf.Tensor, rows: tf.Tensor, visible: tf.Tensor, signs: tf.Tensor
+    window: _Window, table: np.ndarray, rows: tf.Tensor, visible: tf.Tensor, mirrored: tf.Tensor
 ) -> tf.Tensor:
-    """As `Events.padded`, with hidden pulses as zeros and the positions multiplied by `signs`."""
+    """As `Events.padded`, but hidden pulses are zeros too, and mirrored events have y negated."""
     counts = tf.gather(window.counts, rows)[:, None]
     places = tf.range(tf.shape(visible, tf.int64)[1])
     visible &= places < counts
     places = tf.where(visible, tf.gather(window.starts, rows)[:, None] + places, 0)
+
+    # Looking up a mirrored sensor, or a row of zeros, is faster than changing the batch afterwards.
+    mirrored_table = table.copy()
+    mirrored_table[:, :3] *= _MIRROR
+    lookup = np.concatenate([table, mirrored_table, np.zeros_like(table[:1])])
+    sensors = tf.gather(window.sensors, places) + tf.where(mirrored, len(table), 0)
+    sensors = tf.where(visible, sensors, len(lookup) - 1)
     columns = [
-        tf.gather(sensor_table, tf.gather(window.sensors, places)),
-        tf.gather(window.pulses, places),
-        tf.broadcast_to(tf.cast(counts, tf.float32), tf.shape(places))[..., None],
+        tf.gather(lookup, sensors),
+        tf.where(visible[..., None], tf.gather(window.pulses, places), 0.0),
+        tf.where(visible, tf.cast(counts, tf.float32), 0.0)[..., None],
     ]
-    factors = tf.pad(signs, [[0, 0], [0, len(COLUMNS) - 3]], constant_values=1)
-    return tf.where(visible[..., None], tf.concat(columns, axis=2) * factors[:, None], 0.0)
+    return tf.concat(columns, axis=2)
