@@ -1,8 +1,11 @@
-"""Directions, on simulated events: the error against a line fit, batching by length, and reading.
+"""Directions, on simulated events: the error, batching by length, the input pipeline, and reading.
 
-python benchmarks/directions.py error WORK_DIR [FLAG ...]
-python benchmarks/directions.py batching WORK_DIR [train_meta_sample.parquet]   # for its real event lengths
-python benchmarks/directions.py reading WORK_DIR
+    python benchmarks/directions.py error WORK_DIR [FLAG ...]
+    python benchmarks/directions.py batching WORK_DIR [train_meta_sample.parquet]
+    python benchmarks/directions.py pipeline WORK_DIR
+    python benchmarks/directions.py reading WORK_DIR
+
+If `batching` is given a real meta table, it takes the events' lengths from there.
 """
 
 import subprocess
@@ -15,16 +18,17 @@ import numpy as np
 import pandas as pd
 
 from tfcomp import nets
-from tfcomp.nets import hardware
 from tfcomp.runs.run import Run
 from tfcomp.tasks.direction import angles
-from tfcomp.tasks.direction.data import TrainingEvents
-from tfcomp.tasks.direction.events import by_length, read_events
+from tfcomp.tasks.direction.events import COLUMNS, Bucket, by_length, read_events, true_directions
 from tfcomp.tasks.direction.meta import read_meta
-from tfcomp.tasks.direction.sensors import read_geometry, read_ice
-from tfcomp.tasks.direction.settings import DirectionSettings, resolve
+from tfcomp.tasks.direction.sensors import find_geometry, find_ice, read_sensors
+from tfcomp.tasks.direction.settings import DirectionSettings
 from tfcomp.tasks.direction.simulate import simulate
+from tfcomp.tasks.direction.training import DirectionJob
 from tfcomp.workflow.planning import Budget
+
+LIMIT = 256  # pulses
 
 
 def timed(function):
@@ -33,144 +37,146 @@ def timed(function):
     return time.perf_counter() - started, result
 
 
-def read(folder, part, limit=256):
-    meta = read_meta(folder, part, part == "train")
-    return read_events(
-        meta, list(meta.counts), read_geometry(folder, read_ice(folder, None)), limit
-    )
+def read(folder, part):
+    meta = read_meta(folder, part)
+    sensors = read_sensors(find_geometry(folder), find_ice(folder))
+    return read_events(meta, list(meta.counts), sensors, LIMIT)
+
+
+def vectors(table):
+    return angles.to_vectors(table.azimuth.to_numpy(), table.zenith.to_numpy())
 
 
 def error(folder, *flags):
-    command = [
-        sys.executable,
-        "-m",
-        "tfcomp.train",
-        f"--events={folder}",
-        f"--run={folder}/run",
-        *flags,
-    ]
-    seconds, _ = timed(lambda: subprocess.run(command, check=True))
-    tables = (
-        pd.read_parquet(folder / "test_truth.parquet"),
-        pd.read_csv(folder / "run/submission.csv"),
-    )
-    truth, found = (
-        angles.to_vectors(table.azimuth.values, table.zenith.values) for table in tables
-    )
-    ours, line = (
-        angles.between(directions, truth).mean()
-        for directions in (found, read(folder, "test").line_fit)
-    )
+    command = [sys.executable, "-m", "tfcomp.train", f"--events={folder}", f"--run={folder}/run"]
+    seconds, _ = timed(lambda: subprocess.run([*command, *flags], check=True))
+    truth = vectors(pd.read_parquet(folder / "test_truth.parquet"))
+    ours = angles.between(vectors(pd.read_csv(folder / "run/submission.csv")), truth).mean()
+    line_fit = angles.between(read(folder, "test").line_fit, truth).mean()
     print(
-        f"{seconds:.0f} s. Simulated test error {ours:.4f}, line fit {line:.4f}: {100 * (1 - ours / line):.1f} % below"
+        f"{seconds:.0f} s. Simulated test error {ours:.4f}, line fit {line_fit:.4f}: "
+        f"{100 * (1 - ours / line_fit):.1f} % below"
     )
+
+
+def rows_with_real_lengths(counts, real_meta, size):
+    """For each real event, the shortest simulated one that is at least as long."""
+    real = pd.read_parquet(real_meta)[:size]
+    lengths = (real.last_pulse_index - real.first_pulse_index + 1).to_numpy()
+    order = np.argsort(counts)
+    return order[np.minimum(np.searchsorted(counts[order], lengths), len(order) - 1)]
 
 
 def batching(folder, real_meta=None):
-    nets.start()
+    job = DirectionJob(DirectionSettings(events=folder))
+    fitter = job.start(Run(folder / "unused"), Budget())
     import tensorflow as tf
 
     from tfcomp.nets.inference import overlapped
-    from tfcomp.tasks.direction.fitting import _BATCHES, FoldFitter
 
-    machine, meta, events = (
-        hardware.detect(),
-        read_meta(folder, "train", True),
-        read(folder, "train"),
-    )
-    settings = resolve(DirectionSettings(events=folder), len(meta), machine)
-    data = TrainingEvents(settings, meta, read_geometry(folder, read_ice(folder, None)))
-    fitter, rows = FoldFitter(Run(folder / "unused"), data, machine, Budget(), 0), np.arange(8192)
-    size = settings.batch_size
-    if (
-        real_meta
-    ):  # for each real event, a simulated one that is at least as long, cut to its length
-        real = pd.read_parquet(real_meta)[: len(rows)]
-        wanted, order = (
-            (real.last_pulse_index - real.first_pulse_index + 1).values,
-            np.argsort(events.meta["count"]),
-        )
-        rows = order[
-            np.minimum(np.searchsorted(events.meta["count"][order], wanted), len(order) - 1)
-        ]
+    events = read(folder, "train")
+    counts = events.meta["count"]
+    rows = rows_with_real_lengths(counts, real_meta, 8192) if real_meta else np.arange(8192)
+    size = job.config.training.batch_size
     plans = {
-        "by length": [
-            (some, length) for some, length, _ in by_length(events.meta["count"], rows, 256, size)
-        ],
-        "padded": [(some, 256) for some in rows.reshape(-1, size)],
-    }
-    batches = {
-        name: [tf.constant(events.padded(some, 256, length)) for some, length in plan]
-        for name, plan in plans.items()
+        "by length": list(by_length(counts, rows, LIMIT, size)),
+        "padded": [Bucket(some, LIMIT, size) for some in rows.reshape(-1, size)],
     }
 
-    step = fitter.trainer._step.get_concrete_function(_BATCHES, tf.TensorSpec(()))
+    def batch_of(bucket):
+        return {
+            "pulses": tf.constant(events.padded(bucket.rows, bucket.length)),
+            "truth": tf.constant(true_directions(events.meta[bucket.rows])),
+            "share": tf.fill([len(bucket.rows)], 1 / size),
+        }
+
+    batches = {name: list(map(batch_of, plan)) for name, plan in plans.items()}
+    specs = {
+        "pulses": tf.TensorSpec((None, None, len(COLUMNS))),
+        "truth": tf.TensorSpec((None, 3)),
+        "share": tf.TensorSpec((None,)),
+    }
+    step = fitter.trainer._step.get_concrete_function(specs, tf.TensorSpec(()))
 
     def train(name):
-        for pulses, (some, _) in zip(batches[name], plans[name], strict=True):
-            batch = {
-                "pulses": pulses,
-                "truth": tf.constant(events.truth[some]),
-                "share": tf.fill([len(some)], 1 / size),
-            }
+        for batch in batches[name]:
             step(batch, tf.constant(1e-3))
 
     def predict(name):
-        found = np.concatenate([part.base for part in overlapped(fitter._encode, batches[name])])
-        return found[np.argsort(np.concatenate([some for some, _ in plans[name]]))]
+        encoded = overlapped(fitter.encode, [batch["pulses"] for batch in batches[name]])
+        directions = np.concatenate([part.direction for part in encoded])
+        return directions[np.argsort(np.concatenate([bucket.rows for bucket in plans[name]]))]
 
-    for job in (train, predict):
-        (fast, ours), (slow, theirs) = (
-            [timed(partial(job, name)) for _ in range(2)][1] for name in plans
-        )
+    for work in (train, predict):
+        seconds = {}
+        results = {}
+        for name in plans:
+            work(name)  # the first call sets the kernels up
+            seconds[name], results[name] = timed(partial(work, name))
+        fast, slow = seconds.values()
         print(
-            f"{job.__name__}: {len(rows) / fast:.0f} events/s against {len(rows) / slow:.0f}, {slow / fast:.1f} times"
+            f"{work.__name__}: {len(rows) / fast:.0f} events/s against {len(rows) / slow:.0f}, "
+            f"{slow / fast:.1f} times"
         )
-    apart = angles.between(ours, theirs)
+    apart = angles.between(results["by length"], results["padded"])
     print(
-        f"In {machine.precision}, they differ by a median {np.median(apart):.1e} and at most {apart.max():.1e} rad."
+        f"In {job.config.hardware.precision}, they differ by a median {np.median(apart):.1e} "
+        f"and at most {apart.max():.1e} rad."
     )
     print(f"{fitter.trainer._step.experimental_get_tracing_count()} traces of the training step")
 
 
+def pipeline(folder):
+    nets.start()
+    from tfcomp.tasks.direction.pipeline import training_batches
+
+    steps = 1000
+    for size in (64, 256, 1024):
+        data = DirectionJob(DirectionSettings(events=folder, batch_size=size)).data
+        batches = iter(training_batches(data, fold=0, long=False, replicas=1, first_step=0))
+        next(batches)
+        started = time.perf_counter()
+        cpu_started = time.process_time()
+        for _ in range(steps):
+            next(batches)
+        rate = steps / (time.perf_counter() - started)
+        cpu_ms = 1000 * (time.process_time() - cpu_started) / steps
+        print(f"batches of up to {size}: {rate:.0f} a second, {cpu_ms:.2f} ms of CPU time each")
+
+
 def reading(folder):
-    def loop():
-        meta, geometry = (
-            pd.read_parquet(folder / "test_meta.parquet"),
-            pd.read_csv(folder / "sensor_geometry.csv", index_col=0),
-        )
-        for batch, rows in meta.groupby("batch_id"):
-            pulses = pd.read_parquet(folder / f"test/batch_{batch}.parquet")
+    def with_pandas():
+        meta = pd.read_parquet(folder / "test_meta.parquet")
+        geometry = pd.read_csv(folder / "sensor_geometry.csv", index_col=0).to_numpy()
+        events = []
+        for number, rows in meta.groupby("batch_id"):
+            pulses = pd.read_parquet(folder / f"test/batch_{number}.parquet")
             for row in rows.itertuples():
                 event = pulses.iloc[row.first_pulse_index : row.last_pulse_index + 1]
-                event = event.sort_values("auxiliary", kind="stable")[:256]
-                yield np.column_stack(
-                    [
-                        geometry.values[event.sensor_id],
-                        event.time - event.time.min(),
-                        event.charge,
-                        event.auxiliary,
-                    ]
-                )
+                event = event.sort_values("auxiliary", kind="stable")[:LIMIT]
+                since_first = event.time - event.time.min()
+                columns = [geometry[event.sensor_id], since_first, event.charge, event.auxiliary]
+                events.append(np.column_stack(columns))
+        return events
 
-    def ours():
+    def with_tfcomp():
         events = read(folder, "test")
-        return [
-            events.padded(some, 256, length)
-            for some, length, _ in by_length(events.meta["count"], np.arange(len(events)), 256, 64)
-        ]
+        buckets = by_length(events.meta["count"], np.arange(len(events)), LIMIT, 64)
+        return [events.padded(bucket.rows, bucket.length) for bucket in buckets]
 
-    fast, slow = (min(timed(job)[0] for _ in range(3)) for job in (ours, lambda: list(loop())))
+    fast = min(timed(with_tfcomp)[0] for _ in range(3))
+    slow = min(timed(with_pandas)[0] for _ in range(3))
     print(
-        f"pandas {slow:.2f} s; tfcomp, with its ranking and line fits, {fast:.3f} s: {slow / fast:.1f} times"
+        f"pandas {slow:.2f} s; tfcomp, with its ranking and line fits, {fast:.3f} s: "
+        f"{slow / fast:.1f} times"
     )
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (error, batching, reading)}
+    jobs = {job.__name__: job for job in (error, batching, pipeline, reading)}
     if len(sys.argv) < 3 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
-    work = Path(sys.argv[2])
-    if not (work / "train_meta.parquet").exists():
-        simulate(work, train=40_000, test=5000)
-    jobs[sys.argv[1]](work, *sys.argv[3:])
+    work_dir = Path(sys.argv[2])
+    if not (work_dir / "train_meta.parquet").exists():
+        simulate(work_dir, train=40_000, test=5000)
+    jobs[sys.argv[1]](work_dir, *sys.argv[3:])

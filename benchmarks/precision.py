@@ -7,7 +7,8 @@ TensorFlow.
 """
 
 import sys
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
@@ -17,13 +18,14 @@ from PIL import Image
 from tfcomp import cli, tasks
 from tfcomp.core.settings import PRECISIONS
 from tfcomp.images import decode
+from tfcomp.nets.config import TrainingConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.layers import Standardise
 
-GPU = Hardware(1, "float32", True)
+GPU = Hardware(gpus=1, precision="float32", xla=True)
 
 
-class Job(keras.Model):
+class Learner(keras.Model):
     """`forward(batch, training)` gives each row's loss and answer."""
 
     def __init__(self, parts, forward):
@@ -39,151 +41,162 @@ class Job(keras.Model):
         return ops.mean(y_pred["loss"])
 
 
+@dataclass(frozen=True)
+class Problem:
+    """A task's data and network, with the defaults that it has on a GPU."""
+
+    training: TrainingConfig
+    rows: dict[str, np.ndarray]
+    build: Callable[[str], Learner]  # from a precision
+
+
 def classify(settings):
-    from tfcomp.tasks.classify import data, defaults, network
+    from tfcomp.tasks.classify import defaults, network, preparation
 
-    read = data.read_training_images(settings)
-    settings = defaults.resolve(settings, read, GPU)
-    tags = read.schema.multilabel
-    rows = {
-        "image": decode.load([image.path for image in read.images], *settings.size)[0],
-        "truth": read.truth,
-    }
+    settings, inputs = preparation.read_inputs(settings)
+    data = inputs.data
+    _, config = defaults.resolve(settings, data, GPU)
+    multilabel = data.schema.multilabel
+    pixels, _ = decode.load([image.path for image in data.images], *config.network.image_size)
 
-    def build(settings):
-        net = network.build(settings, read.truth.shape[1])
+    def build(precision):
+        net = network.build(replace(config.network, precision=precision), data.truth.shape[1])
         if net.trunk:
             net.trunk.trainable = False
-            sample = net.trunk(rows["image"][:64])
-            for layer in (layer for layer in net.tail.layers if isinstance(layer, Standardise)):
-                layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
+            sample = net.trunk(pixels[:64])
+            for layer in net.tail.layers:
+                if isinstance(layer, Standardise):
+                    layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
 
         def forward(batch, training):
             features = net.trunk(batch["image"], training=False) if net.trunk else {}
             logits = network.run_tail(net.tail, batch | features, training)["logits"]
-            return network.row_losses(logits, batch["truth"], tags), network.to_probabilities(
-                logits, tags
-            )
+            losses = network.row_losses(logits, batch["truth"], multilabel)
+            return losses, network.to_probabilities(logits, multilabel)
 
-        return Job([net.tail, *filter(None, [net.trunk])], forward)
+        return Learner([net.tail, net.trunk] if net.trunk else [net.tail], forward)
 
-    return settings, rows, build
+    return Problem(config.training, {"image": pixels, "truth": data.truth}, build)
 
 
 def segment(settings):
     """The images with defects, shrunk to one crop each. The gate and the U-Net train together."""
-    from tfcomp.tasks.segment import data, defaults, network, rle
+    from tfcomp.tasks.segment import defaults, losses, network, rle
+    from tfcomp.tasks.segment.data import read_training_images
 
-    read = data.read_training_images(settings)
-    settings = defaults.resolve(settings, read, GPU)
-    kinds = range(len(read.classes))
-    size = settings.crop
-    some = np.flatnonzero(read.areas.any(1))
-    weights = np.ones(len(kinds), np.float32)
+    data = read_training_images(settings)
+    _, config = defaults.resolve(settings, data, GPU)
+    classes = range(len(data.classes))
+    height, width = config.crops.size
+    with_defects = np.flatnonzero(data.areas.any(1))
+    weights = np.ones(len(classes), np.float32)
 
-    def plane(row, kind):
-        mask = rle.decode(read.masks[row].get(kind, rle.EMPTY), *read.sizes[row])
-        return decode.resize(Image.fromarray(mask * np.uint8(255)), *size, 1)
+    def planes(row):
+        shrunk = []
+        for number in classes:
+            mask = rle.decode(data.masks[row].get(number, rle.EMPTY), *data.sizes[row])
+            shrunk.append(decode.resize(Image.fromarray(mask).convert("L"), height, width, 1))
+        return np.concatenate(shrunk, axis=2)
 
-    masks = np.array([np.concatenate([plane(row, kind) for kind in kinds], 2) for row in some])
-    rows = {"image": decode.load([read.images[row].path for row in some], *size)[0], "mask": masks}
+    pixels, _ = decode.load([data.images[row].path for row in with_defects], height, width)
+    masks = np.array([planes(row) for row in with_defects])
 
-    def build(settings):
-        net = network.build(settings, len(kinds))
+    def build(precision):
+        net = network.build(replace(config.network, precision=precision), len(classes))
 
         def forward(batch, training):
             truth = ops.cast(batch["mask"], "float32") / 255
-            cells, logits = (
-                network.run_part(part.model, batch, training) for part in (net.gate, net.unet)
-            )
-            losses = network.gate_losses(
-                cells, ops.average_pool(truth, *[network.GATE_STRIDE] * 2), weights
-            )
-            return losses + network.unet_losses(
-                logits, truth, weights, settings.dice_weight
-            ), ops.sigmoid(logits)
+            truth_of_cells = ops.average_pool(truth, network.GATE_STRIDE, network.GATE_STRIDE)
+            cells = network.logits_of(net.gate.model, batch, training)
+            logits = network.logits_of(net.unet.model, batch, training)
+            gate_losses = losses.gate_losses(cells, truth_of_cells, weights)
+            unet_losses = losses.unet_losses(logits, truth, weights, config.dice_weight)
+            return gate_losses + unet_losses, ops.sigmoid(logits)
 
-        return Job([net.gate.model, net.unet.model], forward)
+        return Learner([net.gate.model, net.unet.model], forward)
 
-    return settings, rows, build
+    return Problem(config.training, {"image": pixels, "mask": masks}, build)
 
 
 def direction(settings):
     from tfcomp.tasks.direction import features, network
-    from tfcomp.tasks.direction.events import read_events
-    from tfcomp.tasks.direction.meta import read_meta
-    from tfcomp.tasks.direction.sensors import read_geometry, read_ice
-    from tfcomp.tasks.direction.settings import resolve
+    from tfcomp.tasks.direction.config import resolve
+    from tfcomp.tasks.direction.events import true_directions
+    from tfcomp.tasks.direction.training import DirectionJob
 
-    meta = read_meta(settings.events, "train", True)
-    settings = resolve(settings, len(meta), GPU)
-    sensors = read_geometry(settings.events, read_ice(settings.events, None))
-    limit = settings.max_pulses
-    events = read_events(meta, meta.windows()[0], sensors, limit)
-    rows = {"pulses": events.padded(np.arange(len(events)), limit, limit), "truth": events.truth}
+    data = DirectionJob(settings).data
+    _, config = resolve(settings, len(data.meta), GPU)
+    events = data.read(data.training_windows[0])
+    pulses = events.padded(np.arange(len(events)), config.max_pulses)
 
-    def build(settings):
-        model = network.build_transformer(settings)
+    def build(precision):
+        model = network.build_transformer(config.width, config.depth, config.align, precision)
 
         def forward(batch, training):
-            seen = features.describe(batch["pulses"], settings.align)
-            outputs = network.run_transformer(model, seen, training)
-            truth = network.into(seen.frame, batch["truth"])
+            view = features.extract(batch["pulses"], config.align)
+            outputs = network.run_transformer(model, view, training)
+            truth = network.to_frame(view.frame, batch["truth"])
             losses = network.transformer_losses(
-                outputs, truth, settings.smoothing, settings.vector_weight
+                outputs, truth, config.smoothing, config.vector_weight
             )
-            return losses, network.out_of(
-                seen.frame, network.from_bins(outputs, settings.smoothing)[0]
-            )
+            directions, _ = network.from_bins(outputs, config.smoothing)
+            return losses, network.from_frame(view.frame, directions)
 
-        return Job([model], forward)
+        return Learner([model], forward)
 
-    return settings, rows, build
+    rows = {"pulses": pulses, "truth": true_directions(events.meta)}
+    return Problem(config.training, rows, build)
+
+
+PROBLEMS = {"classify": classify, "segment": segment, "direction": direction}
+
+
+def compare(problem, precision, steps):
+    batch_size = problem.training.batch_size
+    count = len(next(iter(problem.rows.values())))
+    order = np.random.default_rng(0).permutation(count)
+    cut = count * 4 // 5 // batch_size * batch_size
+    train = {name: x[order[:cut]] for name, x in problem.rows.items()}
+    held_out = {name: x[order[cut:]] for name, x in problem.rows.items()}
+    sample = {name: x[:64] for name, x in held_out.items()}
+
+    keras.utils.set_random_seed(0)
+    learner = problem.build(precision)
+    rate = keras.optimizers.schedules.CosineDecay(
+        initial_learning_rate=0.0,
+        decay_steps=steps * 0.9,
+        warmup_target=problem.training.schedule.peak_rate,
+        warmup_steps=steps // 10,
+    )
+    optimizer = keras.optimizers.Adam(rate, global_clipnorm=5)
+    if precision == "mixed_float16":
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    learner.compile(optimizer)
+    before = learner.predict(held_out, batch_size, verbose=0)["loss"].mean()
+    learner.fit(train, batch_size=batch_size, epochs=max(1, steps * batch_size // cut), verbose=0)
+    after = learner.predict(held_out, batch_size, verbose=0)["loss"].mean()
+
+    with keras.device("cpu:0"):
+        exact = problem.build("float32")
+        exact.set_weights(learner.get_weights())
+        reference = np.asarray(exact(sample)["answer"])
+    answers = learner.predict(sample, batch_size, verbose=0)["answer"]
+    gaps = np.abs(answers - reference).reshape(len(reference), -1).max(1)
+    print(
+        f"  {precision:<15} held-out loss {before:.4f} -> {after:.4f}; "
+        f"a row's largest gap: median {np.median(gaps):.1e}, worst {gaps.max():.1e}",
+        flush=True,
+    )
 
 
 def main(steps, *arguments):
-    flags = cli.parse([tasks.load(name).Settings for name in tasks.TASKS], arguments)
+    flags = cli.parse([task.train_settings for task in tasks.TASKS], arguments)
     task = tasks.for_input(flags)
-    settings, rows, build = globals()[task.__name__.rpartition(".")[2]](task.Settings(**flags))
-    order = np.random.default_rng(0).permutation(len(next(iter(rows.values()))))
-    size = settings.batch_size
-    cut = len(order) * 4 // 5 // size * size
-    train, held_out = (
-        {name: x[part] for name, x in rows.items()} for part in (order[:cut], order[cut:])
-    )
-    sample = {name: x[:64] for name, x in held_out.items()}
-    steps = int(steps)
+    problem = PROBLEMS[task.name](task.train_settings(**flags))
     device = keras.distribution.list_devices()[0]
     print(f"{keras.backend.backend()} on {device}: {' '.join(arguments)}")
     for precision in PRECISIONS[1:]:
-        keras.utils.set_random_seed(0)
-        job = build(replace(settings, precision=precision))
-        rate = keras.optimizers.schedules.CosineDecay(
-            0.0, steps * 0.9, 0, "rate", settings.learning_rate, steps // 10
-        )
-        optimizer = keras.optimizers.Adam(rate, global_clipnorm=5)
-        job.compile(
-            keras.optimizers.LossScaleOptimizer(optimizer)
-            if precision == "mixed_float16"
-            else optimizer
-        )
-        before = job.predict(held_out, size, verbose=0)["loss"].mean()
-        job.fit(train, batch_size=size, epochs=max(1, steps * size // cut), verbose=0)
-        after = job.predict(held_out, size, verbose=0)["loss"].mean()
-        with keras.device("cpu:0"):
-            exact = build(replace(settings, precision="float32"))
-            exact.set_weights(job.get_weights())
-            reference = np.asarray(exact(sample)["answer"])
-        gaps = (
-            np.abs(job.predict(sample, size, verbose=0)["answer"] - reference)
-            .reshape(len(reference), -1)
-            .max(1)
-        )
-        print(
-            f"  {precision:<15} held-out loss {before:.4f} -> {after:.4f}; "
-            f"a row's largest gap: median {np.median(gaps):.1e}, worst {gaps.max():.1e}",
-            flush=True,
-        )
+        compare(problem, precision, int(steps))
 
 
 if __name__ == "__main__":

@@ -9,29 +9,29 @@ import pytest
 from tfcomp import api
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.direction import angles
-from tfcomp.tasks.direction.data import TrainingEvents
-from tfcomp.tasks.direction.events import by_length, read_events
+from tfcomp.tasks.direction.events import by_length, read_events, true_directions
 from tfcomp.tasks.direction.meta import read_meta
-from tfcomp.tasks.direction.sensors import read_geometry, read_ice
-from tfcomp.tasks.direction.settings import DirectionSettings
+from tfcomp.tasks.direction.sensors import find_geometry, find_ice, read_sensors
 
 
-def read(folder, part="test", limit=40):
-    meta = read_meta(folder, part, with_truth=part == "train")
-    return read_events(
-        meta, meta.windows()[0], read_geometry(folder, read_ice(folder, None)), limit
-    )
+def read(folder, part):
+    meta = read_meta(folder, part)
+    sensors = read_sensors(find_geometry(folder), find_ice(folder))
+    return read_events(meta, meta.windows()[0], sensors, limit=40)
 
 
 def test_prepared_events_match_a_pandas_loop(detector):
-    events, geometry = read(detector), pd.read_csv(detector / "sensor_geometry.csv")
+    events = read(detector, "test")
+    geometry = pd.read_csv(detector / "sensor_geometry.csv")
     pulses = pd.read_parquet(next((detector / "test").iterdir())).merge(geometry, how="left")
     for row, (_, event) in enumerate(pulses.groupby("event_id")):
-        event = event.assign(time=event.time - event.time.min(), later=event.sensor_id.duplicated())
-        ranked = event.assign(spread=np.arange(len(event)) * 40503 % 2**16).sort_values(
-            ["auxiliary", "later", "spread"]
+        event = event.assign(
+            time=event.time - event.time.min(),
+            later=event.sensor_id.duplicated(),
+            spread=np.arange(len(event)) * 40503 % 2**16,
         )
-        ours = events.padded(np.array([row]), 40, 48)[0]
+        ranked = event.sort_values(["auxiliary", "later", "spread"])
+        ours = events.padded(np.array([row]), 48)[0]
         count = min(len(event), 40)
         expected = ranked[["x", "y", "z", "time", "charge", "auxiliary"]].to_numpy(float)[:count]
         np.testing.assert_allclose(ours[:count, [0, 1, 2, 5, 6, 7]], expected, rtol=1e-6)
@@ -43,7 +43,7 @@ def test_prepared_events_match_a_pandas_loop(detector):
 
 def test_simulated_particles_come_from_their_direction(detector):
     events = read(detector, "train")
-    assert angles.between(events.line_fit, events.truth).mean() < 1.2
+    assert angles.between(events.line_fit, true_directions(events.meta)).mean() < 1.2
     assert 55 < np.median(events.meta["count"]) < 72
 
 
@@ -53,20 +53,6 @@ def test_batches_hold_every_event_once_in_few_shapes():
     assert sorted(np.concatenate([rows for rows, _, _ in batches])) == list(range(3000))
     assert all((np.minimum(counts[rows], 3072) <= length).all() for rows, length, _ in batches)
     assert len({length for _, length, _ in batches}) <= 35
-
-
-@pytest.mark.parametrize("flags", [{"folds": 2}, {"held_out": 90}])
-def test_training_never_sees_held_out_events_and_resumes_in_step(detector, flags):
-    settings = DirectionSettings(events=detector, batch_size=32, align=False, **flags)
-    data = TrainingEvents(
-        settings, read_meta(detector, "train", True), read_geometry(detector, np.zeros((0, 3)))
-    )
-    stream = data.batches(0, False, 1, 0)
-    batches = [next(stream) for _ in range(data.steps_in_a_pass(0, False))]
-    trained = np.concatenate([batch["truth"][:, 2] for batch in batches])
-    held = np.concatenate([events.truth[rows, 2] for events, rows in data.held_out(0)])
-    assert len(trained) + len(held) == 600 and not set(trained) & set(held)
-    assert (next(data.batches(0, False, 1, 5))["pulses"] == batches[5]["pulses"]).all()
 
 
 @pytest.mark.parametrize(
@@ -95,6 +81,7 @@ def test_training_never_sees_held_out_events_and_resumes_in_step(detector, flags
         ("train_meta.parquet", lambda t: t.assign(zenith=np.degrees(t.zenith)), "not radians"),
         ("train_meta.parquet", lambda t: t.assign(batch_id=t.batch_id + 10), "batch_11.parquet"),
         ("train_meta.parquet", lambda t: pd.concat([t, t[:1]]), "event 0 twice"),
+        ("train_meta.parquet", lambda t: t.assign(event_id=2**63), r"below 2\*\*63"),
         ("train_meta.parquet", lambda t: t.drop(columns="azimuth"), "lacks the column 'azimuth'"),
     ],
 )
@@ -110,5 +97,5 @@ def test_the_ice_table_is_read_by_depth(detector, tmp_path):
     (tmp_path / "ice.txt").write_text(
         "Depth  scattering_len absorption_len\n2448.07 10 400\n1448.07 40 100\n"
     )
-    table = read_geometry(detector, read_ice(detector, tmp_path / "ice.txt")).table
+    table = read_sensors(find_geometry(detector), tmp_path / "ice.txt").table
     np.testing.assert_allclose(table[:, 3:], table[:, 2:3] / [500, -500], atol=1e-2)

@@ -33,10 +33,8 @@ def test_smoothed_targets_decode_to_their_direction(azimuth, zenith):
 @pytest.mark.parametrize("concentration", [1e-6, 0.3, 20, 1e3, 1e6])
 def test_the_von_mises_fisher_loss_is_scipys_density(concentration):
     mean = np.float32([[0.6, 0, 0.8]])
-    truth, log_k = (
-        near(mean, min(1, concentration**-0.5)),
-        tf.Variable([np.log(concentration)], dtype=tf.float32),
-    )
+    truth = near(mean, min(1, concentration**-0.5))
+    log_k = tf.Variable([np.log(concentration)], dtype=tf.float32)
     with tf.GradientTape() as tape:
         loss = network.von_mises_fisher_losses(tf.constant(mean), log_k, truth)
     expected = -stats.vonmises_fisher([0.6, 0, 0.8], concentration).logpdf(
@@ -65,27 +63,23 @@ def test_stored_trees_answer_as_scikit_learn():
 
 def test_stages_are_kept_where_they_help_and_only_there(tmp_path):
     count = 3000
-    truth, clues, parts = (
-        near(np.zeros((count, 3)), 1),
-        RANDOM.random((count, 2), np.float32),
-        np.arange(count) % 3,
-    )
-    # The first clue tells which answer is good, and the second when both point the wrong way.
-    sign, first = np.where(clues[:, 1:] > 0.8, -1, 1), clues[:, :1] > 0.5
-    base, stack = (near(sign * truth, np.where(good, 0.05, 0.8)) for good in (first, ~first))
-    answers = stages.Answers(base, stack, base, clues)
-    chain, errors, final = stages.fit_chain(answers, truth, parts)
-    assert chain.kept[-2:] == ["arbiter", "flipper"]
+    truth = near(np.zeros((count, 3)), 1)
+    inner_folds = np.arange(count) % 3
+    # The first meta-feature tells which estimate is good, and the second when both are reversed.
+    meta_features = RANDOM.random((count, 2), np.float32)
+    transformer_is_good = meta_features[:, :1] > 0.5
+    seen = np.where(meta_features[:, 1:] > 0.8, -truth, truth)
+    transformer = near(seen, np.where(transformer_is_good, 0.05, 0.8))
+    stack = near(seen, np.where(transformer_is_good, 0.8, 0.05))
+    estimates = stages.Estimates(transformer, stack, transformer, meta_features)
+    fitted, errors, final = stages.fit_post_processor(estimates, truth, inner_folds)
+    assert fitted.kept[-2:] == ["arbiter", "flipper"]
     assert angles.between(final, truth).mean() < 0.4 < 0.8 < errors["transformer"].mean()
-    chain.save(tmp_path / "chain.npz")
-    np.testing.assert_allclose(
-        stages.Chain.load(tmp_path / "chain.npz").apply(answers, ops),
-        chain.apply(answers),
-        atol=1e-5,
-    )
+    fitted.save(tmp_path / "chain.npz")
+    loaded = stages.PostProcessor.load(tmp_path / "chain.npz")
+    np.testing.assert_allclose(loaded.apply(estimates, ops), fitted.apply(estimates), atol=1e-5)
 
-    base = near(truth, 0.05)
-    chain, _, final = stages.fit_chain(
-        stages.Answers(base, near(truth, 1), base, clues), truth, parts
-    )
-    assert chain.kept == ["transformer"] and (final == base).all()
+    transformer = near(truth, 0.05)
+    estimates = stages.Estimates(transformer, near(truth, 1), transformer, meta_features)
+    fitted, _, final = stages.fit_post_processor(estimates, truth, inner_folds)
+    assert fitted.kept == ["transformer"] and (final == transformer).all()
