@@ -91,6 +91,11 @@ PERIODS = {
     "week numbers": lambda t: {"week": t.strftime("%G%V")},
     "year and week": lambda t: {"year": t.strftime("%G"), "week": t.strftime("%V")},
     "months": lambda t: {"period": t.strftime("%Y%m")},
+    "year.month": lambda t: {"x7": t.strftime("%Y.%m")},
+    "year.month as a float": lambda t: {"x7": t.strftime("%Y.%m").astype(float)},
+    "year.month without zeros": lambda t: {"x7": t.year.astype(str) + "." + t.month.astype(str)},
+    "Jan-23": lambda t: {"x7": t.strftime("%b-%y")},
+    "23 January": lambda t: {"x7": t.strftime("%y %B")},
     "quarters": lambda t: {"x7": t.to_period("Q").astype(str)},
     "year and quarter": lambda t: {"year": t.year, "quarter": "Q" + t.quarter.astype(str)},
     "years": lambda t: {"year": t.year},
@@ -109,6 +114,27 @@ def test_a_period_is_seen_once_it_is_over(seen, name):
     assert (
         seen({"orders": orders(PERIODS[name], before=370, after=0)})["count of orders"] == 1
     ).all()
+
+
+UNREAD = {
+    "2023.1 for both January and October": lambda t: (
+        t.year.astype(str) + "." + t.month.astype(str)
+    ).astype(float),
+    "quarters as decimals": lambda t: t.year + t.quarter / 10,
+    "fractions of years": lambda t: t.year + (t.quarter - 1) / 4,
+    "1Q23": lambda t: t.quarter.astype(str) + t.strftime("Q%y"),
+    "Jan 05": lambda t: t.strftime("%b %d"),
+    **{
+        pattern: lambda t, pattern=pattern: t.strftime(pattern)
+        for pattern in ("%m/%y", "%y-%m", "%y%m", "%m.%Y", "%d%m%Y", "%m%d%y", "%yW%V", "%m/%d")
+    },
+}
+
+
+@pytest.mark.parametrize("name", UNREAD)
+def test_a_period_that_cannot_be_read_is_asked_about(seen, name):
+    with pytest.raises(InputError, match=r"orders.csv: is 'x7' .* a time\?"):
+        seen({"orders": orders(lambda t: {"x7": UNREAD[name](t)}, before=370)})
 
 
 def test_a_date_in_the_names_of_files(seen):
@@ -157,6 +183,7 @@ def test_measurements_are_not_times(seen):
     users = users.assign(lead_time=USERS % 7, salary=20_000 + 150 * USERS, day_of_week=USERS % 7)
     users = users.assign(billing_day=1 + USERS % 28, width_mm=USERS % 97, created_by=USERS % 9)
     users["model_year"] = 2022 + USERS % 4
+    users["price"] = 1500.25 + 2 * USERS
     features = seen({"users": users})
     for column in users.columns[1:]:
         assert (features[f"users.{column}"] == users[column]).all()

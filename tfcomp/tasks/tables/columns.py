@@ -57,7 +57,7 @@ def is_duration(values: pl.Series) -> bool:
 
 
 def infer(raw: Table, name: str) -> str:
-    """A column's kind. Times that are written as numbers are found later, by `dating`."""
+    """A column's kind. Times written as numbers are found later, in `time_columns`."""
     values = raw.column(name).drop_nulls()
     dtype = values.dtype
     if dtype in (pl.Date, pl.Datetime):

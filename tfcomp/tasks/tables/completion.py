@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.table import Table
-from tfcomp.tasks.tables import dating, times
-from tfcomp.tasks.tables.dating import MainTime
+from tfcomp.tasks.tables import time_columns, times
 from tfcomp.tasks.tables.known_at import ALWAYS, TimeExpression
 from tfcomp.tasks.tables.overrides import Overrides
 from tfcomp.tasks.tables.schema import MAIN, VERSION, Schema, TableSchema
+from tfcomp.tasks.tables.time_columns import MainTime
 from tfcomp.tasks.tables.times import DateOptions, TimeFormat
 
 
@@ -19,7 +19,7 @@ def complete(
 ) -> Schema:
     """A schema from --schema or the KDD Cup's info.json, brought to the current version."""
     time = given.time_column
-    form = given.tables[MAIN].formats.get(time) or dating.main_format(raws[MAIN], time)
+    form = given.tables[MAIN].formats.get(time) or time_columns.main_format(raws[MAIN], time)
     options = replace(options, zone=options.zone or given.time_zone)
     main_time = MainTime.of(raws[MAIN], time, form, options)
     tables = {}
@@ -74,7 +74,7 @@ def with_known_at(
 def _format(raw: Table, column: str, main_time: MainTime) -> TimeFormat:
     """The format of a column that the user has declared to be a time."""
     numbers = times.numbers_of(raw, column)
-    spelling = "" if numbers is None else dating.fitting_spelling(column, numbers, main_time)
+    spelling = "" if numbers is None else time_columns.fitting_spelling(column, numbers, main_time)
     form, _ = times.examine(raw, column, TimeFormat(spelling or "date"), main_time.options)
     return form
 

@@ -35,7 +35,7 @@ _MONTHS = (
     "november novembre noviembre novembro ноября ноябрь",
     "december dezember decembre diciembre dicembre dezembro декабря декабрь",
 )
-_MONTH_OF = {
+MONTH_NUMBERS = {
     name[:letters]: number
     for number, spelt in enumerate(_MONTHS, 1)
     for name in spelt.split()
@@ -83,10 +83,10 @@ def number_in(text: str) -> int | None:
     """The number of a month's name, or of a period such as Q1 or W05."""
     words = names.words(text)
     digits = re.fullmatch(r"(?:\w+ )?(\d\d?)", words)
-    return int(digits[1]) if digits else _MONTH_OF.get(words)
+    return int(digits[1]) if digits else MONTH_NUMBERS.get(words)
 
 
-def _year(digits: str) -> int:
+def full_year(digits: str) -> int:
     if len(digits) == 2:
         return int(digits) + (2000 if int(digits) <= _LAST_SHORT_YEAR else 1900)
     if len(digits) != 4 or int(digits) < 1000:
@@ -119,7 +119,7 @@ def _day(text: str, order: str) -> _Day:
     if len(tokens) == 4 and not tokens[0].isdecimal():  # a weekday
         del tokens[0]
     numbers = [token for token in tokens if token.isdecimal()]
-    months = [str(_MONTH_OF[token]) for token in tokens if token in _MONTH_OF]
+    months = [str(MONTH_NUMBERS[token]) for token in tokens if token in MONTH_NUMBERS]
     if len(numbers) + len(months) != len(tokens) or len(months) > 1 or len(tokens) not in (2, 3):
         raise ValueError(text)
     if len(tokens) == 2:
@@ -138,7 +138,7 @@ def _day(text: str, order: str) -> _Day:
         day, month, year = numbers
     else:
         raise ValueError(text)
-    return _Day(date(_year(year), int(month), int(day)))
+    return _Day(date(full_year(year), int(month), int(day)))
 
 
 def _days(texts: list[str], order: str) -> dict[str, _Day]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs.table import Table
-from tfcomp.tasks.tables import columns, completion, dating, known_at, names
-from tfcomp.tasks.tables.dating import MainTime, TimeColumns
+from tfcomp.tasks.tables import columns, completion, dating, known_at, names, time_columns
 from tfcomp.tasks.tables.overrides import Overrides, Place, ask
 from tfcomp.tasks.tables.relations import infer_relations, linked_tables
 from tfcomp.tasks.tables.schema import MAIN, VERSION, Schema, TableSchema
+from tfcomp.tasks.tables.time_columns import MainTime, TimeColumns
 from tfcomp.tasks.tables.times import DateOptions, TimeFormat
 
 _OVERWRITTEN = "a time that is overwritten"
@@ -57,7 +57,7 @@ class _Draft:
             is_no_time = kind != "time" and self.overrides.known_at.get(place) == known_at.ALWAYS
             if place != (MAIN, main_time.column) and not is_no_time:
                 candidates[column] = kind
-        self.times = dating.find_times(self.raw, candidates, main_time)
+        self.times = time_columns.find_times(self.raw, candidates, main_time)
         for column in list(self.times.formats):
             if self._is_measurement(column, main_time):
                 self.numeric_years[column] = self.times.remove(column)
@@ -154,10 +154,11 @@ class _Draft:
         )
         if leads_to_a_date or (column in keys and not named_as_date):
             return False
-        if self.times.ambiguous[column] not in ("", "count", "year"):  # it reads as a date
+        spelling = self.times.ambiguous[column]
+        if spelling not in ("", "count", "year", time_columns.UNKNOWN_PERIOD):  # it reads as a date
             return True
         if is_dimension:  # here, a column such as `lead_time` is a measurement
-            return named_as_date and not self.time
+            return not self.time and (named_as_date or spelling == time_columns.UNKNOWN_PERIOD)
         if self.time is None:
             return True
         return dating.is_constant_per_key(self.raw, self.times.values[self.time], keys)
@@ -225,7 +226,7 @@ def _main_time_column(
     main: Table, kinds: Mapping[str, str], target: str, given: str | None
 ) -> tuple[str, TimeFormat]:
     plain = [column for column, kind in kinds.items() if kind in ("number", "category")]
-    in_parts = dating.dates_in_parts(main, plain)
+    in_parts = time_columns.dates_in_parts(main, plain)
     if given:
         candidates = [given if given in in_parts else main.require(given)]
     else:
@@ -236,7 +237,7 @@ def _main_time_column(
             for column, kind in kinds.items()
             if kind != "ignore"
             and names.suggests_date(column)
-            and dating.main_format(main, column).spelling not in ("count", "date")
+            and time_columns.main_format(main, column).spelling not in ("count", "date")
         ]
     if len(candidates) != 1 or candidates[0] == target:
         raise InputError(
@@ -244,4 +245,4 @@ def _main_time_column(
             f"{listing(candidates or list(kinds))}"
         )
     time = candidates[0]
-    return time, in_parts.get(time) or dating.main_format(main, time)
+    return time, in_parts.get(time) or time_columns.main_format(main, time)

@@ -16,6 +16,7 @@ SPELLINGS = {
     "yymmdd": "",
     "unix_days": "",
     "year": "year",
+    "yyyy.mm": "month",  # 2023.1 is October
 }
 # These can be recognised from the size of the numbers alone.
 EVIDENT = ("yyyymmdd", "unix_time", "spreadsheet_days", "yyyymm")
@@ -71,6 +72,8 @@ def _unix_time(numbers: pl.Series) -> pl.Series | None:
 def _digits(numbers: pl.Series, spelling: str) -> pl.Series | None:
     if spelling == "yymmdd":
         return _digits(numbers + 2000_00_00, "yyyymmdd") if (numbers < 1e6).all() else None
+    if spelling == "yyyy.mm":
+        return _digits((numbers * 100).round(4), "yyyymm")
     if spelling == "yyyyq":
         first_month = numbers % 10 * 3 - 2
         return _digits(numbers // 10 * 100 + first_month, "yyyymm")

@@ -9,12 +9,12 @@ import polars as pl
 
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.table import Table
-from tfcomp.tasks.tables import columns, dates, time_numbers
+from tfcomp.tasks.tables import columns, dates, short_periods, time_numbers
 from tfcomp.tasks.tables.dates import DAY, PERIOD_SECONDS, Dates
 
 # A "count" is in units of the data's own, which are taken as seconds. "parts" are columns for the
 # year, the month and so on. A "sum" is computed from other columns by a `TimeExpression`.
-SPELLINGS = ("date", "count", "parts", "sum", *time_numbers.SPELLINGS)
+SPELLINGS = ("date", "count", "parts", "sum", short_periods.SPELLING, *time_numbers.SPELLINGS)
 _JUST_BEFORE = 1e-3  # seconds; with this, what happened on a day is visible at the next midnight
 _OFFSET = re.compile(r"([+-])(\d\d?):?(\d\d)?")
 # The first days of systems' calendars, in days since 1970: 1899-12-30 to 1900-01-01, 1753 and 1970.
@@ -112,6 +112,11 @@ def _parse(raw: Table, name: str, form: TimeFormat | None, order: str) -> Dates:
         return Dates(values.dt.epoch("us"), pl.repeat(True, len(values), eager=True))
     if values.dtype in (pl.Date, pl.Datetime):
         return Dates.without_zones(values.dt.epoch("us"))
+    if form and form.spelling == short_periods.SPELLING:
+        text = columns.without_blanks(values)
+        times = short_periods.read(text)
+        raw.refuse(text, times.is_null() & text.is_not_null(), "is not a month like the others.")
+        return replace(Dates.without_zones(times), period="month")
     numbers = numbers_of(raw, name)
     if numbers is not None:
         return _from_numbers(raw, name, numbers, form)
