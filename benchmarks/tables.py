@@ -1,4 +1,4 @@
-"""Tables: scores on the Formula 1 and KDD sets, feature speed against the peer, and time and memory at scale.
+"""Tables: scores on two public data sets, the speed of features, and time and memory at scale.
 
 python benchmarks/tables.py f1 F1_DIR WORK_DIR
 python benchmarks/tables.py features F1_DIR RUN "python featuretools_lgbm.py"
@@ -30,13 +30,14 @@ def train(run, *flags):
         check=True,
         capture_output=True,
     )
-    seconds, metrics = time.perf_counter() - started, api.Run.open(run).metrics
+    seconds = time.perf_counter() - started
+    metrics = api.Run.open(run).metrics
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
     print(
-        f"{seconds:.1f} s, {peak:.2f} GB, {metrics['features']} features, {metrics['models']} models,",
-        end=" ",
+        f"{seconds:.1f} s, {peak:.2f} GB, {metrics['features']} features, "
+        f"{metrics['models']} models, out-of-fold AUC {metrics['oof']:.4f}; "
+        f"{metrics['seconds_by_step']}"
     )
-    print(f"out-of-fold AUC {metrics['oof']:.4f}; {metrics['seconds_by_step']}")
     return pl.read_csv(Path(run, "submission.csv"), infer_schema=False)[:, -1].cast(float)
 
 
@@ -47,16 +48,18 @@ def f1(data, work):
         f"--test_rows={data}/test.csv",
     ]
     scores = train(f"{work}/f1", *flags, "--target=dnf", "--time_column=date", "--time_limit=45")
-    truth, frozen = pl.read_csv(f"{data}/test_labels.csv")["dnf"], Path(work, "frozen")
+    truth = pl.read_csv(f"{data}/test_labels.csv")["dnf"]
+    frozen = Path(work, "frozen")
     frozen.mkdir()
     for path in Path(data, "tables").iterdir():
         table = pl.read_csv(path, infer_schema=False)
-        (
-            table.filter(pl.col("date") < "2010-01-01") if "date" in table.columns else table
-        ).write_csv(frozen / path.name)
+        if "date" in table.columns:
+            table = table.filter(pl.col("date") < "2010-01-01")
+        table.write_csv(frozen / path.name)
     blind = api.predict(run=f"{work}/f1", tables=frozen, rows=f"{data}/test.csv").scores
     print(
-        f"Test AUC {roc_auc_score(truth, scores):.4f}; frozen at 2010-01-01, {roc_auc_score(truth, blind):.4f}"
+        f"Test AUC {roc_auc_score(truth, scores):.4f}; "
+        f"frozen at 2010-01-01, {roc_auc_score(truth, blind):.4f}"
     )
 
 
@@ -84,12 +87,16 @@ def kdd(data, work):
 
 
 def make_clicks(count, work):
-    """Clicks on items, with 2.5 events a click. Keys follow a power law. Returns the test truth and odds."""
+    """Write clicks on items, with 2.5 events a click. Returns the test labels and true log odds."""
     random = np.random.default_rng(0)
-    users, items, total = count // 10, count // 100, count + count // 10
-    taste, appeal = random.normal(size=users), random.normal(size=items)
+    users = count // 10
+    items = count // 100
+    total = count + count // 10
+    taste = random.normal(size=users)
+    appeal = random.normal(size=items)
 
     def rows(size):
+        # The keys follow a power law.
         user, item = ((known * random.random(size) ** 4).astype(int) for known in (users, items))
         when = (
             np.sort(random.integers(1_700_000_000, 1_710_000_000, size))
@@ -129,7 +136,8 @@ def make_clicks(count, work):
 
 
 def scale(count, work, *flags):
-    truth, odds = make_clicks(int(count), work := Path(work))
+    work = Path(work)
+    truth, odds = make_clicks(int(count), work)
     scores = train(
         work / "run",
         f"--tables={work}/tables",
@@ -137,10 +145,13 @@ def scale(count, work, *flags):
         f"--test_rows={work}/test.csv",
         *flags,
     )
-    ours, best = roc_auc_score(truth, scores), roc_auc_score(truth, odds)
+    ours = roc_auc_score(truth, scores)
+    best = roc_auc_score(truth, odds)
     print(f"Test AUC {ours:.4f}; knowing the hidden values would give {best:.4f}")
 
 
 if __name__ == "__main__":
     jobs = {job.__name__: job for job in (f1, features, kdd, scale)}
-    jobs[sys.argv[1]](*sys.argv[2:]) if sys.argv[1:] and sys.argv[1] in jobs else sys.exit(__doc__)
+    if len(sys.argv) < 2 or sys.argv[1] not in jobs:
+        sys.exit(__doc__)
+    jobs[sys.argv[1]](*sys.argv[2:])

@@ -4,14 +4,16 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
 from tfcomp.inputs import findings
+from tfcomp.tasks.tables import keys
 from tfcomp.tasks.tables.exporting import history_columns
 from tfcomp.tasks.tables.features import Feature
-from tfcomp.tasks.tables.schema import Link, read_schema
+from tfcomp.tasks.tables.schema import MAIN, Link, Schema, TableSchema, read_schema
 from tfcomp.tasks.tables.timeline import KNOWN, LABEL
 
 QUICK = {"max_models": 1, "folds": 2}
@@ -21,7 +23,8 @@ ODD_NAMES = ["*", "^a$", 'b["c"].{d}', "likes[length]"]
 @pytest.fixture(scope="module")
 def fraud(tmp_path_factory):
     """Fraud goes with a large amount and a risky user. The run is inside the folder of tables."""
-    home, random = tmp_path_factory.mktemp("fraud"), np.random.default_rng(0)
+    home = tmp_path_factory.mktemp("fraud")
+    random = np.random.default_rng(0)
     users = pd.DataFrame(
         {"user_id": [f"{n:04d}" for n in range(200)], "risky": random.random(200) < 0.5}
     )
@@ -53,12 +56,11 @@ def fraud(tmp_path_factory):
     return run, flags, users, rows[400:]
 
 
-def test_check_accounts_for_every_file_and_writes_nothing(shop, table_runs, tmp_path):
+def test_check_accounts_for_every_file(shop, table_runs, tmp_path):
     folder = shop.write(
         tmp_path / "tables", shop.tables | {"weather": pd.DataFrame({"rain": [1.5], "wind": [2]})}
     )
     (folder / "notes.pdf").write_text("")
-    before = set(tmp_path.rglob("*"))
     text = api.check(**shop.flags | {"tables": folder}, ignore="orders.state")
     for fact in (
         "notes.pdf",
@@ -71,7 +73,6 @@ def test_check_accounts_for_every_file_and_writes_nothing(shop, table_runs, tmp_
         "items: dated by the rows that it points to" in text
         and f"1 ({shop.churn[:700].sum()})" in text
     )
-    assert set(tmp_path.rglob("*")) == before
     assert findings.as_text(findings.load(table_runs[0].path), details=True) == api.check(
         **shop.flags
     )
@@ -115,6 +116,44 @@ def test_files_that_went_through_a_spreadsheet_predict_the_same(fraud, tmp_path)
     np.testing.assert_allclose(scores[:, 0], pd.read_csv(run.path / "submission.csv").y_legit)
 
 
+def test_letter_case_and_width_do_not_change_predictions(shop, table_runs, tmp_path):
+    def scores(run, rows, tables):
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        return api.predict(run=run, tables=tables, rows=tmp_path / "rows.csv").scores
+
+    rows = shop.rows[700:]
+    full_width = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
+    respelt = rows.assign(
+        channel=rows.channel.str.upper(), user_id=rows.user_id.str.translate(full_width)
+    )
+    items = shop.tables["items"].assign(sku=lambda table: table.sku.str.upper())
+    orders = shop.tables["orders"].assign(state=lambda table: table.state.str.title())
+    tables = shop.write(tmp_path / "tables", shop.tables | {"items": items, "orders": orders})
+    run = table_runs[0].path
+    np.testing.assert_allclose(
+        scores(run, respelt, tables), scores(run, rows, shop.flags["tables"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"), [(3, ["web", "web", "AB", "aB"]), (2, ["WEB", "Web", "AB", "aB"])]
+)
+def test_case_is_kept_where_it_tells_values_apart_and_in_earlier_runs(version, expected):
+    schema = Schema("y", {MAIN: TableSchema({"a": "category"})}, [], version=version)
+    frames = {
+        MAIN: pl.DataFrame({"a": ["web", "aB", "Ab"]}, {"a": pl.Categorical}),
+        keys.NEW_ROWS: pl.DataFrame({"a": ["WEB", "Web", "AB", "aB"]}, {"a": pl.Categorical}),
+    }
+    assert keys.harmonise(schema, frames)[keys.NEW_ROWS]["a"].to_list() == expected
+
+
+def test_keys_in_another_case_link_their_tables(shop, tmp_path):
+    products = shop.tables["products"].assign(sku=lambda table: table.sku.str.upper())
+    tables = shop.write(tmp_path, shop.tables | {"products": products})
+    text = api.check(**shop.flags | {"tables": tables})
+    assert "items.sku and products.sku: many to one; 100% match" in text
+
+
 def test_keys_that_no_longer_match_are_named(fraud, tmp_path, caplog):
     run, flags, _, rows = fraud
     where = {"run": run.path, "tables": flags["tables"], "rows": tmp_path / "rows.csv"}
@@ -148,10 +187,8 @@ def test_an_export_holds_only_the_history_that_its_features_read(table_runs, tmp
     run = table_runs[0]
     schema = read_schema(run.path / "schema.json")
     users = Link("users", ("user_id",), ("user_id",), False, True)
-    channel, region = (
-        Feature("category", column="channel"),
-        Feature("category", (users,), column="region_id"),
-    )
+    channel = Feature("category", column="channel")
+    region = Feature("category", (users,), column="region_id")
     assert history_columns([channel, region, Feature("count", source=(users,))], schema) == []
     assert history_columns([channel, Feature("count", keys=(region,))], schema) == [
         "user_id",

@@ -46,7 +46,8 @@ def test_features_are_what_their_names_say(shop, world):
     _, history, timeline, features, x = world
     columns = dict(zip(map(str, features), x.T, strict=True))
     assert len(columns) == len(set(features)) > 200
-    rows, t = history.to_pandas().astype({"user_id": str, "channel": str}), shop.tables
+    rows = history.to_pandas().astype({"user_id": str, "channel": str})
+    t = shop.tables
     rows["when"] = pd.to_datetime(rows["when"], unit="us")
     users = t["users"].merge(t["regions"], left_on="region_id", right_on="id").set_index("user_id")
     for place, row in list(rows.iterrows())[::23]:
@@ -55,10 +56,8 @@ def test_features_are_what_their_names_say(shop, world):
         items = t["items"][t["items"].order_id.isin(orders.order_id)]
         own = rows[(rows.user_id == row.user_id) & (rows.when < row.when)]
         known = rows[rows[KNOWN] < timeline.times[place]]
-        mine, likes = (
-            known[LABEL][known.user_id == row.user_id],
-            users.likes[row.user_id].split(","),
-        )
+        mine = known[LABEL][known.user_id == row.user_id]
+        likes = users.likes[row.user_id].split(",")
         expected = {
             "users.regions(region_id).tax": users.tax[row.user_id],
             "users.likes[length]": len(likes),
@@ -132,7 +131,8 @@ def test_no_feature_changes_when_later_rows_go(world, place):
 @settings(max_examples=4)
 @given(st.integers(701, 798))
 def test_no_score_changes_when_later_rows_go(shop, table_runs, tmp_path_factory, place):
-    home, now = tmp_path_factory.mktemp("cut"), shop.rows.when[place]
+    home = tmp_path_factory.mktemp("cut")
+    now = shop.rows.when[place]
     orders = shop.tables["orders"][shop.tables["orders"].placed < now]
     items = shop.tables["items"][shop.tables["items"].order_id.isin(orders.order_id)]
     shop.rows[700 : place + 1][::-1].to_csv(home / "rows.csv", index=False)

@@ -35,7 +35,8 @@ def test_row_scores_average_to_the_auc(rows):
 def test_under_sampling_is_corrected():
     random = np.random.default_rng(0)
     x = random.normal(size=(30_000, 2)).astype(np.float32)
-    chance, rows = 1 / (1 + np.exp(4 - x[:, 0])), np.arange(len(x))
+    chance = 1 / (1 + np.exp(4 - x[:, 0]))
+    rows = np.arange(len(x))
     learner = Learner(
         [Feature("hour"), Feature("day")],
         x,
@@ -60,7 +61,8 @@ def test_weights_find_an_exact_mixture():
 
 
 def test_the_run_finds_the_signal_and_reports_its_own_score(shop, table_runs):
-    run, labels = table_runs[0], pd.read_csv(shop.home / "train.csv")
+    run = table_runs[0]
+    labels = pd.read_csv(shop.home / "train.csv")
     oof = pd.read_parquet(run.path / "oof.parquet")
     by_fold = [roc_auc_score(labels.churn[part.id], part.churn) for _, part in oof.groupby("fold")]
     assert run.metrics["folds"] == pytest.approx(by_fold) and run.metrics["baseline"] == 0.5
@@ -72,10 +74,8 @@ def test_the_run_finds_the_signal_and_reports_its_own_score(shop, table_runs):
 
 
 def test_held_out_labels_do_not_shape_their_predictions(shop, table_runs, tmp_path):
-    labels, oof = (
-        pd.read_csv(shop.home / "train.csv", dtype={"user_id": str}),
-        pd.read_parquet(table_runs[0].path / "oof.parquet"),
-    )
+    labels = pd.read_csv(shop.home / "train.csv", dtype={"user_id": str})
+    oof = pd.read_parquet(table_runs[0].path / "oof.parquet")
     labels.loc[oof.id[oof.fold == 1], "churn"] ^= 1
     labels.to_csv(tmp_path / "train.csv", index=False)
     run = api.train(**shop.flags | {"labels": tmp_path / "train.csv"}, run=tmp_path / "run")
@@ -86,35 +86,27 @@ def test_held_out_labels_do_not_shape_their_predictions(shop, table_runs, tmp_pa
 
 @pytest.mark.parametrize("problem", ["multiclass", "regression"])
 def test_other_targets(shop, tmp_path, problem):
-    y = (
-        shop.spent
-        if problem == "regression"
-        else np.array(["low", "mid", "high"])[np.digitize(shop.spent, [20, 45])]
-    )
+    y = shop.spent
+    if problem == "multiclass":
+        y = np.array(["low", "mid", "high"])[np.digitize(y, [20, 45])]
     shop.rows.assign(churn=y)[:700].to_csv(tmp_path / "train.csv", index=False)
     run = api.train(
-        **shop.flags | {"labels": tmp_path / "train.csv"},
+        **shop.flags | {"labels": tmp_path / "train.csv", "max_models": 1},
         label_delay=0,
         max_features=10,
         run=tmp_path / "run",
     )
     assert run.metrics["oof"] < 0.5 * run.metrics["baseline"]
     written = pd.read_csv(run.path / "submission.csv")
-    answers = (
-        written.churn if problem == "regression" else written[["high", "low", "mid"]].idxmax(axis=1)
-    )
-    assert (
-        np.corrcoef(answers, y[700:])[0, 1]
-        if problem == "regression"
-        else np.mean(answers == y[700:])
-    ) > 0.8
+    if problem == "regression":
+        assert np.corrcoef(written.churn, y[700:])[0, 1] > 0.8
+    else:
+        assert np.mean(written[["high", "low", "mid"]].idxmax(axis=1) == y[700:]) > 0.8
 
 
 def test_the_kdd_layout_with_no_time_gives_a_model_and_loads_no_tensorflow(shop, tmp_path):
-    rows, orders = (
-        shop.rows.rename(columns={"when": "t"}),
-        shop.tables["orders"].rename(columns={"placed": "t"}),
-    )
+    rows = shop.rows.rename(columns={"when": "t"})
+    orders = shop.tables["orders"].rename(columns={"placed": "t"})
     rows["t"], orders["t"] = (table.t.dt.as_unit("ms").astype("int64") for table in (rows, orders))
     parts = {
         "train/main_train.data": rows[:700],
@@ -176,6 +168,29 @@ def test_an_ensemble_predicts_its_submission_and_exports_plain_models(shop, tabl
         for path in (tmp_path / "model/members/0").glob("lightgbm_*.txt")
     ]
     np.testing.assert_allclose(np.mean([model.predict(x) for model in models], axis=0), each[0])
+
+
+def test_test_rows_align_in_an_ensemble_if_repeated_or_in_another_order(shop, tmp_path):
+    (tmp_path / "tables").mkdir()
+    rows = shop.rows[["when", "discount"]]
+    rows.assign(y=rows.discount + shop.spent / 100 > 1)[:300].to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    test = pd.concat([rows[300:320], rows[300:305]])
+    flags = {"tables": tmp_path / "tables", "labels": tmp_path / "a.csv", "max_models": 1}
+    runs = [
+        api.train(**flags, folds=2, test_rows=frame, model_seed=seed, run=tmp_path / str(seed))
+        for seed, frame in enumerate([test, test[::-1]])
+    ]
+    members = [run.path for run in runs]
+    with pytest.raises(InputError, match="do not apply here: --positive_class"):
+        api.ensemble(members=members, positive_class="False", run=tmp_path / "both")
+    both = api.ensemble(members=members, method="average", run=tmp_path / "both")
+    first, second = (pd.read_csv(path / "submission.csv").y.to_numpy() for path in members)
+    assert first.std() > 0
+    np.testing.assert_allclose(
+        pd.read_csv(both.path / "submission.csv").y, (first + second[::-1]) / 2
+    )
 
 
 def test_scoring_the_training_rows_does_not_count_them_twice(shop, table_runs, tmp_path):

@@ -44,7 +44,8 @@ def typed(tmp_path, text, dates="auto"):
         "code, day, size,\n007, 2024-02-01T01:00:00+01:00, 1.5,\n7, 2024-03-25T00:00:00Z, ,\n",
         "code,day,size\r007,2024-02-01,$1.50\r7,2024-03-25,#DIV/0!\r",
         "code,day,size\n007,2024/02/01 00:00,1.5\n7,25 Mar 2024\n",
-        'code,day,size\n007,"Thursday, February 1st, 2024",1.5\n7,"Mon, 25 Mar 2024 00:00:00 GMT",\n',
+        'code,day,size\n007,"Thursday, February 1st, 2024",1.5\n'
+        '7,"Mon, 25 Mar 2024 00:00:00 GMT",\n',
         "code,day,size\n007,01FEB2024,1.5\n7,25MAR2024,\n",
     ],
 )

@@ -2,14 +2,14 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from tfcomp.core import files
-from tfcomp.tasks.tables.features import AGGREGATES, Feature
+from tfcomp.tasks.tables.features import AGGREGATES, Feature, with_parts
 from tfcomp.tasks.tables.schema import MAIN, Schema, read_schema
 from tfcomp.tasks.tables.timeline import HISTORY_FILE, KNOWN, LABEL
 
@@ -23,20 +23,14 @@ def checksums(folder: Path) -> dict[str, int | None]:
     return {path.name: files.checksum(path) for path in sorted(folder.iterdir())}
 
 
-def _with_parts(features: Iterable[Feature]) -> Iterator[Feature]:
-    for feature in features:
-        yield feature
-        yield from _with_parts((*feature.keys, *feature.inputs))
-
-
 def history_columns(features: Iterable[Feature], schema: Schema) -> list[str]:
     """The columns of earlier main rows that these features read."""
     main = schema.tables[MAIN]
-    over_rows = [one for one in _with_parts(features) if one.op in AGGREGATES and not one.source]
+    over_rows = [one for one in with_parts(features) if one.op in AGGREGATES and not one.source]
     if not over_rows:
         return []
     read = {schema.time_column}
-    for part in _with_parts(over_rows):
+    for part in with_parts(over_rows):
         if part.path:
             read.update(part.path[0].ours)
         else:

@@ -1,11 +1,11 @@
 """A feature as data: what it is made of, its name, and its JSON."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfcomp.tasks.tables.schema import Link
+from tfcomp.tasks.tables.schema import Link, last_table
 
 AGGREGATES = {  # each with the words that start a feature's name
     "count": "count of",
@@ -131,6 +131,23 @@ class Feature:
             last=stored.get("last", 0),
             future=stored.get("future", False),
         )
+
+
+def with_parts(features: Iterable[Feature]) -> Iterator[Feature]:
+    """The features and, at any depth, their keys and inputs."""
+    for feature in features:
+        yield feature
+        yield from with_parts((*feature.keys, *feature.inputs))
+
+
+def vocabularies(features: Iterable[Feature]) -> dict[tuple[str, str], set[str]]:
+    """The values that features name, by table and column."""
+    found: dict[tuple[str, str], set[str]] = {}
+    for feature in with_parts(features):
+        values = feature.vocabulary if feature.equals is None else [feature.equals]
+        if feature.column and values:
+            found.setdefault((last_table(feature.path), feature.column), set()).update(values)
+    return found
 
 
 def _link_from_json(stored: Mapping[str, Any]) -> Link:

@@ -14,19 +14,56 @@ _ROUNDED = r"^\d[.,]\d+[eE]\+?\d+$"  # as a spreadsheet writes a long id: 1.2345
 
 
 def loosely(values: pl.Series) -> pl.Series:
-    """Keys in lower case and without leading zeros."""
-    return values.cast(pl.String).str.to_lowercase().str.replace(r"^0+(\d+)$", "$1")
+    """Keys without their letter case, their width and their leading zeros."""
+    return _folded(values.cast(pl.String)).str.replace(r"^0+(\d+)$", "$1")
+
+
+def _folded(text: pl.Series) -> pl.Series:
+    """In lower case, and with full-width and half-width characters in their usual form."""
+    if (text.str.len_bytes() != text.str.len_chars()).any():
+        text = text.str.normalize("NFKC")
+    return text.str.to_lowercase()
 
 
 def harmonise(schema: Schema, frames: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
-    """Give ids the same spelling in all frames, where there is only one way to do so."""
+    """Give keys and categories one spelling in all frames, where that is unambiguous."""
     result = dict(frames)
     if schema.version == 1:
         return result
+    order = [MAIN, *schema.tables, NEW_ROWS]
     for places in _same_ids(schema, NEW_ROWS in frames):
-        values = {place: _distinct(frames, place) for place in places}
+        # The training rows come first, so that their spelling is the one that models know.
+        in_order = sorted(places, key=lambda place: (order.index(place[0]), place[1]))
+        values = {place: _distinct(frames, place) for place in in_order}
+        if schema.version >= 3:
+            for place, (old, new) in _matched_case(values).items():
+                _replace(result, place, old, new)
+                values[place] = _distinct(result, place)
         for place, (old, new) in _restored_zeros(values).items():
             _replace(result, place, old, new)
+    return result
+
+
+def respell_as_trained(
+    schema: Schema, frames: Mapping[str, pl.DataFrame], vocabularies: Mapping[Place, set[str]]
+) -> dict[str, pl.DataFrame]:
+    """Side tables may have changed the case or width of the values that a model's features name."""
+    result = dict(frames)
+    if schema.version < 3:
+        return result
+    groups = _same_ids(schema, with_new_rows=True)
+    for place, vocabulary in vocabularies.items():
+        table, column = place
+        if table == MAIN or column not in schema.tables[table].of_kind("category"):
+            continue
+        places = next((group for group in groups if place in group), {place})
+        trained = pl.Series(sorted(vocabulary), dtype=pl.String)
+        if trained.is_in(_distinct(result, place).implode()).all():
+            continue
+        current = pl.concat([_distinct(result, one) for one in places]).unique()
+        for old, new in _matched_case({(MAIN, ""): trained, place: current}).values():
+            for one in places:
+                _replace(result, one, old, new)
     return result
 
 
@@ -56,6 +93,25 @@ def _replace(frames: dict[str, pl.DataFrame], place: Place, old: pl.Series, new:
     frame = frames[table].clone()
     cells = frame[column].cast(pl.String).replace(old, new).cast(pl.Categorical)
     frames[table] = frame.replace_column(frame.get_column_index(column), cells)
+
+
+def _matched_case(values: Mapping[Place, pl.Series]) -> dict[Place, tuple[pl.Series, pl.Series]]:
+    """Old and new spellings of values that differ only in case or width from one earlier value."""
+    folded = {place: _folded(text) for place, text in values.items()}
+    if all((folded[place] == text).all() for place, text in values.items()):
+        return {}
+    changes = {}
+    known = pl.DataFrame(schema={"folded": pl.String, "text": pl.String})
+    for place, text in values.items():
+        ours = pl.DataFrame({"folded": folded[place], "text": text})
+        unknown = ours.join(known, "text", "anti")
+        if place[0] != NEW_ROWS:  # a table that has both aB and Ab tells them apart
+            unknown = unknown.join(ours.unique("folded", keep="none"), "text", "semi")
+        matched = unknown.join(known.unique("folded", keep="none"), "folded", suffix="_known")
+        if len(matched):
+            changes[place] = (matched["text"], matched["text_known"])
+        known = pl.concat([known, ours.join(matched, "text", "anti")]).unique("text")
+    return changes
 
 
 def _restored_zeros(values: Mapping[Place, pl.Series]) -> dict[Place, tuple[pl.Series, pl.Series]]:

@@ -19,7 +19,7 @@ from tfcomp.runs.run import Run
 from tfcomp.tasks.tables import exporting, keys, reading, sources, submission
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.database import typed_rows
-from tfcomp.tasks.tables.features import Feature
+from tfcomp.tasks.tables.features import Feature, vocabularies
 from tfcomp.tasks.tables.held_out import HeldOut
 from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.schema import MAIN, read_schema
@@ -122,6 +122,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
             **sources.read_side_tables(tables, schema, dates, decimal_mark),
         }
         frames = keys.harmonise(schema, frames)
+        frames = keys.respell_as_trained(schema, frames, vocabularies(self.planned_features))
         history = frames.pop(MAIN)
         new_rows = frames.pop(keys.NEW_ROWS)
         matches = keys.match_rates(schema, frames | {MAIN: new_rows})

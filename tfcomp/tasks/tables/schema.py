@@ -17,7 +17,8 @@ from tfcomp.tasks.tables.times import SPELLINGS, TimeFormat, check_zone
 MAIN = "main"  # the table of rows to predict; all others are side tables
 # Raise the version whenever the same files would give another schema or other values. Runs keep
 # the version that they began with. Since version 2, times have formats, and a value means the same
-# however a file stores it. Since version 3, more spellings of months are read.
+# however a file stores it. Since version 3, more spellings of months are read, and categories
+# match in any letter case.
 VERSION = 3
 RELATIONS = ("one_to_one", "many_to_one", "one_to_many", "many_to_many")
 _WRITTEN_IF_EMPTY = ("columns", "time", "known_after", "relations")
