@@ -9,7 +9,7 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.images import decode, levels
+from tfcomp.images import decode, levels, symmetry
 from tfcomp.images.tiff import Bands
 from tfcomp.inputs.class_folders import read_class_folders
 from tfcomp.inputs.findings import Finding, class_counts, left_out
@@ -40,6 +40,11 @@ class LabelledImages:
     @cached_property
     def sizes(self) -> np.ndarray:
         return np.array([(image.height, image.width) for image in self.images], np.float32)
+
+    @cached_property
+    def safe_views(self) -> int:
+        """How many of the 8 flips and turns do not evidently change a label."""
+        return symmetry.views_that_keep_labels(self.images, self.truth)
 
     def fingerprints(self) -> dict[str, str]:
         schema = self.schema

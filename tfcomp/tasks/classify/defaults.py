@@ -83,7 +83,7 @@ def resolve_records(
         height, width = _default_size(data.sizes, hardware.gpus, square=flags.orientations == 8)
     views = flags.orientations
     if views is None:
-        views = 8 if height == width else 4
+        views = min(8 if height == width else 4, data.safe_views)
     return RecordsConfig(flags.records, (height, width), views, flags.store_views)
 
 

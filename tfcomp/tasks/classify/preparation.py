@@ -70,6 +70,7 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
                 folder, schema, metric, data.bands, flags.sample_submission, flags.id_column
             )
         fingerprints = data.fingerprints()
+        flags, view_findings = _with_views(flags, data)
     test_images = test.images if test else []
     submission_rows = (test.layout.header, test.layout.ids) if test else None
     fingerprints |= {
@@ -81,8 +82,24 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
         data.ids, data.images, data.truth, test_images, given, flags.folds, flags.seed
     )
     findings = [*data.findings, *test.findings] if test else list(data.findings)
+    findings += view_findings
     machine = hardware.detect(flags.precision, flags.xla)
     return flags, Inputs(data, test, splitter, machine, fingerprints, findings)
+
+
+def _with_views(
+    flags: ClassifySettings, data: LabelledImages
+) -> tuple[ClassifySettings, list[Finding]]:
+    """A started run keeps its orientations. A new one says if some would change the labels."""
+    if flags.orientations is None and flags.run and Run(flags.run).started:
+        flags = replace(flags, orientations=Run(flags.run).identity["settings"].get("orientations"))
+    if flags.orientations or data.safe_views == 8:
+        return flags, []
+    summary = (
+        f"flipped or turned images look like other classes, so at most {data.safe_views} of the 8 "
+        "orientations are used"
+    )
+    return flags, [Finding("Classes", summary)]
 
 
 def write_records(config: RecordsConfig, data: LabelledImages) -> tuple[Records, Sharder]:
