@@ -51,10 +51,10 @@ class Problem:
 
 
 def classify(settings):
-    from tfcomp.tasks.classify import defaults, network, preparation
+    from tfcomp.tasks.classify import defaults, network
+    from tfcomp.tasks.classify.data import read_training_images
 
-    settings, inputs = preparation.read_inputs(settings)
-    data = inputs.data
+    data = read_training_images(settings)
     _, config = defaults.resolve(settings, data, GPU)
     multilabel = data.schema.multilabel
     pixels, _ = decode.load([image.path for image in data.images], *config.network.image_size)
@@ -121,12 +121,14 @@ def segment(settings):
 def direction(settings):
     from tfcomp.tasks.direction import features, network
     from tfcomp.tasks.direction.config import resolve
-    from tfcomp.tasks.direction.events import true_directions
-    from tfcomp.tasks.direction.training import DirectionJob
+    from tfcomp.tasks.direction.events import read_events, true_directions
+    from tfcomp.tasks.direction.meta import read_meta
+    from tfcomp.tasks.direction.sensors import find_geometry, find_ice, read_sensors
 
-    data = DirectionJob(settings).data
-    _, config = resolve(settings, len(data.meta), GPU)
-    events = data.read(data.training_windows[0])
+    meta = read_meta(settings.events, "train")
+    _, config = resolve(settings, len(meta), GPU)
+    sensors = read_sensors(find_geometry(settings.events), find_ice(settings.events))
+    events = read_events(meta, meta.windows()[0], sensors, config.max_pulses)
     pulses = events.padded(np.arange(len(events)), config.max_pulses)
 
     def build(precision):
