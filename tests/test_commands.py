@@ -47,7 +47,8 @@ def test_the_short_help_has_only_the_common_flags(capsys):
 
 def test_links_in_the_manual_lead_somewhere():
     for page in (HOME / "README.md", HOME / "WORKSPACE.md", *HOME.glob("docs/*.md")):
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
             if anchor:

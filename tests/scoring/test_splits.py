@@ -80,5 +80,5 @@ def test_a_table_of_masks_repeats_some_images_and_lacks_others(table):
 
 def test_the_first_job_to_store_its_split_decides(tmp_path):
     for folds in ([0, 1] * 3, [1, 0] * 3):
-        stored = splits.store(Run(tmp_path), IDS, splits.Split(np.array(folds), np.arange(6)), [])
+        stored = splits.store(Run(tmp_path), IDS, splits.Split(np.array(folds), np.arange(6)))
         assert stored.folds.tolist() == [0, 1] * 3

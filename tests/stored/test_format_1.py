@@ -60,7 +60,10 @@ def test_runs_are_ranked(stored):
 
 @pytest.mark.parametrize(
     ("labels", "flags"),
-    [("classes.csv", {"image_size": 16, "orientations": 2}), ("masks.csv", {"scale": 0.5})],
+    [
+        ("classes.csv", {"image_size": 16, "orientations": 2}),
+        ("masks.csv", {"scale": 0.5, "run_order": "columns"}),
+    ],
 )
 def test_records_are_reused_as_they_are(stored, labels, flags):
     def shards():

@@ -1,7 +1,7 @@
 """Finding out whether flips and turns change an image's label, as they do for arrows and digits.
 
 Each image of a sample is given the label of its nearest neighbour. If flipped neighbours make that
-clearly worse, a flipped image looks like another class, and training on it would teach a wrong label.
+clearly worse, a flipped image looks like another class, and would teach a wrong label.
 """
 
 from collections.abc import Sequence

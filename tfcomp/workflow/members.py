@@ -164,10 +164,10 @@ def same_partition(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 
 def _different_folds(member: Member, leader: Member) -> InputError:
-    cure = f"--folds_from={leader.path}" if leader.run else "the same folds"
     return InputError(
         f"{member.path} and {leader.path} have different folds, so one has trained on rows that "
-        f"would score the ensemble. Train all members with {cure}."
+        "would score the ensemble. Train all members with the same --folds, --seed and groups; or, "
+        "where the task takes it, with --folds_from."
     )
 
 
