@@ -175,9 +175,9 @@ def _check_labels(rows: Rows, models: list[ClassModel], flags: ClassifyEnsembleS
     schema = models[0].schema
     others = {}
     if flags.labels:
-        if schema.scale and flags.problem == "auto":
-            flags = replace(flags, problem="regression")
-        others[flags.labels] = _labels_for(ids, read_rows(flags.labels), flags)
+        problem = "regression" if schema.scale and flags.problem == "auto" else flags.problem
+        table = read_rows(flags.labels)
+        others[flags.labels] = _labels_for(ids, table, replace(flags, problem=problem))
     index = IdIndex(ids)
     for model in models[1:]:
         their_rows = Rows.load(model.run)
