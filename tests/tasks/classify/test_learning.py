@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,6 +75,16 @@ def test_rows_of_weight_0_teach_nothing(job, labels, tmp_path):
         api.train(**job | {"labels": noisy.assign(weight=1)}, run=tmp_path)
     with pytest.raises(InputError, match="under 'weight' is no weight"):
         api.check(**job | {"labels": noisy.assign(weight=noisy.weight - 1)})
+
+
+def test_a_run_from_before_an_option_does_not_pass_for_one_with_it(data, full_run, tmp_path):
+    run = api.Run(shutil.copytree(full_run.path, tmp_path / "run"))
+    identity = run.identity
+    del identity["settings"]["label_smoothing"]
+    files.write_json(run.path / "run.json", identity)
+    api.train(**data.tagged, run=run.path)
+    with pytest.raises(InputError, match="training options differ"):
+        api.train(**data.tagged, label_smoothing=0.1, run=run.path)
 
 
 @pytest.mark.parametrize(

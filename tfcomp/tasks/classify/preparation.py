@@ -90,6 +90,8 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
         "groups": files.digest(given.groups),
         "test images": files.digest(submission_rows, [image.digest for image in test_images]),
     }
+    if flags.learning_flags:  # a run from before these flags has no values to compare them with
+        fingerprints["training options"] = files.digest(flags.learning_flags)
     weights = None
     if column := flags.weight_column:
         weights = weighting.read_sample_weights(flags.labels, column, flags.id_column, data.names)
