@@ -9,15 +9,22 @@ import tensorflow as tf
 from tfcomp.core.errors import InputError
 from tfcomp.nets.config import OptimizerConfig
 from tfcomp.nets.hardware import Hardware
-from tfcomp.nets.loop import FitConfig, Trainer, from_steps
+from tfcomp.nets.loop import FitConfig, Trainer
 from tfcomp.nets.schedules import Schedule
 
 CPU = Hardware(0, "float32", False)
-SPECS = {"x": tf.TensorSpec((2, 1)), "share": tf.TensorSpec((2,))}
 
 
 def ones(step):
-    return {"x": np.ones((2, 1), np.float32), "share": np.full(2, 0.5, np.float32)}
+    return np.ones((2, 1), np.float32)
+
+
+def batches_of(make):
+    def batch(step):
+        x = tf.ensure_shape(tf.numpy_function(make, [step], tf.float32), (2, 1))
+        return {"x": x, "share": tf.fill([2], 0.5)}
+
+    return tf.data.Dataset.counter().map(batch)
 
 
 def one_step(make_batch):
@@ -31,7 +38,7 @@ def one_step(make_batch):
         model, lambda batch: model(batch["x"])[:, 0], optimizer, CPU, strategy, [dense.kernel]
     )
     fit = FitConfig("Test", 1, Schedule("constant", 0.5, 1))
-    trainer.fit(lambda first: from_steps(make_batch, SPECS, first), fit)
+    trainer.fit(lambda first: batches_of(make_batch), fit)
     return [weight.item() for weight in model.get_weights()]
 
 
@@ -53,7 +60,7 @@ def test_the_weights_are_averaged_over_the_last_steps():
     for _ in range(2):  # the next fold starts a new average
         trainer.reset()
         fit = FitConfig("Test", 8, Schedule("constant", 1, 1))
-        trainer.fit(lambda first: from_steps(ones, SPECS, first), fit)
+        trainer.fit(lambda first: batches_of(ones), fit)
         # With a constant gradient, each of Adam's steps is as long as the rate.
         assert dense.bias.numpy() == pytest.approx(-np.mean([5, 6, 7, 8]), rel=1e-3)
 

@@ -73,31 +73,6 @@ class FitConfig:
         )
 
 
-def from_steps(
-    make: Callable[[int], dict[str, np.ndarray]], specs: dict[str, tf.TensorSpec], first: int
-) -> tf.data.Dataset:
-    """Endless batches from NumPy, made in order and a few steps ahead.
-
-    `Dataset.from_generator` would do, but it retunes the whole process's allocator, which slows
-    every step.
-    """
-
-    def arrays(step: np.int64) -> list[np.ndarray]:
-        batch = make(int(step))
-        return [batch[name] for name in specs]
-
-    @tf.autograph.experimental.do_not_convert
-    def tensors(step: tf.Tensor) -> Batch:
-        made = tf.numpy_function(arrays, [step], [spec.dtype for spec in specs.values()])
-        named = zip(specs, made, strict=True)
-        return {name: tf.ensure_shape(x, specs[name].shape) for name, x in named}
-
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return tf.data.Dataset.counter(first).map(tensors).prefetch(3).with_options(options)
-
-
 class Trainer:
     """Trains one model many times over. The step is traced once; `reset` starts the next fold.
 
