@@ -27,11 +27,11 @@ class NewImages:
         levels.check_fit(paths, bands)
         return decode.check_all(paths, bands)
 
-    def findings(self, rows: Iterable[int]) -> list[Finding]:
+    def findings(self, rows: Iterable[int], table: str = "the sample submission") -> list[Finding]:
         used = set(map(int, rows))
         unlisted = [name for row, name in enumerate(self.names) if row not in used]
         return [
             Finding("Files", f"{self.folder.name}: {len(used):,} images to predict"),
             *left_out(self.skipped, f"file(s) in {self.folder.name} are hidden or not images"),
-            *left_out(unlisted, "image(s) to predict have no row in the sample submission"),
+            *left_out(unlisted, f"image(s) to predict have no row in {table}"),
         ]

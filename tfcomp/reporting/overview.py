@@ -12,12 +12,19 @@ from tfcomp.scoring import resampling
 
 _CORRELATED_CELLS = 200_000
 _ENSEMBLES_SHOWN = 4
+_SOURCES = {
+    "one image": "One image alone",
+    "images": "Images alone",
+    "columns": "Columns alone",
+    "both": "Both",
+}
 
 
 def exhibits(
     board: Leaderboard, public_rows: int | None, private_rows: int | None
 ) -> Iterator[Exhibit]:
     yield _standings(board)
+    yield from _sources(board)
     yield _folds(board)
     yield _shake_up(board, public_rows, private_rows)
     yield from _public_scores(board)
@@ -61,6 +68,18 @@ def _gain_of_views(entry: Entry) -> str | None:
     for name in without.keys() - {"log_loss"}:
         return f"{entry.metrics['scores'][name]:.4f} / {without[name]:.4f} {name}"
     return None
+
+
+def _sources(board: Leaderboard) -> Iterator[Listing]:
+    scores = {one.name: one.metrics["sources"] for one in board.entries if "sources" in one.metrics}
+    if scores:
+        names = [name for name in _SOURCES if any(name in own for own in scores.values())]
+        rows = [[run, *map(own.get, names)] for run, own in scores.items()]
+        note = (
+            f"The out-of-fold {board.metric} from each part of the input. For an ensemble, a part "
+            "alone has the score of the member that does best with it."
+        )
+        yield Listing("Images and columns", note, ["Run", *map(_SOURCES.__getitem__, names)], rows)
 
 
 def _folds(board: Leaderboard) -> Listing:

@@ -13,6 +13,9 @@ def summarise(metrics: Mapping[str, Any]) -> list[str]:
     for name, score in metrics["scores"].items():
         if name != metrics["metric"]:
             lines.append(f"  {name} {score:.4f}")
+    if sources := metrics.get("sources"):
+        spelt = (f"{name} {score:.4f}" for name, score in sources.items())
+        lines.append(f"  {metrics['metric']} from {', '.join(spelt)}")
     kept = metrics.get("kept", {})
     for name, score in metrics.get("stages", {}).items():
         use = f"  kept in {kept[name]} of {len(metrics['folds'])}" if name in kept else ""

@@ -11,6 +11,7 @@ from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, levels, symmetry
 from tfcomp.images.bands import Bands
+from tfcomp.inputs import image_rows
 from tfcomp.inputs.class_folders import read_class_folders
 from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import IdIndex, ids_for, without_suffix
@@ -21,6 +22,7 @@ from tfcomp.inputs.settings import LabelSettings
 from tfcomp.inputs.table import Table
 from tfcomp.inputs.tags import free_separator
 from tfcomp.scoring.catalogue import metric_class
+from tfcomp.tasks.classify.columns import Columns, TrainingColumns, label_columns, rows_differ
 from tfcomp.tasks.classify.settings import ShardSettings
 
 
@@ -35,6 +37,11 @@ class LabelledImages:
     folder: Path
     bands: Bands
     findings: Sequence[Finding]
+    source: TrainingColumns | None = None  # if the labels come from a table
+
+    @property
+    def columns(self) -> Columns:
+        return self.source.columns if self.source else Columns()
 
     @cached_property
     def images(self) -> list[decode.ImageFile]:
@@ -120,38 +127,75 @@ def _from_table(
             "--class_level takes the classes from folders, so it does not go with --labels."
         )
     table = read_rows(flags.required("labels"))
-    index = IdIndex(names)
-    id_column = index.id_column(table, flags.id_column and table.require(flags.id_column))
-    image_of_row = index.match(table, id_column, f"the images in {folder}")
+    id_column, image_columns, matched = _match_images(table, names, flags)
+    reserved = [*reserved, *image_columns]
     schema, truth = read_labels_for(metric, table, id_column, flags, reserved)
-    order = np.argsort(image_of_row)
-    cells = table.text(id_column)
-    ids = [cells[row] for row in order]
-    labelled = [names[image] for image in image_of_row[order]]
-    schema = replace(schema, suffixed_ids=all(without_suffix(name) != name for name in ids))
+    truth = truth[matched.lines]
+    labelled = [names[image] for image in matched.images]
+    source = TrainingColumns(table, matched.lines)
+    if image_columns:
+        source = replace(source, columns=Columns((), id_column, image_columns))
+        _refuse_mixed_labels(source, truth)
+        ids = ids_for(labelled, suffixed=False)
+        named_by = ", ".join(map(repr, image_columns))
+        naming = f"{matched} under {named_by}, and get one answer for each {id_column!r}"
+    else:
+        ids = [matched.ids[row] for row in matched.rows]
+        schema = replace(schema, suffixed_ids=all(without_suffix(name) != name for name in ids))
+        naming = f"{id_column!r} names the images, as {ids[0]!r} does {labelled[0]}"
 
     if schema.label_heading:
-        label_columns = [schema.label_heading]
         layout = f"{schema.label_heading!r} has the {'tags' if schema.multilabel else 'class'}"
     else:
-        label_columns = schema.classes
         layout = "each number has a column" if schema.scale else "each class has a 0/1 column"
-    used = {id_column, *label_columns, *(table.find(name) for name in reserved if name)}
+    used = {id_column, *label_columns(schema), *(table.find(name) for name in reserved if name)}
     unused = [name for name in table.frame.columns if name not in used]
     unlabelled = sorted(set(names) - set(labelled))
-    example = f"as {ids[0]!r} does {labelled[0]}"
     findings = [
         Finding("Files", str(table)),
-        Finding("Columns", f"{id_column!r} names the images, {example}; {layout}"),
+        Finding("Columns", f"{naming}; {layout}"),
         *left_out(unused, f"column(s) of {table.path.name}"),
         *left_out(unlabelled, f"image(s) have no row in {table.path.name}"),
     ]
-    return LabelledImages(ids, labelled, truth[order], schema, folder, flags.tiff_bands, findings)
+    return LabelledImages(ids, labelled, truth, schema, folder, flags.tiff_bands, findings, source)
+
+
+def _match_images(
+    table: Table, names: list[str], flags: ShardSettings
+) -> tuple[str, list[str], image_rows.ImageRows]:
+    """The column of ids; the columns that name images, if a row may have several; and the match."""
+    among = f"the images in {flags.images}"
+    given = flags.id_column and table.require(flags.id_column)
+    columns = [table.require(name) for name in flags.image_columns]
+    if not columns and (folders := image_rows.folder_column(table, names)):
+        columns = [folders]
+        given = given or folders
+    if columns:
+        id_column = image_rows.id_column(table, columns, given)
+        return id_column, columns, image_rows.match(table, id_column, columns, names, among)
+    index = IdIndex(names)
+    try:
+        id_column = index.id_column(table, given)
+    except InputError as error:
+        hint = "If a row has several images, name their columns with --image_columns."
+        raise InputError(f"{error} {hint}") from None
+    return id_column, [], image_rows.match_one_each(table, id_column, index, among)
+
+
+def _refuse_mixed_labels(source: TrainingColumns, truth: np.ndarray) -> None:
+    differing = np.flatnonzero(rows_differ(truth, truth[source.pools()]))
+    if differing.size:
+        image = differing[0]
+        raise InputError(
+            f"{source.table.where(source.lines[image])}: {source.keys()[image].item()!r} has other "
+            "labels on another line, but a row gets one answer. Correct them. For one answer an "
+            f"image, leave out --image_columns, and pass --group_column={source.columns.key}."
+        )
 
 
 def _from_folders(flags: ShardSettings, names: list[str]) -> LabelledImages:
     folder = flags.required("images")
-    flags.refuse(["target", "label_column", "tag_separator"], "needs --labels")
+    flags.refuse(["target", "label_column", "tag_separator", "image_columns"], "needs --labels")
     if flags.problem == "regression":
         raise InputError("--problem=regression needs --labels.")
     labels = read_class_folders(folder, names, flags.class_level)

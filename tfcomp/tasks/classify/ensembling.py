@@ -141,9 +141,21 @@ class ClassBlender(Blender):
     def result(self, run: Run, scored: Scored) -> Result:
         cross_fit = CrossFit(scored.predictions, scored.scores)
         model = {"on_codes": self._on_codes}
-        return store_result(
+        result = store_result(
             run, self.schema, self.tuner, self.data.all_rows, cross_fit, self._decision, model
         )
+        if sources := self._sources(float(scored.scores.mean())):
+            return replace(result, details={**result.details, "sources": sources})
+        return result
+
+    def _sources(self, score: float) -> dict[str, float]:
+        """The ensemble's `score`, and the best that any member has from a part of the input."""
+        metrics = [model.run.metrics for model in self.data.models]
+        known = [own.get("sources", {}) for own in metrics if own["metric"] == self.metric.name]
+        best = max if self.metric.greater_is_better else min
+        names = dict.fromkeys(name for own in known for name in own)
+        sources = {name: best(own[name] for own in known if name in own) for name in names}
+        return sources and sources | {"both" if "both" in sources else "images": score}
 
     def write_test(self, run: Run) -> None:
         model = ClassModel(run)
@@ -179,7 +191,8 @@ def _usable(
         if isinstance(estimators.get(flags.method), CodeClassifier):
             raise InputError(
                 f"--method={flags.method} cannot be used: {lacking[0]} has no code vectors. "
-                "Only trained runs keep them, within --code_limit."
+                "Only trained runs keep them, within --code_limit, and they leave out features and "
+                "pooling."
             )
         estimators = {name: one for name, one in estimators.items() if isinstance(one, Combiner)}
     for flag, method in (("components", "pca"), ("classifiers", "randomized_ridge")):

@@ -160,7 +160,7 @@ def _wrong_labels(
 
 def _worst_errors(model: ClassModel, rows: Rows, probabilities: np.ndarray) -> list[Exhibit]:
     trained = _best_trained(model)
-    if trained is None:
+    if trained is None or trained.columns.image_columns:  # such a row has no one picture
         return []
     schema = model.schema
     if schema.scale:

@@ -81,6 +81,7 @@ class ClassifyJob(Job):
     def finish(self, run: Run, budget: Budget) -> Result:
         """Tune the weights of the branches, and any thresholds, on the out-of-fold predictions."""
         from tfcomp.blend import Average
+        from tfcomp.tasks.classify import stage_result
         from tfcomp.tasks.classify.scoring import Tuner, logistic_stack, store_result
 
         rows = self.rows[np.isin(self.rows.folds, run.done_folds())]
@@ -91,12 +92,16 @@ class ClassifyJob(Job):
         cross_fit = tuner.cross_fit(combiner, branches, views)
         fitted, decision = tuner.fit(combiner, branches, views)
         fitted.save(run.path / "combiner.npz")
-        if cross_fit.views is not None:
-            files.write_arrays(
-                run.path / "oof_views.npz", {"views": self.data.schema.to_units(cross_fit.views)}
-            )
         model = {"size": self.config.records.image_size, "views": self.config.records.views}
-        result = store_result(run, self.data.schema, tuner, self.rows, cross_fit, decision, model)
+        data = self.data
+        if data.source and data.columns:
+            scoring = self.config.scoring
+            result = stage_result.store(run, data.source, self.rows, cross_fit, scoring, model)
+        else:
+            if cross_fit.views is not None:
+                views = data.schema.to_units(cross_fit.views)
+                files.write_arrays(run.path / "oof_views.npz", {"views": views})
+            result = store_result(run, data.schema, tuner, self.rows, cross_fit, decision, model)
         return replace(result, draw=partial(self._draw, run))
 
     def _draw(self, run: Run, board: "Board") -> None:
@@ -118,20 +123,21 @@ class ClassifyJob(Job):
             return
         model = ClassModel(run)
         keep_codes = model.has_codes
-        probabilities = []
+        of_images = []
         views = []
         codes = []
         for outputs in model.run_networks(test.images, self.config.network.precision):
-            probabilities.append(model.probabilities(outputs))
+            of_images.append(model.of_images(outputs))
             views.append(np.stack([model.combiner.apply(view) for view in outputs[model].branches]))
             if keep_codes:
                 codes.append(compact(outputs[model].codes))
-        test_views = model.schema.to_units(np.concatenate(views, axis=1))
-        files.write_arrays(run.path / "test_views.npz", {"views": test_views})
+        if not self.data.columns:
+            test_views = model.schema.to_units(np.concatenate(views, axis=1))
+            files.write_arrays(run.path / "test_views.npz", {"views": test_views})
         if keep_codes:
             test_codes = np.concatenate(codes, axis=1)
             files.write_arrays(run.path / "test_codes.npz", {"codes": test_codes})
-        model.store_test(test.layout, np.concatenate(probabilities))
+        model.store_test(test.layout, model.of_rows(of_images, test))
 
 
 def _out_of_fold_views(run: Run, rows: Rows) -> np.ndarray:

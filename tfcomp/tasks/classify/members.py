@@ -35,8 +35,8 @@ class MemberData:
     test_probabilities: np.ndarray  # (members, test rows, classes)
 
     def without_codes(self) -> list[str]:
-        """The names of the members that keep no code vectors."""
-        have_codes = {model.run for model in self.models if model.has_codes}
+        """The names of the members that keep no code vectors, or read more than those hold."""
+        have_codes = {model.run for model in self.models if model.has_codes and not model.columns}
         named = zip(self.members.names, self.members.members, strict=True)
         return [name for name, member in named if member.run not in have_codes]
 

@@ -15,6 +15,7 @@ import numpy as np
 from tfcomp import nets
 from tfcomp.core import files
 from tfcomp.core.arrays import Array
+from tfcomp.core.errors import InputError
 from tfcomp.core.progress import progress
 from tfcomp.core.settings import ExportSettings
 from tfcomp.images.decode import ImageFile
@@ -24,13 +25,20 @@ from tfcomp.nets import hardware
 from tfcomp.runs.run import Run
 from tfcomp.scoring.catalogue import metric_for
 from tfcomp.tasks.classify import submission
-from tfcomp.tasks.classify.prediction import ClassPrediction, read_images_to_predict
+from tfcomp.tasks.classify.columns import Columns, RowInputs
+from tfcomp.tasks.classify.new_rows import RowSource
+from tfcomp.tasks.classify.prediction import (
+    ClassPrediction,
+    ImagesToPredict,
+    read_images_to_predict,
+)
 from tfcomp.tasks.classify.settings import ClassifyPredictSettings
 from tfcomp.workflow.model import Model
 
 if TYPE_CHECKING:  # scikit-learn is slow to load, and bad input is answered without it
     from tfcomp.blend.base import Combiner, Decision
     from tfcomp.blend.code_vectors import CodeClassifier
+    from tfcomp.blend.columns import ColumnStack
 
 _PIXELS_AT_ONCE = 2**23
 _FLOAT16_MAX = 65504
@@ -79,6 +87,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
         super().__init__(run)
         self.schema = Schema.from_json(self.description["schema"])
         self.metric = metric_for(self.description["metric"], self.schema)
+        self.columns = Columns.from_json(self.description.get("columns", {}))
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -91,6 +100,8 @@ class ClassModel(Model[ClassifyPredictSettings]):
 
     @property
     def has_codes(self) -> bool:
+        if self.columns.image_columns:  # they are of images, and not of this run's rows
+            return False
         return all((self.run.fold_path(fold) / "codes.npz").exists() for fold in self.folds)
 
     @cached_property
@@ -99,6 +110,12 @@ class ClassModel(Model[ClassifyPredictSettings]):
         from tfcomp.blend.base import Combiner
 
         return Combiner.load(self.run.path / "combiner.npz")
+
+    @cached_property
+    def column_stack(self) -> "ColumnStack":
+        from tfcomp.blend.columns import ColumnStack
+
+        return ColumnStack.load(self.run.path / "columns.npz")
 
     @cached_property
     def code_classifiers(self) -> "list[CodeClassifier]":
@@ -119,13 +136,24 @@ class ClassModel(Model[ClassifyPredictSettings]):
         schema = submission.with_answers(self.schema, settings.answers, settings.positive_class)
         bands = bands_of(next(self.trained_models()).run)
         folder = settings.required("images")
+        rows = RowSource("rows", settings.rows, self.needed_columns())
         new = read_images_to_predict(
-            folder, schema, self.metric, bands, settings.sample_submission, settings.id_column
+            folder, schema, self.metric, bands, settings.sample_submission, settings.id_column, rows
         )
         slices = self.run_networks(new.images, hardware.detect(settings.precision).precision)
-        probabilities = np.concatenate([self.probabilities(outputs) for outputs in slices])
+        probabilities = self.of_rows([self.of_images(outputs) for outputs in slices], new)
         values = self.schema.to_units(probabilities)
         return ClassPrediction(values, self.choose(probabilities), self.schema, new.layout)
+
+    def needed_columns(self) -> list[Columns]:
+        """Of each trained model. All get the same images, so they must agree on what a row is."""
+        needs = [model.columns for model in self.trained_models()]
+        if len({(one.key, *one.image_columns) if one.image_columns else () for one in needs}) > 1:
+            raise InputError(
+                f"The members of {self.run.path} differ in --image_columns or --id_column, so it "
+                "cannot take new data. Predict with each, or train them with the same."
+            )
+        return needs
 
     def run_networks(
         self, images: Sequence[ImageFile], precision: str
@@ -143,20 +171,48 @@ class ClassModel(Model[ClassifyPredictSettings]):
                 yield {model: predictor(paths) for model, predictor in predictors.items()}
                 bar.update(len(paths))
 
-    def probabilities(self, outputs: Mapping["ClassModel", Outputs], xp: ModuleType = np) -> Array:
-        """`(images, classes)` from 0 to 1, given the outputs of each trained model."""
+    def of_images(
+        self, outputs: Mapping["ClassModel", Outputs], xp: ModuleType = np
+    ) -> dict["ClassModel", Array]:
+        """Probabilities from each image alone, by each model that reads the networks' outputs."""
         if not self.is_ensemble:
-            return self.combiner.apply(xp.mean(outputs[self].branches, axis=0), xp)
+            return {self: self.combiner.apply(xp.mean(outputs[self].branches, axis=0), xp)}
+        if not self.description.get("on_codes"):
+            found = [member.of_images(outputs, xp) for member in self.members]
+            return {model: own for by_model in found for model, own in by_model.items()}
         parts = []
-        if self.description.get("on_codes"):
-            for member in self.members:
-                folds = np.array([member.folds.index(fold) for fold in self.folds])
-                parts.append(xp.take(outputs[member].codes, folds, axis=0))
-            return self.classify_codes(xp.concatenate(parts, axis=2), xp)
+        for member in self.members:
+            folds = np.array([member.folds.index(fold) for fold in self.folds])
+            parts.append(xp.take(outputs[member].codes, folds, axis=0))
+        return {self: self.classify_codes(xp.concatenate(parts, axis=2), xp)}
+
+    def of_rows(
+        self, slices: Sequence[Mapping["ClassModel", np.ndarray]], new: ImagesToPredict
+    ) -> np.ndarray:
+        """`(rows, classes)` from the slices of `of_images`, which may each hold part of a pool."""
+        of_images = {model: np.concatenate([one[model] for one in slices]) for model in slices[0]}
+        inputs = {model: model.columns.read(*new.source) for model in of_images if new.source}
+        return self.probabilities(of_images, inputs)[new.firsts]
+
+    def probabilities(
+        self,
+        of_images: Mapping["ClassModel", Array],
+        inputs: Mapping["ClassModel", RowInputs],
+        xp: ModuleType = np,
+    ) -> Array:
+        """`(images, classes)` from 0 to 1. `inputs` are needed for the models that read columns."""
+        if self.columns:
+            from tfcomp.tasks.classify.stage import evidence
+
+            x = evidence(self.columns, of_images[self], inputs[self], self.schema.multilabel, xp)
+            return self.column_stack.apply(x, xp)
+        if self in of_images:
+            return of_images[self]
+        parts = []
         for member in self.members:
             order = np.array([member.schema.classes.index(name) for name in self.schema.classes])
             # Members may have learnt the same numbers on different scales.
-            values = member.schema.to_units(member.probabilities(outputs, xp), xp)
+            values = member.schema.to_units(member.probabilities(of_images, inputs, xp), xp)
             parts.append(self.schema.to_outputs(xp.take(values, order, axis=1), xp))
         return self.combiner.apply(xp.stack(parts), xp)
 

@@ -13,6 +13,8 @@ from tfcomp.inputs.ids import ids_for
 from tfcomp.inputs.schema import Schema
 from tfcomp.scoring.classification import ClassMetric
 from tfcomp.tasks.classify import submission
+from tfcomp.tasks.classify.columns import TableLines
+from tfcomp.tasks.classify.new_rows import RowSource
 from tfcomp.tasks.classify.settings import ClassifyPredictSettings
 
 
@@ -21,6 +23,8 @@ class ImagesToPredict:
     layout: submission.Layout
     images: list[ImageFile]  # in the order of the submission's rows
     findings: list[Finding]
+    firsts: np.ndarray  # each row's first image
+    source: TableLines | None = None  # if the rows come from a table
 
 
 def read_images_to_predict(
@@ -30,11 +34,29 @@ def read_images_to_predict(
     bands: Bands,
     sample: Path | None,
     id_column: str,
+    rows: RowSource,
 ) -> ImagesToPredict:
     listed = NewImages.list_folder(folder)
-    ids = ids_for(listed.names, schema.suffixed_ids)
-    layout = submission.plan(schema, metric, listed.names, ids, sample, id_column)
-    return ImagesToPredict(layout, listed.read(layout.rows, bands), listed.findings(layout.rows))
+    found = rows.read(listed, schema, id_column)
+    if found is None:
+        ids = ids_for(listed.names, schema.suffixed_ids)
+        layout = submission.plan(schema, metric, listed.names, ids, sample, id_column)
+        images = listed.read(layout.rows, bands)
+        return ImagesToPredict(layout, images, listed.findings(layout.rows), np.arange(len(images)))
+
+    table, matched = found
+    layout = submission.plan(schema, metric, matched.ids, matched.ids, sample, id_column)
+    place_of_row = np.full(len(matched.ids), -1)
+    place_of_row[layout.rows] = np.arange(len(layout.rows))
+    places = place_of_row[matched.rows]
+    order = np.argsort(places, kind="stable")[(places < 0).sum() :]
+    firsts = np.unique(places[order], return_index=True)[1]
+    used = matched.images[order]
+    findings = listed.findings(used, "the sample submission" if sample else table.path.name)
+    if rows.path:
+        findings.append(Finding("Files", f"{table.path.name}: {len(firsts):,} rows to predict"))
+    source = TableLines(table, matched.lines[order])
+    return ImagesToPredict(layout, listed.read(used, bands), findings, firsts, source)
 
 
 @dataclass(frozen=True)

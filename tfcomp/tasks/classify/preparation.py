@@ -20,9 +20,10 @@ from tfcomp.scoring import splits
 from tfcomp.scoring.catalogue import metric_for
 from tfcomp.scoring.classification import ClassMetric
 from tfcomp.scoring.folds import as_strata
-from tfcomp.tasks.classify import defaults, submission, weighting
+from tfcomp.tasks.classify import column_plan, defaults, submission, weighting
 from tfcomp.tasks.classify.config import RecordsConfig
 from tfcomp.tasks.classify.data import LabelledImages, read_training_images
+from tfcomp.tasks.classify.new_rows import RowSource
 from tfcomp.tasks.classify.prediction import ImagesToPredict, read_images_to_predict
 from tfcomp.tasks.classify.settings import (
     VGG_FLAGS,
@@ -61,25 +62,26 @@ class Inputs:
 def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     """The flags, with as many folds as the input gives; and the input."""
     backbone = catalogue.choose(flags.backbone, flags.weights)
-    reserved = (flags.group_column, flags.fold_column, flags.weight_column)
+    reserved = (flags.group_column, flags.fold_column, flags.weight_column, *flags.features)
     data = read_training_images(flags, reserved, flags.test_images, flags.metric)
     schema = submission.with_answers(data.schema, flags.answers, flags.positive_class)
-    data = replace(data, schema=schema)
+    data = column_plan.with_columns(replace(data, schema=schema), flags)
     metric = metric_for(flags.metric, schema)
     metric.check()
     if not (flags.run and Run(flags.run).started):  # a run resumes with the flags that it has
         refuse_unused_decision(flags, metric)
         if not isinstance(backbone, VggLike):
             flags.refuse(VGG_FLAGS, "needs --backbone=vgg_like")
-    given = splits.read_given(data.names, flags, flags.labels, flags.id_column)
+    given = column_plan.read_given(data, flags)
     flags = given.with_fold_count(flags)
 
     test = None
     with decode.naming_all(data.bands, flags.images, flags.test_images):
-        if flags.test_images or flags.sample_submission:
+        if flags.test_images or flags.sample_submission or flags.test_rows:
             folder = flags.required("test_images")
+            rows = RowSource("test_rows", flags.test_rows, [data.columns])
             test = read_images_to_predict(
-                folder, schema, metric, data.bands, flags.sample_submission, flags.id_column
+                folder, schema, metric, data.bands, flags.sample_submission, flags.id_column, rows
             )
         fingerprints = data.fingerprints()
         flags, view_findings = _with_views(flags, data)
@@ -94,8 +96,11 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
         fingerprints["training options"] = files.digest(flags.learning_flags)
     weights = None
     if column := flags.weight_column:
-        weights = weighting.read_sample_weights(flags.labels, column, flags.id_column, data.names)
+        weights = weighting.read_sample_weights(data.source, column)
         fingerprints["sample weights"] = files.digest(weights)
+    if data.source and data.columns:
+        of_tests = data.columns.read(*test.source) if test and test.source else ()
+        fingerprints["columns"] = files.digest(data.columns.names, *data.source.read(), *of_tests)
     splitter = Splitter(
         data.ids, data.images, as_strata(data.truth), test_images, given, flags.folds, flags.seed
     )

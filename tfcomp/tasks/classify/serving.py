@@ -1,23 +1,30 @@
 """A run as one SavedModel, from image files' bytes or pixels to labels or numbers."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
 from keras import ops
 
+from tfcomp.core.errors import InputError
 from tfcomp.images import in_graph
 from tfcomp.nets import exporting
+from tfcomp.tasks.classify.columns import Columns, RowInputs
 from tfcomp.tasks.classify.model import ClassModel
 from tfcomp.tasks.classify.predictor import Predictor
 from tfcomp.tasks.classify.submission import list_separator
 
 
 def save(model: ClassModel, precision: str, folder: Path) -> None:
+    column_specs = _column_specs(model.needed_columns())
     predictors = {trained: Predictor(trained, precision) for trained in model.trained_models()}
     sizes = sorted({predictor.frame for predictor in predictors.values()})
 
-    def answer(items: tf.Tensor, read: Callable[[tf.Tensor], tf.Tensor]) -> dict[str, tf.Tensor]:
+    def answer(
+        cells: Mapping[str, tf.Tensor], items: tf.Tensor, read: Callable[[tf.Tensor], tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
         def prepare(item: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
             """An image's own height and width, and its pixels in each size that a network takes."""
             pixels = read(item)
@@ -30,11 +37,63 @@ def save(model: ClassModel, precision: str, folder: Path) -> None:
             trained: predictor.forward(resized[sizes.index(predictor.frame)], original_sizes)
             for trained, predictor in predictors.items()
         }
-        return _answers(model, model.probabilities(outputs, ops))
+        of_images = model.of_images(outputs, ops)
+        inputs = {one: _row_inputs(one.columns, cells, p) for one, p in of_images.items()}
+        return _answers(model, model.probabilities(of_images, inputs, ops))
 
     variables = [variable for predictor in predictors.values() for variable in predictor.variables]
     bands = [predictor.bands for predictor in predictors.values()]
-    exporting.save_signatures(folder, variables, **in_graph.signatures(answer, bands))
+    plain = in_graph.signatures(partial(answer, {}), bands)
+
+    def with_columns(name: str) -> Callable[..., dict[str, tf.Tensor]]:
+        def serve(items: tf.Tensor, *columns: tf.Tensor) -> dict[str, tf.Tensor]:
+            cells = dict(zip(column_specs, columns, strict=True))
+            function, _ = in_graph.signatures(partial(answer, cells), bands)[name]
+            return function(items)
+
+        return serve
+
+    functions = {
+        name: (with_columns(name) if column_specs else function, [*specs, *column_specs.values()])
+        for name, (function, specs) in plain.items()
+    }
+    exporting.save_signatures(folder, variables, **functions)
+
+
+def _input_name(kind: str, column: str) -> str:
+    return re.sub(r"[^a-z0-9]", "_", f"{kind}_{column}".lower())
+
+
+def _column_specs(of_models: Iterable[Columns]) -> dict[str, tf.TensorSpec]:
+    """The inputs beside the images, by name. Each has a value for each image."""
+    found: dict[str, tuple[str, tf.DType]] = {}
+    for columns in of_models:
+        wanted = [
+            ("feature", feature.name, tf.float32 if feature.knots else tf.string)
+            for feature in columns.features
+        ]
+        if columns.key:
+            wanted.append(("key", columns.key, tf.string))
+        for kind, column, dtype in wanted:
+            name = _input_name(kind, column)
+            if found.setdefault(name, (column, dtype)) != (column, dtype):
+                raise InputError(
+                    f"The columns {found[name][0]!r} and {column!r} would both be the input "
+                    f"{name}. Rename one, and train again."
+                )
+    return {name: tf.TensorSpec((None,), dtype, name) for name, (_, dtype) in found.items()}
+
+
+def _row_inputs(
+    columns: Columns, cells: Mapping[str, tf.Tensor], probabilities: tf.Tensor
+) -> RowInputs:
+    """`Columns.read`, from the inputs of `_column_specs`."""
+    values = [cells[_input_name("feature", feature.name)] for feature in columns.features]
+    pools = tf.range(tf.shape(probabilities)[0])
+    if columns.key:
+        keys = cells[_input_name("key", columns.key)]
+        pools = tf.unique(tf.where(keys == "", "\n" + tf.as_string(pools), keys)).idx
+    return RowInputs(columns.encode(values, probabilities[:, :0], ops), pools)
 
 
 def _answers(model: ClassModel, probabilities: tf.Tensor) -> dict[str, tf.Tensor]:

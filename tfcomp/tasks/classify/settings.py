@@ -13,6 +13,7 @@ from tfcomp.images.settings import (
     parse_size,
     spell_size,
 )
+from tfcomp.inputs.row_settings import FeatureSettings, ImageColumnSettings, NewRowSettings
 from tfcomp.inputs.settings import BinarySettings, LabelSettings
 from tfcomp.nets.settings import BackboneSettings
 from tfcomp.scoring.catalogue import METRICS
@@ -54,7 +55,7 @@ class DecisionSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShardSettings(LabelSettings, WholeImageSettings):
+class ShardSettings(ImageColumnSettings, LabelSettings, WholeImageSettings):
     title = "classes"
     image_size: str | None = option(
         None,
@@ -87,6 +88,7 @@ class ShardSettings(LabelSettings, WholeImageSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifySettings(
+    FeatureSettings,
     ShardSettings,
     AnswerSettings,
     DecisionSettings,
@@ -149,7 +151,9 @@ class ClassifySettings(
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifyPredictSettings(AnswerSettings, NewImageSettings, ProbabilitySettings):
+class ClassifyPredictSettings(
+    NewRowSettings, AnswerSettings, NewImageSettings, ProbabilitySettings
+):
     title = "classes"
 
 

@@ -2,40 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.inputs.ids import IdIndex
-from tfcomp.inputs.reader import read_rows
+from tfcomp.tasks.classify.columns import TrainingColumns
 from tfcomp.tasks.classify.config import LearningConfig
 
 BALANCED = "balanced"
 
 
-def read_sample_weights(
-    labels: Path | None, column: str, id_column: str, names: Sequence[str]
-) -> np.ndarray:
-    """`(rows,)`, in the order of the images' `names`."""
-    if not labels:
+def read_sample_weights(source: TrainingColumns | None, column: str) -> np.ndarray:
+    """Each image's, from its line of the labels."""
+    if source is None:
         raise InputError("--weight_column names a column of --labels. Give that too.")
-    table = read_rows(labels)
+    table = source.table
     column = table.require(column)
     cells = table.column(column)
     numbers = table.parse_numbers(cells)
     usable = (numbers.is_finite() & (numbers >= 0)).fill_null(False)
     table.refuse(cells, ~usable, "is no weight: expected a number, 0 or more.")
     if not numbers.sum():
-        raise InputError(f"{labels}: all the weights under {column!r} are 0.")
-    index = IdIndex(names)
-    others = table.only([name for name in table.frame.columns if name != column])
-    id_column = index.id_column(others, id_column and table.require(id_column))
-    weights = np.full(len(names), np.nan)
-    weights[index.match(table, id_column, "the labelled images")] = numbers.to_numpy()
-    if missing := np.flatnonzero(np.isnan(weights)).tolist():
-        raise InputError(f"{labels} has no weight for:{listing([names[row] for row in missing])}")
-    return weights
+        raise InputError(f"{table.path}: all the weights under {column!r} are 0.")
+    return numbers.to_numpy()[source.lines]
 
 
 def parse_class_weights(text: str, classes: Sequence[str]) -> tuple[float, ...]:
