@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python -m tfcomp demo $(DEMO_FLAGS)
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

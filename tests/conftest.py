@@ -1,5 +1,6 @@
 """Small data, and runs that several tests share. Nothing here needs the network."""
 
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,6 +13,8 @@ from PIL import Image
 from tfcomp import api
 from tfcomp.core import files
 
+# Tests run side by side, and LightGBM's threads would spin while they wait for a core.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 pytest_plugins = ["direction_data", "segment_data", "tables_data"]
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -160,5 +160,5 @@ def test_the_page_shows_every_task_offline_and_markup_stays_text(
             "Error by stage",
             "Error by event length",
         ),
-        *("Importance", "auc over time", "Where the budget went", "Likely wrong labels"),
+        *("Importance", "auc over time", "Time spent on each step", "Likely wrong labels"),
     }

@@ -22,9 +22,11 @@ def views_that_keep_labels(images: Sequence[decode.ImageFile], truth: np.ndarray
     """8, 4, 2 or 1. `truth` is `(images, outputs)`."""
     mean_pixels = np.mean([image.height * image.width for image in images])
     count = int(np.clip(_MOST_PIXELS / mean_pixels, _FEWEST_IMAGES, _MOST_IMAGES))
-    rows = np.sort(np.random.default_rng(0).permutation(len(images))[:count])
-    pixels = thumbnails.read([images[row] for row in rows]).pixels
-    return safe_views(pixels, truth[rows])
+    drawn = np.sort(np.random.default_rng(0).permutation(len(images))[:count])
+    rows = list({images[row].path: row for row in drawn}.values())  # rows may share an image
+    file_at = {images[row].path: images[row] for row in rows}
+    pixels = decode.read_all(lambda path: thumbnails.shrink(file_at[path].decode()), list(file_at))
+    return safe_views(np.array(pixels), truth[rows])
 
 
 def safe_views(pixels: np.ndarray, truth: np.ndarray) -> int:

@@ -31,7 +31,11 @@ TWO_PASS = {"schedule": "two_pass", "batch_size": 128}
 )
 def test_defaults_follow_the_data_and_the_machine(rows, size, gpus, given, expected):
     data = SimpleNamespace(
-        ids=range(rows), sizes=np.array([size] * 3), schema=Schema(["a", "b"], True), bands=Bands()
+        ids=range(rows),
+        sizes=np.array([size] * 3),
+        schema=Schema(["a", "b"], True),
+        bands=Bands(),
+        safe_views=8,
     )
     hardware = Hardware(gpus, "float32", False)
     settings, config = resolve(ClassifySettings(**given), data, hardware)

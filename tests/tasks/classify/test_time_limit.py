@@ -38,7 +38,7 @@ def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(pretrained, tmp
     losses = {method: row["score"] for method, row in run.metrics["comparison"].items()}
     assert list(losses) == ["average", "logistic_stack", "best"]
     assert losses[run.metrics["method"]] <= losses["best"] < run.metrics["baseline"]
-    assert len(decoded) == 45 + 11  # each training and test image once
+    assert len(decoded) == 45 + 11  # no trial fingerprints an image again
     output = tmp_path / "out.csv"
     api.predict(run=run.path, images=flags["test_images"], precision="float32", output=output)
     assert output.read_text() == (run.path / "submission.csv").read_text()

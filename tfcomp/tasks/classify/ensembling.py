@@ -14,6 +14,7 @@ from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.runs.run import Run
 from tfcomp.scoring.catalogue import metric_for
+from tfcomp.scoring.custom import CustomMetric
 from tfcomp.scoring.classification import ClassMetric
 from tfcomp.tasks.classify import submission
 from tfcomp.tasks.classify.config import ScoringConfig
@@ -75,6 +76,11 @@ class ClassBlender(Blender):
         self.schema = submission.with_answers(data.schema, flags.answers, flags.positive_class)
         inherits = flags.metric.lower() == "auto" and data.models
         metric = metric_for(data.models[0].metric.name if inherits else flags.metric, self.schema)
+        if inherits and isinstance(metric, CustomMetric):  # opening a run must not run its code
+            raise InputError(
+                f"{data.models[0].run.path} was scored by the function {metric.name}. "
+                f"To run that function here, pass --metric={metric.name}."
+            )
         metric.check()
         if not (flags.run and Run(flags.run).started):  # a run resumes with the flags that it has
             refuse_unused_decision(flags, metric)
