@@ -76,6 +76,8 @@ def test_numbers_on_two_scales(data, table, train, tmp_path):
     assert prediction.values == pytest.approx(written.to_numpy(), rel=1e-4)
 
     members = [run.path for run in runs]
+    with pytest.raises(InputError, match="To run that function here, pass --metric"):
+        api.ensemble(members=members, run=tmp_path / "every")
     every = api.ensemble(members=members, run=tmp_path / "every", metric="mae")
     assert max(row["score"] for row in every.metrics["comparison"].values()) < metrics["baseline"]
     mean = api.ensemble(members=members, run=tmp_path / "mean", metric="mae", method="average")

@@ -14,8 +14,8 @@ from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.runs.run import Run
 from tfcomp.scoring.catalogue import metric_for
-from tfcomp.scoring.custom import CustomMetric
 from tfcomp.scoring.classification import ClassMetric
+from tfcomp.scoring.custom import CustomMetric
 from tfcomp.tasks.classify import submission
 from tfcomp.tasks.classify.config import ScoringConfig
 from tfcomp.tasks.classify.members import MemberData, read_members

@@ -112,6 +112,7 @@ class TrialsJob(ClassifyJob):
         flags = ClassifyEnsembleSettings(
             members=tuple(trial.path for trial in trials),
             run=self.flags.run,
+            metric=self.config.scoring.metric.name,
             seed=self.flags.seed,
             sample_submission=self.flags.sample_submission,
             id_column=self.flags.id_column,
