@@ -5,6 +5,7 @@ clearly worse, a flipped image looks like another class, and would teach a wrong
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -23,10 +24,13 @@ def views_that_keep_labels(images: Sequence[decode.ImageFile], truth: np.ndarray
     mean_pixels = np.mean([image.height * image.width for image in images])
     count = int(np.clip(_MOST_PIXELS / mean_pixels, _FEWEST_IMAGES, _MOST_IMAGES))
     drawn = np.sort(np.random.default_rng(0).permutation(len(images))[:count])
-    rows = list({images[row].path: row for row in drawn}.values())  # rows may share an image
-    file_at = {images[row].path: images[row] for row in rows}
-    pixels = decode.read_all(lambda path: thumbnails.shrink(file_at[path].decode()), list(file_at))
-    return safe_views(np.array(pixels), truth[rows])
+    row_of = {images[row].path: row for row in drawn}  # rows may share an image
+
+    def thumbnail(path: Path) -> np.ndarray:
+        return thumbnails.shrink(images[row_of[path]].decode())
+
+    pixels = decode.read_all(thumbnail, list(row_of))
+    return safe_views(np.array(pixels), truth[list(row_of.values())])
 
 
 def safe_views(pixels: np.ndarray, truth: np.ndarray) -> int:
@@ -44,8 +48,9 @@ def safe_views(pixels: np.ndarray, truth: np.ndarray) -> int:
 
     by_chance = np.abs(truth - truth[np.random.default_rng(0).permutation(rows)])
     enough = _HARM * by_chance.sum(1).mean()
+    unturned = errors(1)
     for views in (8, 4, 2):
-        added = errors(views) - errors(1)
+        added = errors(views) - unturned
         if added.mean() <= max(enough, _STANDARD_ERRORS * added.std() / np.sqrt(len(added))):
             return views
     return 1
