@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from race import score_test
+from image_jobs import class_scores
 
 from tfcomp import api, blend
 from tfcomp.scoring.classification import log_loss_rows
@@ -84,7 +84,8 @@ def main():
         metrics = api.Run.open(path).metrics
         table[name] = {f"validation {key}": value for key, value in metrics["scores"].items()}
         table[name] |= {
-            f"test {key}": value for key, value in score_test(path, args.test_labels).items()
+            f"test {key}": value
+            for key, value in class_scores(api.Run(path), args.test_labels).items()
         }
         table[name]["seconds"] = metrics["seconds"]
     print(pd.DataFrame(table).T.round(4).to_string())

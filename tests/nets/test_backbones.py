@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tfcomp.core.errors import InputError
-from tfcomp.nets import backbones, catalogue, graph, storage
+from tfcomp.nets import backbones, catalogue, graph, storage, transformer
 from tfcomp.nets.backbones import Backbone, Scaling, applications
 from tfcomp.nets.backbones.se_resnext import SEResNeXt50
 from tfcomp.nets.backbones.vgg_like import VggLike
@@ -35,7 +35,7 @@ def with_statistics(model):
 
 def folded(backbone):
     known = {id(backbone.pixels): keras.Input((64, 64, 3), dtype="uint8")}
-    graph.replay(graph.fold_batch_norm(backbone.steps, backbone.stages), known)
+    graph.replay(backbone.folded().steps, known)
     return keras.Model(known[id(backbone.pixels)], known[id(backbone.stages[-1])])
 
 
@@ -127,11 +127,13 @@ def test_a_transformer_is_cut_between_its_blocks():
         intermediate_dim=8,
         image_shape=(64, 64, 3),
     )
-    images = keras.Input((64, 64, 3))
-    steps = graph.trace(original, images)
-    assert len(graph.find_stage_ends(steps)) == 6
-    model = keras.Model(images, steps[-1].output)
-    assert_close(model(PIXELS / 255), original({"images": PIXELS / 255}))
+    original.set_weights([RANDOM.normal(0, 0.5, weight.shape) for weight in original.weights])
+    for backbone in (transformer.with_fused_blocks(original), original):
+        images = keras.Input((64, 64, 3))
+        steps = graph.trace(backbone, images)
+        assert len(graph.find_stage_ends(steps)) == 6
+        model = keras.Model(images, steps[-1].output)
+        assert_close(model(PIXELS / 255), original({"images": PIXELS / 255}))
 
     # The dense layers lie inside its blocks, where only a private method of Keras finds them.
     dense = [layer for layer in graph.nested_layers(model) if isinstance(layer, keras.layers.Dense)]
@@ -174,6 +176,11 @@ def test_local_weights_scaling_stages_folding_and_storage(name, family, tmp_path
     assert not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers)
     storage.save(model, tmp_path / "m.npz")
     assert_close(storage.load(tmp_path / "m.npz", "float32")(PIXELS), expected)
+
+    shorter = backbone.without_last(1.5)
+    assert shorter.ends[:3] == backbone.ends[:3]
+    assert backbone.ends[2] < shorter.ends[3] == len(shorter.steps) < backbone.ends[3]
+    assert np.min(folded(shorter)(PIXELS)) == 0  # it ends after an activation
 
 
 def test_the_imagenet_head_is_kept_at_any_size():

@@ -1,56 +1,62 @@
-"""Finding out whether flips and turns change an image's label, as they do for arrows and digits.
+"""Finding out which flips and turns suit a set of images. It needs no network.
 
-Each image of a sample is given the label of its nearest neighbour. If flipped neighbours make that
-clearly worse, a flipped image looks like another class, and would teach a wrong label.
+A flip is left out if a model that cannot see it does clearly worse, as a mirror makes it do on
+arrows and digits. A flip other than the mirror is also left out if flipped images are easy to tell
+from real ones: the set is then upright, and new images will not come upside down.
 """
 
-from collections.abc import Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from tfcomp.images import decode, thumbnails
+from tfcomp.images import thumbnails
+from tfcomp.images.sample import Sample
 from tfcomp.images.views import turn
 
-_MOST_IMAGES = 400
-_FEWEST_IMAGES = 60
-_MOST_PIXELS = 50_000_000  # to decode for the sample, unless that leaves too few images
-_HARM = 0.1  # the added error that counts, as a share of the error of a random neighbour
+# Each doubles the views. Its number is that of its own view, and of the views without it.
+_FLIPS = {1: "mirror image", 2: "vertical flip", 4: "quarter turn"}
+_UPRIGHT = 0.75  # the share of images that are told from their flips: half-way from chance to all
 _STANDARD_ERRORS = 3
+_LEAST_HARM = 0.01  # of the labels' variance
 
 
-def views_that_keep_labels(images: Sequence[decode.ImageFile], truth: np.ndarray) -> int:
-    """8, 4, 2 or 1. `truth` is `(images, outputs)`."""
-    mean_pixels = np.mean([image.height * image.width for image in images])
-    count = int(np.clip(_MOST_PIXELS / mean_pixels, _FEWEST_IMAGES, _MOST_IMAGES))
-    drawn = np.sort(np.random.default_rng(0).permutation(len(images))[:count])
-    row_of = {images[row].path: row for row in drawn}  # rows may share an image
-
-    def thumbnail(path: Path) -> np.ndarray:
-        return thumbnails.shrink(images[row_of[path]].decode())
-
-    pixels = decode.read_all(thumbnail, list(row_of))
-    return safe_views(np.array(pixels), truth[list(row_of.values())])
+class Views(NamedTuple):
+    kept: int  # 1, 2, 4 or 8
+    reason: str
 
 
-def safe_views(pixels: np.ndarray, truth: np.ndarray) -> int:
-    """The most views of square `(images, side, side, channels)` that do no clear harm."""
-    truth = np.nan_to_num(truth.astype(np.float32))
-    pixels = pixels - pixels.mean((1, 2, 3), keepdims=True, dtype=np.float32)
-    vectors = thumbnails.unit_rows(pixels)
-    similarities = np.array([vectors @ thumbnails.unit_rows(turn(pixels, v)).T for v in range(8)])
-    rows = np.arange(len(pixels))
-    similarities[:, rows, rows] = -np.inf
+def choose_views(sample: Sample) -> Views:
+    from sklearn.metrics.pairwise import rbf_kernel  # slow to load
 
-    def errors(views: int) -> np.ndarray:
-        nearest = similarities[:views].max(0).argmax(1)
-        return np.abs(truth - truth[nearest]).sum(1)
+    from tfcomp.scoring.kernel_ridge import Fit, held_out
 
-    by_chance = np.abs(truth - truth[np.random.default_rng(0).permutation(rows)])
-    enough = _HARM * by_chance.sum(1).mean()
-    unturned = errors(1)
-    for views in (8, 4, 2):
-        added = errors(views) - unturned
-        if added.mean() <= max(enough, _STANDARD_ERRORS * added.std() / np.sqrt(len(added))):
-            return views
-    return 1
+    plain = _shapes(sample.thumbnails)
+    gamma = 1 / (2 * plain.var(0).sum() + 1e-6)
+    kernel = rbf_kernel(plain, gamma=gamma)
+    seeing = Fit.of(kernel, sample.targets, sample.parts)
+    for view, name in _FLIPS.items():
+        flipped = _shapes(turn(sample.thumbnails, view))
+        alike = kernel + rbf_kernel(flipped, gamma=gamma)
+        across = rbf_kernel(plain, flipped, gamma=gamma)
+        across = across + across.T
+
+        # The kernels of the difference between an image and its flip, and of their mean.
+        difference = alike - across
+        mean = (alike + across) / 4
+        told = np.mean(held_out(difference, np.ones((len(plain), 1)), sample.parts, penalty=1) > 0)
+        if view > 1 and told >= _UPRIGHT:
+            return Views(view, f"{told:.0%} of the images can be told from their {name}")
+        harm, error = seeing.gain_over(Fit.of(mean, sample.targets, sample.parts))
+        if harm > max(_LEAST_HARM, _STANDARD_ERRORS * error):
+            return Views(view, f"a model that is blind to a {name} does worse")
+    return Views(8, "flips and turns keep the labels, and look like real images")
+
+
+def _shapes(pixels: np.ndarray) -> np.ndarray:
+    """Vectors of where the edges and the bright parts are."""
+    from tfcomp.images.descriptors import edges
+
+    half = thumbnails.SIDE // 2
+    planes = thumbnails.grey(pixels).reshape(-1, half, 2, half, 2).mean((2, 4))
+    brightness = thumbnails.unit_rows(planes - planes.mean((1, 2), keepdims=True))
+    return np.hstack([4 * edges(pixels), brightness]).astype(float)

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from tfcomp.core import files
 
-Topic = Literal["Files", "Columns", "Left out", "Classes", "Copies", "Folds", "Plan"]
+Topic = Literal["Files", "Columns", "Left out", "Classes", "Copies", "Folds", "Pilot", "Plan"]
 _FILE = "check.json"
 log = logging.getLogger(__name__)
 

@@ -32,6 +32,25 @@ def cache_outputs(
         return _cache_outputs(trunk, images, folder, dtype, limit)
 
 
+def outputs_by_row(model: keras.Model, images: Records) -> tf.Tensor:
+    """A frozen model's vector for the first view of each image, in memory."""
+
+    def run(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        return batch["row"], model(batch["image"], training=False)
+
+    image_shape, _ = images.fields["image"]
+    size = inference.batch_size(*image_shape[:2])
+    batches = pipeline.ordered_batches(images, np.ones(images.rows, bool), range(1), size)
+    forward = tf.function(run, autograph=False).get_concrete_function(batches.element_spec)
+    outputs = np.empty((images.rows, model.output.shape[1]), forward.outputs[1].dtype.name)
+    with progress("Second backbone", images.rows) as bar:
+        for rows, vectors in inference.overlapped(forward, batches):
+            outputs[rows.numpy()] = vectors.numpy()
+            bar.update(len(rows))
+    inference.require_finite(outputs)
+    return tf.constant(outputs)
+
+
 def _cache_outputs(
     trunk: keras.Model, images: Records, folder: Path, dtype: str, limit: float
 ) -> Records | None:

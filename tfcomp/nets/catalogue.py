@@ -12,6 +12,7 @@ from tfcomp.nets.backbones.se_resnext import SEResNeXt50
 from tfcomp.nets.backbones.vgg_like import VggLike
 
 DEFAULT = "hf://timm/resnet18.tv_in1k"
+SECOND = "hf://facebook/dinov2-small"  # which a pilot tries beside the default
 # Each has its default weights. Any other name is taken for the user's own or a hub model.
 BACKBONES: tuple[Backbone, ...] = (*applications.ALL, SEResNeXt50(), VggLike())
 

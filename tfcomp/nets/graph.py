@@ -53,6 +53,29 @@ class BackboneGraph:
         starts = [0, *self.ends]
         return self.steps[starts[-stages - 1] :]
 
+    def without_last(self, stages: float) -> "BackboneGraph":
+        """A shorter backbone. A fraction of a stage goes as nearly as whole blocks allow."""
+        if not stages:
+            return self
+        starts = [0, *self.ends]
+        wanted = np.interp(len(self.ends) - stages, range(len(starts)), starts)
+        # Not between a layer and its normalisation or activation.
+        after_layer = (layers.BatchNormalization, layers.Activation, layers.ReLU)
+        block_ends = [
+            end
+            for end in _cut_points(self.steps)[:-1]
+            if not isinstance(self.steps[end].operation, after_layer)
+        ]
+        last = min([*self.ends, *block_ends], key=lambda end: abs(end - wanted))
+        ends = [end for end in self.ends if end < last]
+        return BackboneGraph(self.pixels, self.steps[:last], [*ends, last])
+
+    def folded(self) -> "BackboneGraph":
+        """The same function, with BatchNorm folded into the convolutions before it."""
+        steps = fold_batch_norm(self.steps, keep=self.stages)
+        end_of = {id(step.output): end for end, step in enumerate(steps, 1)}
+        return BackboneGraph(self.pixels, steps, [end_of[id(stage)] for stage in self.stages])
+
 
 def _tensors(structure: object) -> list[KerasTensor]:
     return [item for item in keras.tree.flatten(structure) if isinstance(item, KerasTensor)]
@@ -189,7 +212,7 @@ def _cut_points(steps: Sequence[Step]) -> list[int]:
 
 
 def fold_batch_norm(steps: Sequence[Step], keep: Sequence[KerasTensor] = ()) -> list[Step]:
-    """Frozen steps in which each convolution and its BatchNorm are one convolution.
+    """Steps in which each convolution and its BatchNorm are one convolution.
 
     oneDNN runs that as one kernel. The tensors in `keep` are never folded away.
     """

@@ -109,10 +109,10 @@ class BackboneSettings(NetworkSettings):
     recipe: str = option(
         "auto",
         "probe (classes only): ridge on a frozen backbone. fast: the backbone is mostly frozen. "
-        "full: every layer is trained. auto is fast on a CPU, and full on a GPU or with random "
-        "weights.",
-        choices=("auto", "probe", "fast", "full"),
+        "middle (classes only): its middle stages are trained. full: every layer is trained. auto "
+        "is full on a GPU or with random weights; otherwise fast or, if a pilot says so, middle.",
+        choices=("auto", "probe", "fast", "middle", "full"),
     )
     trained_stages: int | None = option(
-        None, "fast: fine-tune this many of the backbone's last stages.", least=0
+        None, "fast and middle: fine-tune this many of the backbone's last stages.", least=0
     )

@@ -9,7 +9,7 @@ from keras.src.applications import convnext, inception_resnet_v2
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.nets import graph, layers  # noqa: F401  (importing `layers` registers them)
+from tfcomp.nets import graph, layers, transformer  # noqa: F401  (they register their layers)
 from tfcomp.runs.run import Run
 
 # Keras Applications use these layers, but neither register nor export them. A stored model cannot

@@ -52,6 +52,7 @@ class Trial:
     cost: float  # the time that must be left for it, in multiples of the average trial so far
     # From the trial's folder, its folds and its budget. InputError means that it does not fit.
     job: Callable[[Run, Sequence[int], Budget], "Job"]
+    share: float = 1.0  # the most that it may take of the time that is left
 
 
 class Job(ABC):
@@ -60,6 +61,7 @@ class Job(ABC):
     settings: TrainSettings  # as run.flags will record them, with nothing left open
     fingerprints: Mapping[str, str]  # of the inputs, each named by a plural noun
     findings: Sequence[Finding]  # how the input was read, and the plan
+    has_trials = False  # whether it spends its time limit on several recipes
 
     def folds(self) -> Sequence[int]:
         """All the folds that the run can have, in the order in which to train them."""
@@ -74,8 +76,8 @@ class Job(ABC):
         return self
 
     def trials(self) -> Sequence[Trial]:
-        """Recipes to train in this job's place, if it has a time limit and names none itself."""
-        return ()
+        """Recipes to train in this job's place, if it `has_trials`. Choosing them may take work."""
+        raise NotImplementedError
 
     def blender(self, trials: Sequence[Run]) -> "Blender":
         """The ensemble of the trials that finished."""

@@ -34,7 +34,7 @@ def train(task: AnyTask, settings: TrainSettings) -> Run:
     settings.check_inputs()
     job = task.prepare(settings)
     budget.set_limit(job.settings.time_limit)
-    if job.trials():
+    if job.has_trials:
         _train_trials(task, run, job, budget)
     else:
         _train(task, run, job.within(run, budget), budget)
@@ -126,11 +126,12 @@ def _train_trials(task: AnyTask, run: Run, job: Job, budget: Budget) -> None:
         return
     is_new = not run.started
     with run.claim(task.name, job.settings, job.fingerprints, job.folds()):
-        first, *others = job.trials()
+        first = None
         try:
+            first, *others = job.trials()
             finished = [_train_trial(task, run, first, job.settings.only_folds, budget, [])]
         except InputError:
-            if is_new and not _trial_folder(run, first).started:
+            if is_new and not (first and _trial_folder(run, first).started):
                 run.clear()  # as in `_left_free_if_refused`
             raise
         # The first trial has made the split, from the input that it had to read anyway.
@@ -169,7 +170,7 @@ def _train_trial(
 ) -> Run:
     folder = _trial_folder(run, trial)
     log.info("\nTrial %s, with %.0f s left.", trial.name, budget.left)
-    own_budget = Budget(budget.left - ensembling.expected_seconds(finished))
+    own_budget = Budget(trial.share * (budget.left - ensembling.expected_seconds(finished)))
     _train(task, folder, trial.job(folder, folds, own_budget), own_budget, only_plan=bool(finished))
     log.info("Out-of-fold %s %.4f", folder.metrics["metric"], folder.metrics["oof"])
     gc.collect()

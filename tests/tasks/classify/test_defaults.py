@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tfcomp.images.bands import Bands
+from tfcomp.images.symmetry import Views
 from tfcomp.inputs.labels import Schema
 from tfcomp.nets.hardware import Hardware
 from tfcomp.tasks.classify.defaults import resolve
@@ -25,6 +26,10 @@ TWO_PASS = {"schedule": "two_pass", "batch_size": 128}
         (1000, (64, 64), 0, UNTRAINED, {"recipe": "full", "weights": "random"}),
         (1000, (64, 64), 0, TRANSFORMER, {"learning_rate": 5e-5}),
         (1000, (64, 64), 1, TWO_PASS, {"learning_rate": 4e-4, "passes": 2}),
+        (1000, (64, 64), 1, {}, {"optimizer": "muon", "augment": ("crop", "colour")}),
+        (1000, (64, 64), 1, {"augment": "none"}, {"augment": ("none",), "average_weights": 0.25}),
+        (1000, (64, 64), 1, {"learning_rate": 1e-4}, {"optimizer": "adam", "augment": ()}),
+        (2000, (64, 64), 0, {"recipe": "middle"}, {"passes": 3 / 8, "dropped_stages": 1.5}),
         (1000, (64, 64), 0, {"epochs": 12}, {"passes": 1.5, "epochs": None}),
         (1000, (64, 64), 0, {"epochs": 12, "orientations": 2}, {"passes": 6}),
     ],
@@ -35,7 +40,7 @@ def test_defaults_follow_the_data_and_the_machine(rows, size, gpus, given, expec
         sizes=np.array([size] * 3),
         schema=Schema(["a", "b"], True),
         bands=Bands(),
-        safe_views=8,
+        views=Views(8, ""),
     )
     hardware = Hardware(gpus, "float32", False)
     settings, config = resolve(ClassifySettings(**given), data, hardware)

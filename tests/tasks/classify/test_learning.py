@@ -90,7 +90,7 @@ def test_a_run_from_before_an_option_does_not_pass_for_one_with_it(data, full_ru
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"recipe": "probe", "augment": "mixup"}, "--augment needs --recipe=fast or full"),
+        ({"recipe": "probe", "augment": "mixup"}, "--augment needs another --recipe"),
         ({"augment": "blur"}, "expected any of crop, colour"),
         ({"class_weights": "pink=2"}, "got 'pink=2'"),
         ({"class_weights": "red=-1"}, "got 'red=-1'"),

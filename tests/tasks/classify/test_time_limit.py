@@ -28,13 +28,14 @@ def pretrained(data, tmp_path_factory):
 
 
 def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(pretrained, tmp_path, monkeypatch):
-    monkeypatch.setattr(trials, "_LADDER", [*trials._LADDER[:2], trials._LADDER[3]])
+    monkeypatch.setattr(trials, "_FINE_TUNES", ())
+    monkeypatch.setattr(trials, "_FROZEN", (trials._Step("probe"), trials._Step("fast")))
     decoded = []
     digest = decode.pixel_digest
     monkeypatch.setattr(decode, "pixel_digest", lambda image: decoded.append(1) or digest(image))
     flags = pretrained | {"records": tmp_path / "records"}
     run = api.train(**flags, time_limit="1h", run=tmp_path / "run")
-    assert list(run.metrics["members"]) == ["0_probe_net", "1_fast_net"]
+    assert list(run.metrics["members"]) == ["0_fast_net", "1_probe_net"]
     losses = {method: row["score"] for method, row in run.metrics["comparison"].items()}
     assert list(losses) == ["average", "logistic_stack", "best"]
     assert losses[run.metrics["method"]] <= losses["best"] < run.metrics["baseline"]
@@ -63,9 +64,7 @@ def test_what_the_flags_leave_open_shrinks_with_the_time(data, tmp_path, monkeyp
 
     def planned(seconds, optional=False, **more):
         flags = ClassifySettings(images=data.home / "folders", recipe="fast", time_limit=1, **more)
-        job = (
-            Classification().prepare(flags).within(api.Run(tmp_path), Budget(seconds), 1, optional)
-        )
+        job = Classification().prepare(flags).within(api.Run(tmp_path), Budget(seconds), optional)
         return job.settings.image_size, job.settings.orientations
 
     assert planned(1000) == ("64", 8)

@@ -222,7 +222,7 @@ def test_a_diverging_loss_is_named(data, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("--recipe=quick", "expected one of auto, probe, fast, full"),
+        ("--recipe=quick", "expected one of auto, probe, fast, middle, full"),
         ("--fold=3", "Did you mean --folds?"),
         ("--folds=two", "expected a whole number"),
         ("--backbone=resnet5", "ResNet50"),

@@ -91,6 +91,10 @@ class Backbone(ABC):
         """The side to build it at for use at any size: large enough for all its stages."""
         return 256
 
+    def nearest_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """A size that it takes whole, with about as many pixels."""
+        return max(size[0], self.min_side), max(size[1], self.min_side)
+
     def check_size(self, size: tuple[int, int], with_top: bool = False) -> None:
         """Refuse images that it cannot take."""
         if min(size) < self.min_side:

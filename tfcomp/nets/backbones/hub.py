@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -47,6 +48,13 @@ class HubModel(Backbone):
                 "or a folder with the model's config.json and weights."
             )
 
+    def nearest_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        patch = self._config("config.json").get("patch_size")
+        if not patch:
+            return size
+        side = patch * max(2, round(math.sqrt(size[0] * size[1]) / patch))
+        return side, side
+
     def check_size(self, size: tuple[int, int], with_top: bool = False) -> None:
         if self._is_transformer() and size[0] != size[1]:
             raise InputError(f"{self.name} needs a square --image_size.")
@@ -70,6 +78,8 @@ class HubModel(Backbone):
     def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
         import keras_hub
 
+        from tfcomp.nets import transformer
+
         options: dict[str, object] = {"load_weights": self.pretrained}
         if with_top:
             kind = keras_hub.models.ImageClassifier
@@ -87,6 +97,8 @@ class HubModel(Backbone):
             raise self.load_error(error) from None
         if isinstance(model, keras_hub.models.ViTBackbone):
             return _resized_vit(model, size)
+        if isinstance(model, keras_hub.models.DINOV2Backbone) and not model.use_swiglu_ffn:
+            return transformer.with_fused_blocks(model)
         return model
 
     def scaling(self) -> Scaling:

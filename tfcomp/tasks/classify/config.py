@@ -9,6 +9,10 @@ from tfcomp.nets.config import TrainingConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.scoring.classification import ClassMetric
 
+# The stages that are pooled into a frozen backbone's code vector, and into a second backbone's.
+CODE_STAGES = slice(-4, None)
+SECOND_STAGES = slice(-3, None, 2)
+
 
 @dataclass(frozen=True)
 class RecordsConfig:
@@ -21,11 +25,17 @@ class RecordsConfig:
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
     backbone: Backbone
-    recipe: str  # "probe", "fast" or "full"
+    recipe: str  # "probe", "fast", "middle" or "full"
     image_size: tuple[int, int]
     crop_size: tuple[int, int]  # what the backbone sees: the whole image, without `random_crops`
     random_crops: bool = False
     trained_stages: int = 0
+    dropped_stages: float = 0
+    # With Muon: BatchNorm is folded away, and the output layer starts from a probe.
+    folded: bool = False
+    shifts: bool = False  # whether the middle recipe shifts the frozen stages' map at random
+    second: Backbone | None = None
+    second_size: tuple[int, int] | None = None  # if not `image_size`
     with_top: bool = False  # whether the backbone keeps its 1000-way layer
     pool_size: int = 1
     size_input: bool = False

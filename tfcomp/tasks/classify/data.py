@@ -11,6 +11,7 @@ from tfcomp.core import files
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode, levels, symmetry
 from tfcomp.images.bands import Bands
+from tfcomp.images.sample import FEWEST_IMAGES, Sample, draw
 from tfcomp.inputs import image_rows
 from tfcomp.inputs.class_folders import read_class_folders
 from tfcomp.inputs.findings import Finding, class_counts, left_out
@@ -38,6 +39,7 @@ class LabelledImages:
     bands: Bands
     findings: Sequence[Finding]
     source: TrainingColumns | None = None  # if the labels come from a table
+    groups: np.ndarray | None = None  # if they are given
 
     @property
     def columns(self) -> Columns:
@@ -53,9 +55,16 @@ class LabelledImages:
         return np.array([(image.height, image.width) for image in self.images], np.float32)
 
     @cached_property
-    def safe_views(self) -> int:
-        """How many of the 8 flips and turns do not evidently change a label."""
-        return symmetry.views_that_keep_labels(self.images, self.truth)
+    def sample(self) -> Sample:
+        groups = np.arange(len(self.ids)) if self.groups is None else self.groups
+        with decode.naming_all(self.bands, self.folder):
+            return draw(self.images, self.truth, self.schema.multilabel, groups)
+
+    @cached_property
+    def views(self) -> symmetry.Views:
+        if len(self.ids) < FEWEST_IMAGES:
+            return symmetry.Views(8, "the images are too few to show that a flip does harm")
+        return symmetry.choose_views(self.sample)
 
     def fingerprints(self) -> dict[str, str]:
         schema = self.schema

@@ -23,9 +23,12 @@ from tfcomp.tasks.classify.config import (
     ScoringConfig,
 )
 from tfcomp.tasks.classify.data import LabelledImages
+from tfcomp.tasks.classify.learning_settings import NO_AUGMENTATION
 from tfcomp.tasks.classify.settings import VGG_FLAGS, ClassifySettings, ShardSettings
 
 _NEW_LAYER_RATE = 3e-3
+_EPOCHS_FOR_SHIFTS = 5  # fewer are too few to learn from shifted maps
+_SMALLEST_MUON_BATCH = 8  # on one device: the output layer's input is normalised over it
 _MANY_ROWS = 16_000  # frozen features beat fine-tuning at 4,000 rows, and lose to it at 26,000
 
 
@@ -34,10 +37,12 @@ class _Defaults:
     """Values for the training flags of the same names. These are the probe's."""
 
     trained_stages: int = 0
+    dropped_stages: float = 0
     passes: float = 1
     batch_size: int = 32
     learning_rate: float = 0
     dropout: float = 0
+    average_weights: float = 0
 
 
 def resolve(
@@ -46,12 +51,14 @@ def resolve(
     """The flags with nothing left open, for `run.flags`; and the same as a `Config`."""
     records = resolve_records(flags, data, hardware)
     backbone = catalogue.choose(flags.backbone, flags.weights)
-    recipe = _recipe(flags, backbone, hardware)
+    recipe = usual_recipe(flags, backbone, hardware)
+    flags = replace(flags, optimizer=_optimizer(flags, recipe, backbone, hardware))
     rows = len(data.ids) * (flags.folds - 1) / flags.folds
     defaults = _training_defaults(flags, recipe, rows, records.views, backbone, hardware)
     network = _network(flags, recipe, backbone, records.image_size, defaults, hardware)
-    network = replace(network, channels=data.bands.channels)
     metric = metric_for(flags.metric, data.schema)
+    if recipe == "full" and network.folded and not flags.augment:
+        flags = replace(flags, augment=("crop", "colour"))
     settings = flags.epochs_as_passes(records.views).filled(
         hardware,
         asdict(defaults),
@@ -63,14 +70,19 @@ def resolve(
         recipe=recipe,
         backbone=backbone.name,
         weights=backbone.weights,
+        second_backbone=network.second.name if network.second else "none",
         metric=metric.name,
     )
 
     training = settings.training_config()
-    rate_factor = backbone.fine_tuning_rate / _NEW_LAYER_RATE
-    optimizer = replace(
-        training.optimizer, backbone_rate_factor=rate_factor, averaged_share=flags.average_weights
-    )
+    shifts = recipe == "middle" and training.epochs * records.views >= _EPOCHS_FOR_SHIFTS
+    network = replace(network, channels=data.bands.channels, shifts=shifts)
+    optimizer = replace(training.optimizer, averaged_share=settings.average_weights or 0)
+    if recipe == "fast":
+        rate_factor = backbone.fine_tuning_rate / _NEW_LAYER_RATE
+        optimizer = replace(optimizer, backbone_rate_factor=rate_factor)
+    elif recipe == "full" and network.folded:
+        optimizer = replace(optimizer, backbone_rate_factor=0.3, first_layer_share=0.2)
     planned_folds = tuple(range(flags.folds))
     if flags.only_folds and flags.finish:  # with --nofinish, other jobs train the other folds
         planned_folds = flags.only_folds
@@ -97,7 +109,7 @@ def resolve_records(
         height, width = _default_size(data.sizes, hardware.gpus, square=flags.orientations == 8)
     views = flags.orientations
     if views is None:
-        views = min(8 if height == width else 4, data.safe_views)
+        views = min(8 if height == width else 4, data.views.kept)
     return RecordsConfig(flags.records, (height, width), views, flags.store_views)
 
 
@@ -116,7 +128,7 @@ def _default_size(sizes: np.ndarray, gpus: int, square: bool) -> tuple[int, int]
     return stretched(aspect**-0.5), stretched(aspect**0.5)
 
 
-def _recipe(flags: ClassifySettings, backbone: Backbone, hardware: Hardware) -> str:
+def usual_recipe(flags: ClassifySettings, backbone: Backbone, hardware: Hardware) -> str:
     if flags.recipe != "auto":
         return flags.recipe
     if hardware.gpus or not backbone.pretrained or flags.crop_size:
@@ -124,11 +136,37 @@ def _recipe(flags: ClassifySettings, backbone: Backbone, hardware: Hardware) -> 
     return "fast"
 
 
+def _optimizer(flags: ClassifySettings, recipe: str, backbone: Backbone, hardware: Hardware) -> str:
+    if flags.optimizer != "auto":
+        return flags.optimizer
+    fine_tunes = recipe in ("middle", "full") and backbone.pretrained
+    return "muon" if fine_tunes and suits_muon(flags, hardware) else "adam"
+
+
+def suits_muon(flags: ClassifySettings, hardware: Hardware) -> bool:
+    """A given rate, and the two-pass schedule's, are meant for Adam."""
+    if flags.optimizer != "auto":
+        return flags.optimizer == "muon"
+    if flags.batch_size and flags.batch_size < _SMALLEST_MUON_BATCH * max(1, hardware.gpus):
+        return False
+    return flags.learning_rate is None and flags.schedule != "two_pass"
+
+
+def second_backbone(flags: ClassifySettings) -> Backbone | None:
+    """Only a pilot turns auto into a backbone."""
+    if flags.second_backbone.lower() in ("auto", "none"):
+        flags.refuse(["second_size"], "needs --second_backbone")
+        return None
+    weighted = ["class_weights", "weight_column"]
+    flags.refuse(weighted, "does not go with --second_backbone, whose ridge fit has no weights")
+    return catalogue.choose(flags.second_backbone)
+
+
 def _learning(
     flags: ClassifySettings, recipe: str, metric: ClassMetric, data: LabelledImages
 ) -> LearningConfig:
     if recipe == "probe":
-        flags.refuse(flags.learning_flags, "needs --recipe=fast or full: the probe is a ridge fit")
+        flags.refuse(flags.learning_flags, "needs another --recipe: the probe is a ridge fit")
     if metric.loss != "cross_entropy":
         for_classes = ["label_smoothing", "focal_gamma", "class_weights"]
         flags.refuse(for_classes, f"is for classes and tags, and {metric.name} scores numbers")
@@ -142,7 +180,7 @@ def _learning(
         loss=LossConfig(metric.loss, flags.label_smoothing, flags.focal_gamma),
         balance_classes=balanced,
         class_weights=class_weights,
-        augment=flags.augment,
+        augment=tuple(name for name in flags.augment if name != NO_AUGMENTATION),
         pseudo_labels=flags.pseudo_labels,
     )
 
@@ -166,6 +204,15 @@ def _training_defaults(
         defaults.passes = whole_passes(16 * max(1, 800 / rows) ** 0.5)
         defaults.batch_size = 32 * max(1, hardware.gpus)
         defaults.learning_rate = backbone.fine_tuning_rate
+        if flags.optimizer == "muon":
+            defaults.passes = 2 * _muon_epochs(rows) / views
+            defaults.average_weights = 0.25
+    elif recipe == "middle":
+        defaults.trained_stages = 2
+        defaults.dropped_stages = 1.5
+        defaults.passes = _muon_epochs(rows) / views
+        defaults.batch_size = (32 if rows < 8000 else 64) * max(1, hardware.gpus)
+        defaults.learning_rate = backbone.fine_tuning_rate
     elif recipe == "fast":
         # A larger set needs fewer epochs, and can afford larger batches.
         defaults.passes = whole_passes(24 * (800 / rows) ** (1 / 3))
@@ -187,6 +234,10 @@ def _training_defaults(
     return defaults
 
 
+def _muon_epochs(rows: float) -> int:
+    return round(min(max(3 * (1600 / rows) ** 0.5, 2), 16))
+
+
 def _network(
     flags: ClassifySettings,
     recipe: str,
@@ -205,10 +256,16 @@ def _network(
         raise InputError(
             f"--crop_size={flags.crop_size} does not fit in --image_size={spell_size(image_size)}."
         )
-    if flags.trained_stages and recipe != "fast":
+    if flags.trained_stages and recipe not in ("fast", "middle"):
         raise InputError(
-            "--trained_stages needs --recipe=fast: probe trains none, and full trains all."
+            "--trained_stages needs --recipe=fast or middle: probe trains none, and full trains "
+            "all."
         )
+    if recipe == "middle" and flags.trained_stages == 0:
+        raise InputError("--recipe=middle needs --trained_stages of 1 or more.")
+    dropped = defaults.dropped_stages if flags.dropped_stages is None else flags.dropped_stages
+    if with_top and dropped:
+        raise InputError("--head=imagenet keeps a backbone's own top. Pass --dropped_stages=0.")
     if with_top and not backbone.has_top:
         raise InputError(
             f"--head=imagenet keeps a backbone's own top, and {backbone.name} has none."
@@ -228,6 +285,10 @@ def _network(
         crop_size=crop_size,
         random_crops=bool(flags.crop_size),
         trained_stages=stages,
+        dropped_stages=dropped,
+        folded=flags.optimizer == "muon" and recipe in ("middle", "full") and backbone.pretrained,
+        second=second_backbone(flags),
+        second_size=parse_size("second_size", flags.second_size) if flags.second_size else None,
         with_top=with_top,
         pool_size=flags.pool_size,
         size_input=flags.size_input,

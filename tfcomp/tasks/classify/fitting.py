@@ -14,7 +14,6 @@ from tfcomp.core.errors import InputError
 from tfcomp.images import pipeline
 from tfcomp.images.records import Records
 from tfcomp.nets import augmentation, cache, inference, storage
-from tfcomp.nets.layers import Logits, Standardise
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.runs.run import Run
 from tfcomp.scoring.classification import class_priors
@@ -27,6 +26,8 @@ from tfcomp.workflow.planning import FoldCosts
 from tfcomp.workflow.task import FoldFitter
 
 _SAMPLE_VALUES = 2**23  # for the statistics that standardise the frozen features
+_START_ROWS = 4096  # for the probe that a fine-tune's output layer starts from
+_START_PENALTY = 200.0
 _PROJECTED_ROWS = 1000  # for TensorBoard's projector
 
 
@@ -64,6 +65,7 @@ class ClassFitter(FoldFitter):
             self.network = network.build(config.network, len(data.schema.classes))
         self.tail = self.network.tail
         self._log_sizes = tf.constant(np.log(sizes))
+        self._second_features = self._run_second(self.network.second)
         self._forward = tf.function(self._outputs, autograph=False, reduce_retracing=True)
         if config.network.recipe != "probe":
             self.trainer = Trainer(
@@ -84,6 +86,20 @@ class ClassFitter(FoldFitter):
             seen_again = fold_count * config.training.epochs > 1 or config.learning.pseudo_labels
             if seen_again and not config.learning.augment:
                 self._cache_outputs(trunk)
+        if config.network.folded:
+            # No label is needed for these code vectors, so they serve every fold.
+            order = np.random.default_rng(0).permutation(len(folds))
+            self._start_rows = order < _START_ROWS
+            with self._damaged_shards_explained():
+                _, self._start_codes = self._predict(self._start_rows, views=range(1))
+
+    def _run_second(self, second: keras.Model | None) -> tf.Tensor | None:
+        """The second backbone's features of each row in the records."""
+        if second is None:
+            return None
+        storage.save(second, self.run.path / "second.npz")
+        with self._damaged_shards_explained():
+            return cache.outputs_by_row(second, self.records)
 
     def _cache_outputs(self, trunk: keras.Model) -> None:
         """Read the trunk's outputs from here on, in place of the images, if they fit on disk."""
@@ -107,7 +123,7 @@ class ClassFitter(FoldFitter):
         train = self.folds != fold
         with self._damaged_shards_explained():
             if self.config.network.recipe == "probe":
-                self._fit_ridge(train)
+                self._fit_probe(train)
             elif self.config.learning.pseudo_labels:
                 self._fit_with_pseudo_labels(fold, train, seconds)
             else:
@@ -131,6 +147,8 @@ class ClassFitter(FoldFitter):
         if self.network.trunk and "image" in batch:
             features = self.network.trunk(batch["image"], training=False)
             batch = batch | {name: tf.stop_gradient(x) for name, x in features.items()}
+        if self._second_features is not None:
+            batch = batch | {"features_second": tf.gather(self._second_features, batch["row"])}
         return batch | {"size": tf.gather(self._log_sizes, batch["row"])}
 
     def _row_losses(self, batch: Batch) -> tf.Tensor:
@@ -173,7 +191,7 @@ class ClassFitter(FoldFitter):
 
     def _standardise(self, train: np.ndarray) -> None:
         """Take the feature statistics from the fold's own training rows."""
-        standardisers = [layer for layer in self.tail.layers if isinstance(layer, Standardise)]
+        standardisers = self._layers_named("standard_")
         if not standardisers:
             return
         # An image input leaves its number of channels open.
@@ -185,20 +203,53 @@ class ClassFitter(FoldFitter):
         for layer in standardisers:
             layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
 
-    def _output_layers(self) -> list[Logits]:
-        outputs = [layer for layer in self.tail.layers if isinstance(layer, Logits)]
-        return sorted(outputs, key=lambda layer: layer.name)
+    def _layers_named(self, prefix: str) -> list[keras.Layer]:
+        found = [layer for layer in self.tail.layers if layer.name.startswith(prefix)]
+        return sorted(found, key=lambda layer: layer.name)
 
-    def _fit_ridge(self, train: np.ndarray) -> None:
+    def _fit_probe(self, train: np.ndarray) -> None:
         self._standardise(train)
         _, codes = self._predict(train, range(self.records.views))
-        truth = self.data.truth[train]
+        outputs = self._layers_named("logits_")
+        own_codes = codes[:, : outputs[0].kernel.shape[0]]
+        self._fit_ridge(outputs, network.PROBE_PENALTIES, own_codes, self.data.truth[train])
+        self._fit_second(train)
+
+    def _fit_second(self, train: np.ndarray) -> None:
+        if self._second_features is None:
+            return
+        features = tf.gather(self._second_features, np.flatnonzero(train))
+        *outputs, standardiser = self._layers_named("second_")
+        standardiser.adapt(np.asarray(features))
+        codes = np.asarray(standardiser(features), np.float32)
+        self._fit_ridge(outputs, network.SECOND_PENALTIES, codes, self.data.truth[train])
+
+    def _start_from_probe(self, train: np.ndarray) -> None:
+        """An output layer that already fits gives the backbone useful gradients from the start."""
+        if self.sample_weights is not None:
+            train = train & (self.sample_weights > 0)
+        norm = self.tail.get_layer("norm")
+        codes = self._start_codes[train[self._start_rows], : norm.moving_mean.shape[0]]
+        norm.set_weights([codes.mean(0), codes.var(0)])
+        codes = (codes - codes.mean(0)) / np.sqrt(codes.var(0) + norm.epsilon)
+        truth = self.data.truth[train & self._start_rows]
+        self._fit_ridge(self._layers_named("logits_"), [_START_PENALTY], codes, truth)
+
+    def _fit_ridge(
+        self,
+        outputs: Sequence[keras.Layer],
+        penalties: Sequence[float],
+        codes: np.ndarray,
+        truth: np.ndarray,
+    ) -> None:
+        """Fit each output layer with its penalty. Inputs that follow the `codes` get no weight."""
         labels = truth if self.data.schema.multilabel else truth.argmax(1)
-        penalties = [penalty / len(codes) for penalty in network.PROBE_PENALTIES]
+        for_a_row = [penalty / len(codes) for penalty in penalties]
         ridge = RidgeSoftmax(tolerance=1e-3)
-        fits = ridge.sweep(codes, labels, "penalty", penalties, truth.shape[1])
-        for layer, fit in zip(self._output_layers(), fits, strict=True):
-            layer.set_weights([fit.coef_[0], fit.intercept_[0] - fit.mean_ @ fit.coef_[0]])
+        fits = ridge.sweep(codes, labels, "penalty", for_a_row, truth.shape[1])
+        for layer, fit in zip(outputs, fits, strict=True):
+            kernel = np.pad(fit.coef_[0], ((0, layer.kernel.shape[0] - codes.shape[1]), (0, 0)))
+            layer.set_weights([kernel, fit.intercept_[0] - fit.mean_ @ fit.coef_[0]])
 
     def _fit_with_pseudo_labels(self, fold: int, train: np.ndarray, seconds: float) -> None:
         """Fit, predict the test images, and fit anew with those predictions as their labels.
@@ -221,9 +272,12 @@ class ClassFitter(FoldFitter):
         config = self.config.training
         self.trainer.reset()
         self._standardise(train)
+        self._fit_second(train[: len(self.folds)])
         prior = np.array([class_priors(column[~np.isnan(column)]) for column in truth[train].T])
-        for layer in self._output_layers():
+        for layer in self._layers_named("logits_"):
             layer.bias.assign(np.log(prior / (1 - prior) if self.data.schema.multilabel else prior))
+        if self.config.network.folded:
+            self._start_from_probe(train[: len(self.folds)])
 
         rounds = max(1, round(config.epochs * self.records.views))  # a round shows each row once
         steps = math.ceil(rounds * int(train.sum()) / config.batch_size)

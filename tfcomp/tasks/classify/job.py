@@ -14,7 +14,7 @@ from tfcomp.images.records import Records, Sharder
 from tfcomp.images.settings import spell_size
 from tfcomp.inputs.findings import Finding
 from tfcomp.runs.run import Run
-from tfcomp.tasks.classify import defaults
+from tfcomp.tasks.classify import defaults, pilot
 from tfcomp.tasks.classify.model import ClassModel, Rows, compact
 from tfcomp.tasks.classify.preparation import Inputs, write_records
 from tfcomp.tasks.classify.settings import ClassifySettings
@@ -32,10 +32,14 @@ class ClassifyJob(Job):
     rows: Rows  # once they are split
 
     def __init__(self, flags: ClassifySettings, inputs: Inputs) -> None:
+        self.flags = flags  # as given
         self.inputs = inputs
         self.data = inputs.data
         self.settings, self.config = defaults.resolve(flags, inputs.data, inputs.hardware)
-        self.fingerprints = inputs.fingerprints
+        self.fingerprints = dict(inputs.fingerprints)
+        # A run from before these flags has no values to compare them with.
+        if options := self.settings.learning_flags:
+            self.fingerprints["training options"] = files.digest(options)
         self.findings = [*inputs.findings, Finding("Plan", self.plan())]
         if flags.class_weights or flags.weight_column:
             self.findings.append(Finding("Plan", "the loss is weighted; the score is not"))
@@ -43,15 +47,35 @@ class ClassifyJob(Job):
 
     def plan(self) -> str:
         config = self.config
-        return (
-            f"recipe {config.network.recipe} with {config.network.backbone.name} at "
-            f"{spell_size(config.records.image_size)} pixels in {config.records.views} "
-            f"orientations, on {config.hardware}; scored by {config.scoring.metric.name}"
+        network = config.network
+        backbones = " and ".join(one.name for one in (network.backbone, network.second) if one)
+        plan = (
+            f"recipe {network.recipe} with {backbones} at {spell_size(network.image_size)} pixels "
+            f"in {config.records.views} orientations, on {config.hardware}; scored by "
+            f"{config.scoring.metric.name}"
         )
+        return f"unless the pilot finds better, {plan}" if self.wants_pilot else plan
+
+    @property
+    def wants_pilot(self) -> bool:
+        return pilot.is_wanted(self.flags, self.data, self.config)
+
+    def piloted(self) -> ClassifySettings:
+        """The flags with the pilot's choices. Its evidence joins the findings about the input."""
+        if not self.wants_pilot:
+            return self.flags
+        choice = pilot.choose(self.flags, self.data, self.config)
+        self.inputs.findings += choice.findings
+        return choice.flags
+
+    def within(self, run: Run, budget: Budget) -> "ClassifyJob":
+        return ClassifyJob(self.piloted(), self.inputs) if self.wants_pilot else self
 
     @cached_property
     def _sharded(self) -> tuple[Records, Sharder]:
-        self.config.network.backbone.fetch()  # a failed download shows before the long work
+        network = self.config.network
+        for backbone in filter(None, (network.backbone, network.second)):
+            backbone.fetch()  # a failed download shows before the long work
         return write_records(self.config.records, self.data)
 
     def _read_thumbnails(self) -> thumbnails.Thumbnails:

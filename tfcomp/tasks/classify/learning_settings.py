@@ -1,4 +1,4 @@
-"""The flags for what a classifier learns from, and by which loss. All are off by default."""
+"""The flags for what a classifier learns from, and by which loss."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,16 @@ from tfcomp.core.errors import InputError
 from tfcomp.core.options import Settings, option
 
 AUGMENTATIONS = ("crop", "colour", "erasing", "mixup", "cutmix")
+NO_AUGMENTATION = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearningSettings(Settings):
     augment: tuple[str, ...] = option(
         (),
-        f"Random changes to the training images: any of {', '.join(AUGMENTATIONS)}. The fast "
-        "recipe can then not cache its frozen stages, and is several times slower.",
+        f"Random changes to the training images: any of {', '.join(AUGMENTATIONS)}; or "
+        "none. The full recipe with Muon has crop and colour. The other recipes can then not cache "
+        "their frozen stages, and are several times slower.",
     )
     label_smoothing: float = option(
         0.0, "Move the labels this far towards equal probabilities, as in 0.1.", least=0, below=1
@@ -27,9 +29,10 @@ class LearningSettings(Settings):
     weight_column: str = option(
         "", "The column of --labels with each row's weight in the loss, not in the score."
     )
-    average_weights: float = option(
-        0.0,
-        "Keep the mean of the network's weights over this last share of the steps, as in 0.25.",
+    average_weights: float | None = option(
+        None,
+        "Keep the mean of the network's weights over this last share of the steps. The full "
+        "recipe with Muon has 0.25.",
         least=0,
         below=1,
     )
@@ -40,11 +43,15 @@ class LearningSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         names = {name.lower().replace("color", "colour") for name in self.augment}
+        if names == {NO_AUGMENTATION}:
+            object.__setattr__(self, "augment", (NO_AUGMENTATION,))
+            return
         if unknown := sorted(names - set(AUGMENTATIONS)):
             raise InputError(f"--augment={unknown[0]}: expected any of {', '.join(AUGMENTATIONS)}.")
         object.__setattr__(self, "augment", tuple(name for name in AUGMENTATIONS if name in names))
 
     @property
     def learning_flags(self) -> list[str]:
-        """Those of these flags that are given. The probe takes none of them."""
-        return [name for name in self.given() if name in LearningSettings.names()]
+        """Those of these flags that are on. The probe takes none of them."""
+        given = [name for name in self.given() if name in LearningSettings.names()]
+        return [name for name in given if getattr(self, name) not in (0, (NO_AUGMENTATION,))]

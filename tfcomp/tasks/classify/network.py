@@ -7,13 +7,16 @@ weighed afterwards, out of fold.
 | --- | --- | --- |
 | probe | the backbone | ridge classifiers on the code vector, one a penalty |
 | fast | the backbone | detectors on two maps; a hidden layer on the code vector; trained stages |
+| middle | the first stages | the stages after them |
 | full | none | the backbone |
+
+A second backbone is frozen too. It sees each image once, unturned, and adds ridge branches.
 
 An image of more than three bands goes through the backbone three bands at a time, and the features
 are joined. Unlike a learnt mix of the bands, that also works where the backbone is frozen.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import keras
 from keras import KerasTensor, layers, ops
@@ -31,10 +34,12 @@ from tfcomp.nets.layers import (
     SplitChannels,
     Standardise,
 )
-from tfcomp.tasks.classify.config import NetworkConfig
+from tfcomp.runs.run import Run
+from tfcomp.tasks.classify.config import CODE_STAGES, SECOND_STAGES, NetworkConfig
 
 PROBE_PENALTIES = (1000.0, 100.0, 10.0)  # against the summed loss, on standardised features
-_CODE_STAGES = 4
+SECOND_PENALTIES = (1000.0, 30.0)
+_SHIFT = 1 / 10  # of a map's side, at most, each way
 _CODE_UNITS = 512
 _DETECTORS = 256
 
@@ -43,7 +48,8 @@ _DETECTORS = 256
 class Network:
     trunk: keras.Model | None  # pixels to a dict of features
     tail: keras.Model  # a dict to "logits" (images, branches, classes) and "code" (images, width)
-    fine_tuned: list[keras.Variable]  # those of the backbone's trained stages, in the fast recipe
+    fine_tuned: list[keras.Variable]  # those of the backbone's trained stages, in order
+    second: keras.Model | None = None  # pixels to the tail's "features_second"
 
 
 def run_tail(
@@ -56,24 +62,37 @@ def to_probabilities(logits: Array, multilabel: bool) -> Array:
     return ops.sigmoid(logits) if multilabel else ops.softmax(logits)
 
 
+def load_second(run: Run, precision: str) -> keras.Model | None:
+    if run.identity["settings"].get("second_backbone", "none") == "none":
+        return None
+    return storage.load(run.path / "second.npz", precision)
+
+
 def build(config: NetworkConfig, classes: int) -> Network:
-    backbone = backbones.build(config.backbone, config.crop_size, config.with_top)
-    channels = config.channels if config.band_groups > 1 else None  # None: grey or RGB
-    pixels = keras.Input((*config.image_size, channels), dtype="uint8", name="image")
+    backbone = _backbone(config)
+    pixels = _pixels(config)
+    dtype = storage.feature_dtype(config.precision)
+    trained_stages = len(backbone.stages) if config.recipe == "full" else config.trained_stages
 
     trunk = None
     if config.recipe == "full":
         inputs = {"image": pixels}
         start = Crop(*config.crop_size)(pixels) if config.random_crops else pixels
-        code = _last_stages(backbone, len(backbone.stages), start, config)
     else:
         trunk = _trunk(backbone, pixels, config)
-        dtype = storage.feature_dtype(config.precision)
         inputs = {
             name: keras.Input(x.shape[1:], dtype=dtype, name=name)
             for name, x in trunk.output.items()
         }
+        start = inputs.get("features_cut")
+    if "features_code" in inputs:
         code = Standardise(name="standard_features_code")(inputs["features_code"])
+    else:
+        start = _shifted(start) if config.shifts else start
+        code = _last_stages(backbone, trained_stages, start, config)
+        if config.folded:  # the one normalisation left, which keeps the loss's scale steady
+            norm = layers.BatchNormalization(momentum=0.9, center=False, scale=False, name="norm")
+            code = norm(code)
     size = None
     if config.size_input:
         inputs["size"] = keras.Input((2,), name="size")
@@ -83,7 +102,8 @@ def build(config: NetworkConfig, classes: int) -> Network:
         hidden = [code if size is None else layers.Concatenate()([code, size])]
         branches = hidden * len(PROBE_PENALTIES)
     else:
-        hidden = _fast_branches(backbone, code, inputs, config) if trunk else [code]
+        is_fast = config.recipe == "fast"
+        hidden = _fast_branches(backbone, code, inputs, config) if is_fast else [code]
         branches = [layers.Dropout(config.dropout)(x) if config.dropout else x for x in hidden]
         if size is not None:
             size_hidden = layers.Dense(128, "relu", name="size_hidden")
@@ -91,34 +111,88 @@ def build(config: NetworkConfig, classes: int) -> Network:
             size = size_hidden(size_ranges(size))
             branches = [layers.Concatenate()([x, size]) for x in branches]
             hidden.append(size)
-
     logits = [Logits(classes, name=f"logits_{number}")(x) for number, x in enumerate(branches)]
+
+    second = None
+    if config.second:
+        second = pooler(config.second, config.second_size or config.image_size, config)
+        second = keras.Model(second.input, _joined(second.outputs[SECOND_STAGES]))
+        storage.set_precision(second, config.precision)
+        features = keras.Input(second.output.shape[1:], dtype=dtype, name="features_second")
+        inputs["features_second"] = features
+        hidden.append(Standardise(name="second_standard")(features))
+        for number in range(len(SECOND_PENALTIES)):
+            logits.append(Logits(classes, name=f"second_{number}", trainable=False)(hidden[-1]))
+
     tail = keras.Model(inputs, {"logits": ops.stack(logits, axis=1), "code": _joined(hidden)})
     fine_tuned = [
         weight
-        for step in backbone.last_steps(config.trained_stages)
+        for step in backbone.last_steps(trained_stages)
         for weight in getattr(step.operation, "trainable_weights", ())
     ]
-    return Network(trunk, storage.set_precision(tail, config.precision), fine_tuned)
+    return Network(trunk, storage.set_precision(tail, config.precision), fine_tuned, second)
+
+
+def pooler(
+    backbone: backbones.Backbone, size: tuple[int, int], config: NetworkConfig, grids: bool = False
+) -> keras.Model:
+    """From pixels to a list of a frozen backbone's stages, each pooled to a vector.
+
+    The backbone sees the pixels at about `size`. With `grids`, the last two stages follow once
+    more, pooled to 2 x 2 cells.
+    """
+    size = backbone.nearest_size(size)
+    built = backbones.build(backbone, size).folded()
+    pixels = resized = _pixels(config)
+    if size != config.image_size:
+        resized = layers.Resizing(*size, interpolation="bicubic")(pixels)
+    maps = _stage_outputs(built, resized, config)
+    pooled = [Pool()(x) for x in maps]
+    if grids:
+        pooled += [Pool(2)(x) for x in maps[-2:]]
+    return storage.set_precision(keras.Model(pixels, pooled), config.precision)
+
+
+def _backbone(config: NetworkConfig) -> graph.BackboneGraph:
+    backbone = backbones.build(config.backbone, config.crop_size, config.with_top)
+    problem = f"{config.backbone.name} has {len(backbone.stages)} stages."
+    if config.dropped_stages > len(backbone.stages) - 1:
+        raise InputError(f"{problem} Lower --dropped_stages.")
+    backbone = backbone.without_last(config.dropped_stages)
+    if config.trained_stages >= len(backbone.stages):
+        lower = "--trained_stages" + (" or --dropped_stages" if config.dropped_stages else "")
+        raise InputError(f"{problem} Lower {lower}, or pass --recipe=full.")
+    return backbone.folded() if config.folded else backbone
+
+
+def _pixels(config: NetworkConfig) -> KerasTensor:
+    channels = config.channels if config.band_groups > 1 else None  # None: grey or RGB
+    return keras.Input((*config.image_size, channels), dtype="uint8", name="image")
+
+
+def _stage_outputs(
+    backbone: graph.BackboneGraph, pixels: KerasTensor, config: NetworkConfig
+) -> list[KerasTensor]:
+    known = {id(backbone.pixels): _split(pixels, 3, config)}
+    graph.replay(backbone.steps, known)
+    return [_rejoined(known[id(stage)], config) for stage in backbone.stages]
 
 
 def _trunk(
     backbone: graph.BackboneGraph, pixels: KerasTensor, config: NetworkConfig
 ) -> keras.Model:
-    stages = backbone.stages
     trained_stages = config.trained_stages
-    if trained_stages >= len(stages):
-        problem = f"{config.backbone.name} has {len(stages)} stages."
-        raise InputError(f"{problem} Lower --trained_stages, or pass --recipe=full.")
-    steps = graph.fold_batch_norm(backbone.steps, keep=stages)
+    if config.recipe == "middle":
+        cut = _stage_outputs(backbone.without_last(trained_stages).folded(), pixels, config)[-1]
+        return storage.set_precision(keras.Model(pixels, {"features_cut": cut}), config.precision)
+
     # The tail trains the original layers of the last stages, so the trunk gets frozen copies.
     trained = {id(step.operation) for step in backbone.last_steps(trained_stages)}
-    steps = [graph.copied(step) if id(step.operation) in trained else step for step in steps]
-    known = {id(backbone.pixels): _split(pixels, 3, config)}
-    graph.replay(steps, known)
-    maps = [_rejoined(known[id(stage)], config) for stage in stages]
+    frozen = backbone.folded()
+    steps = [graph.copied(one) if id(one.operation) in trained else one for one in frozen.steps]
+    maps = _stage_outputs(replace(frozen, steps=steps), pixels, config)
 
-    pooled = [*(Pool()(x) for x in maps[-_CODE_STAGES:-1]), Pool(config.pool_size)(maps[-1])]
+    pooled = [*(Pool()(x) for x in maps[CODE_STAGES][:-1]), Pool(config.pool_size)(maps[-1])]
     outputs = {"features_code": _joined(pooled)}
     if config.recipe == "fast":
         # The two maps before the last. The finer is read in 2 x 2 patches, to match the coarser.
@@ -127,6 +201,15 @@ def _trunk(
     if trained_stages:
         outputs["features_cut"] = maps[-trained_stages - 1]
     return storage.set_precision(keras.Model(pixels, outputs), config.precision)
+
+
+def _shifted(x: KerasTensor) -> KerasTensor:
+    """In training, a map is moved at random, which augments without the frozen stages."""
+    if x.ndim != 4:
+        return x
+    _, height, width, _ = x.shape
+    padded = layers.ZeroPadding2D((round(_SHIFT * height), round(_SHIFT * width)))(x)
+    return Crop(height, width)(padded)
 
 
 def _fast_branches(

@@ -6,12 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
-
 from tfcomp import nets
 from tfcomp.core.errors import InputError
 from tfcomp.images.settings import spell_size
-from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.hardware import Hardware
 from tfcomp.runs.run import Run
@@ -26,35 +23,46 @@ _MILD_REDUCTIONS = ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2))
 _REDUCTIONS = (*_MILD_REDUCTIONS, (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
 _TRAINING_COST = 6  # of a training step on an image, in forward passes of the frozen backbone
 _LEAST_EPOCHS = 4
+_LEAST_MUON_EPOCHS = 1
 _TIMED_SIDE = 96
 
 
 class TimedJob(ClassifyJob):
-    """It keeps the flags as given, since a smaller size changes other defaults too."""
+    """What `given` leaves open can shrink. The `flags` may hold a trial's choices too."""
 
-    def __init__(self, flags: ClassifySettings, inputs: Inputs) -> None:
+    def __init__(
+        self, flags: ClassifySettings, inputs: Inputs, given: ClassifySettings | None = None
+    ) -> None:
         super().__init__(flags, inputs)
-        self.flags = flags
+        self.given = given or flags
 
-    def within(
-        self, run: Run, budget: Budget, share: float = 1.0, optional: bool = False
-    ) -> ClassifyJob:
-        """The largest version of this job that fits in a `share` of the budget, or the smallest.
+    @property
+    def wants_pilot(self) -> bool:
+        return False
+
+    def within(self, run: Run, budget: Budget, optional: bool = False) -> ClassifyJob:
+        """The largest version of this job that fits in the budget, or the smallest.
 
         An `optional` job is only reduced mildly, and is refused if that is not enough.
         """
-        backbone = catalogue.choose(self.flags.backbone, self.flags.weights)
-        pixel_seconds = _seconds_a_pixel(backbone, self.inputs.hardware)
+        network = self.config.network
+        pixel_seconds = _seconds_a_pixel(network.backbone, self.inputs.hardware)
         folds = len(self.flags.only_folds) or self.flags.folds
         for flags in self._reduced(run, _MILD_REDUCTIONS if optional else _REDUCTIONS):
-            job = ClassifyJob(flags, self.inputs)
+            job = TimedJob(flags, self.inputs)
             view_seconds = pixel_seconds * math.prod(job.config.records.image_size)
             view_seconds *= job.config.network.band_groups
             job.costs = costs = _fold_costs(job.config, self.inputs, view_seconds)
             each_fold = costs.held_out + costs.test + 2 * costs.least_training
             setup = _setup_seconds(job.config, self.inputs, view_seconds)
+            if second := job.config.network.second:
+                pixels = math.prod(job.config.network.second_size or job.config.records.image_size)
+                image_seconds = pixels * _seconds_a_pixel(second, self.inputs.hardware)
+                setup += image_seconds * len(self.data.ids)
+                closing = costs.closing + image_seconds * self.inputs.test_rows
+                job.costs = costs = replace(costs, held_out=costs.held_out + 1, closing=closing)
             needed = setup + folds * each_fold + costs.closing
-            if needed < share * budget.left:
+            if needed < budget.left:
                 return job
         if optional:
             raise InputError(f"It needs about {needed:.0f} s.")
@@ -66,20 +74,28 @@ class TimedJob(ClassifyJob):
         """The flags with each reduction. Given values stand, and so does a started run's plan."""
         flags = self.flags
         usual = self.config.records
+        backbone = self.config.network.backbone
         planned = run.identity["settings"] if run.started else {}
-        fixed_size = flags.image_size or planned.get("image_size")
-        fixed_views = flags.orientations or planned.get("orientations")
+        fixed_size = self.given.image_size or planned.get("image_size")
+        fixed_views = self.given.orientations or planned.get("orientations")
         if flags.crop_size and not fixed_size:
             fixed_size = spell_size(usual.image_size)
         for scale, divisor in reductions:
             height, width = (_scaled(side, scale) for side in usual.image_size)
-            size = fixed_size or spell_size((height, width))
+            size = fixed_size or spell_size(backbone.nearest_size((height, width)))
             views = fixed_views or max(1, usual.views // divisor)
-            yield replace(flags, image_size=size, orientations=int(views))
+            reduced = replace(flags, image_size=size, orientations=int(views))
+            # A second backbone that was not asked for goes at the first reduction.
+            second = flags if (scale, divisor) == (1, 1) else self.given
+            yield replace(
+                reduced,
+                second_backbone=planned.get("second_backbone", second.second_backbone),
+                second_size=planned.get("second_size") if planned else second.second_size,
+            )
 
 
 def _scaled(side: int, scale: float) -> int:
-    return max(int(side * scale) // 16 * 16, min(side, 32))
+    return max(int(side * scale) // 8 * 8, min(side, 32))
 
 
 def _fold_costs(config: Config, inputs: Inputs, view_seconds: float) -> FoldCosts:
@@ -94,7 +110,7 @@ def _fold_costs(config: Config, inputs: Inputs, view_seconds: float) -> FoldCost
     if recipe == "full":
         tail_share = 2.0
     elif config.network.trained_stages:
-        tail_share = 0.4
+        tail_share = 0.45
     elif recipe == "fast":
         tail_share = 0.08
     else:
@@ -119,13 +135,16 @@ def _fold_costs(config: Config, inputs: Inputs, view_seconds: float) -> FoldCost
     if config.learning.pseudo_labels:  # the test images are predicted, and join a second fit
         held_out += test + view_seconds * test_views / config.training.folds
         epoch *= 2 + inputs.test_rows / rows
-    least_training = 0 if recipe == "probe" else _LEAST_EPOCHS * epoch
+    least_epochs = _LEAST_MUON_EPOCHS if config.network.folded else _LEAST_EPOCHS
+    least_training = 0 if recipe == "probe" else least_epochs * epoch
     return FoldCosts(held_out, test, closing, least_training)
 
 
 def _setup_seconds(config: Config, inputs: Inputs, view_seconds: float) -> float:
     """Before the first fold: building the network, decoding the images and running the trunk."""
     seconds = 3 + 1e-8 * float(inputs.data.sizes.prod(1).sum())
+    if config.network.recipe == "middle":
+        view_seconds *= 0.5  # its trunk is the first stages only
     if config.network.recipe != "full":
         seconds += view_seconds * len(inputs.data.ids) * config.records.views
     return seconds
@@ -140,20 +159,20 @@ def _seconds_a_pixel(choice: Backbone, hardware: Hardware) -> float:
 
     from tfcomp.nets import backbones, graph, storage
 
-    shape = (_TIMED_SIDE, _TIMED_SIDE, 3)
-    backbone = backbones.build(choice, shape[:2])
+    shape = (*choice.nearest_size((_TIMED_SIDE, _TIMED_SIDE)), 3)
+    backbone = backbones.build(choice, shape[:2]).folded()
     pixels = keras.Input(shape, dtype="uint8")
     known = {id(backbone.pixels): pixels}
-    graph.replay(graph.fold_batch_norm(backbone.steps, backbone.stages), known)
+    graph.replay(backbone.steps, known)
     model = keras.Model(pixels, known[id(backbone.stages[-1])])
     forward = tf.function(storage.set_precision(model, hardware.precision), autograph=False)
 
-    batch_size = 256 if hardware.gpus else 48
+    batch_size = 256 if hardware.gpus else 32
     batch = tf.zeros((batch_size, *shape), tf.uint8)
     forward(batch).numpy()  # the first call traces
     times = []
-    for _ in range(3):
+    for _ in range(2):
         started = time.perf_counter()
         forward(batch).numpy()
         times.append(time.perf_counter() - started)
-    return 1.2 * float(np.median(times)) / (batch_size * _TIMED_SIDE**2)
+    return 1.2 * min(times) / (batch_size * shape[0] * shape[1])

@@ -26,6 +26,7 @@ class Predictor:
         self.bands = bands_of(model.run)
         self.frame = (*self.size, self.bands.aspect)  # all that resizing depends on
         self.trunk = storage.load_trunk(model.run, precision)
+        self.second = network.load_second(model.run, precision)
         self.tails = [
             storage.load(model.run.fold_path(fold) / "tail.npz", precision) for fold in model.folds
         ]
@@ -37,7 +38,7 @@ class Predictor:
 
     @property
     def variables(self) -> list[keras.Variable]:
-        models = [self.trunk, *self.tails] if self.trunk else self.tails
+        models = filter(None, [self.trunk, self.second, *self.tails])
         return [variable for model in models for variable in model.variables]
 
     def _forward(self, pixels: tf.Tensor, sizes: tf.Tensor) -> Outputs:
@@ -47,6 +48,9 @@ class Predictor:
         }
         if self.trunk:
             batch |= self.trunk(batch["image"], training=False)
+        if self.second:
+            features = self.second(pixels, training=False)
+            batch["features_second"] = ops.tile(features, (self.views, 1))
         outputs = [network.run_tail(tail, batch) for tail in self.tails]
 
         def by_view(x: tf.Tensor) -> tf.Tensor:

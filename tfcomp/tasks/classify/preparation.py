@@ -12,8 +12,10 @@ from tfcomp.images import decode
 from tfcomp.images.records import Records, Sharder, shard_images
 from tfcomp.images.splitting import Splitter
 from tfcomp.images.thumbnails import Thumbnails
+from tfcomp.inputs import findings
 from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue, hardware
+from tfcomp.nets.backbones.own import OwnModel
 from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.runs.run import Run
 from tfcomp.scoring import splits
@@ -62,6 +64,7 @@ class Inputs:
 def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     """The flags, with as many folds as the input gives; and the input."""
     backbone = catalogue.choose(flags.backbone, flags.weights)
+    second = defaults.second_backbone(flags)
     reserved = (flags.group_column, flags.fold_column, flags.weight_column, *flags.features)
     data = read_training_images(flags, reserved, flags.test_images, flags.metric)
     schema = submission.with_answers(data.schema, flags.answers, flags.positive_class)
@@ -74,6 +77,7 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
             flags.refuse(VGG_FLAGS, "needs --backbone=vgg_like")
     given = column_plan.read_given(data, flags)
     flags = given.with_fold_count(flags)
+    data = replace(data, groups=given.groups)
 
     test = None
     with decode.naming_all(data.bands, flags.images, flags.test_images):
@@ -84,7 +88,11 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
                 folder, schema, metric, data.bands, flags.sample_submission, flags.id_column, rows
             )
         fingerprints = data.fingerprints()
-        flags, view_findings = _with_views(flags, data)
+        machine = hardware.detect(flags.precision, flags.xla)
+        flags, evidence = _with_earlier_choices(flags, machine)
+        if not (flags.orientations or evidence):
+            count, reason = data.views
+            evidence = [Finding("Pilot", f"{count} of the 8 orientations: {reason}")]
     test_images = test.images if test else []
     submission_rows = (test.layout.header, test.layout.ids) if test else None
     fingerprints |= {
@@ -92,8 +100,8 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
         "groups": files.digest(given.groups),
         "test images": files.digest(submission_rows, [image.digest for image in test_images]),
     }
-    if flags.learning_flags:  # a run from before these flags has no values to compare them with
-        fingerprints["training options"] = files.digest(flags.learning_flags)
+    if isinstance(second, OwnModel):
+        fingerprints["second backbones"] = second.fingerprint()
     weights = None
     if column := flags.weight_column:
         weights = weighting.read_sample_weights(data.source, column)
@@ -104,27 +112,24 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     splitter = Splitter(
         data.ids, data.images, as_strata(data.truth), test_images, given, flags.folds, flags.seed
     )
-    findings = [*data.findings, *test.findings] if test else list(data.findings)
-    findings += view_findings
-    machine = hardware.detect(flags.precision, flags.xla)
-    return flags, Inputs(
-        data, test, splitter, machine, fingerprints, findings, sample_weights=weights
-    )
+    found = [*data.findings, *(test.findings if test else ()), *evidence]
+    return flags, Inputs(data, test, splitter, machine, fingerprints, found, sample_weights=weights)
 
 
-def _with_views(
-    flags: ClassifySettings, data: LabelledImages
+def _with_earlier_choices(
+    flags: ClassifySettings, machine: hardware.Hardware
 ) -> tuple[ClassifySettings, list[Finding]]:
-    """A started run keeps its orientations. A new one says if some would change the labels."""
-    if flags.orientations is None and flags.run and Run(flags.run).started:
-        flags = replace(flags, orientations=Run(flags.run).identity["settings"].get("orientations"))
-    if flags.orientations or data.safe_views == 8:
+    """A started run keeps what was chosen for it, and the evidence for that."""
+    if not (flags.run and (run := Run(flags.run)).started):
         return flags, []
-    summary = (
-        f"flipped or turned images look like other classes, so at most {data.safe_views} of the 8 "
-        "orientations are used"
-    )
-    return flags, [Finding("Classes", summary)]
+    earlier = {"second_backbone": "none"} | run.identity["settings"]
+    names = ["orientations", "optimizer"]
+    could_be_chosen = ("full",) if machine.gpus else ("fast", "middle")
+    if flags.recipe == "auto" and earlier.get("recipe") in could_be_chosen:
+        names += ["recipe", "image_size", "second_backbone", "second_size"]
+    kept = {name: earlier[name] for name in names if name in earlier and name not in flags.given()}
+    evidence = [one for one in findings.load(run.path) if one.topic == "Pilot"]
+    return replace(flags, **kept), evidence
 
 
 def refuse_unused_decision(flags: DecisionSettings, metric: ClassMetric) -> None:

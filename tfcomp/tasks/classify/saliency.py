@@ -51,6 +51,8 @@ def pictures(
     """Each image goes through the fold model that did not train on it."""
     trunk = storage.load_trunk(model.run, "float32")
     trunk = trunk and _with_maps(trunk)
+    second = network.load_second(model.run, "float32")
+    is_fine_tuned = model.run.identity["settings"]["recipe"] in ("middle", "full")
     tail_of = cache(lambda fold: storage.load(model.run.fold_path(fold) / "tail.npz", "float32"))
     aspect = bands_of(model.run).aspect
     shown = []
@@ -63,14 +65,18 @@ def pictures(
         shown_class = int(np.abs(truth - p).argmax() if model.schema.multilabel else p.argmax())
         pixels = tf.constant(decode.resize(image, *model.image_size, aspect=aspect)[None])
         batch = {"image": pixels, "size": tf.math.log([[float(image.height), float(image.width)]])}
+        if second:
+            batch["features_second"] = second(pixels, training=False)
         with tf.GradientTape() as tape:
             if trunk:
                 features, maps = trunk(pixels, training=False)
-                logits = network.run_tail(tail, batch | features)["logits"]
-            else:
+                batch |= features
+            if is_fine_tuned:
                 inputs = {name: batch[name] for name in tail.input}
                 outputs, maps = _with_maps(tail)(inputs, training=False)
                 logits = outputs["logits"]
+            else:
+                logits = network.run_tail(tail, batch)["logits"]
             score = tf.reduce_mean(logits[0, :, model.schema.classes.index(classes[shown_class])])
         plain = Image.fromarray(pixels[0, ..., :3].numpy()).resize((_SIDE, _SIDE))
         if aspect == "stretch":  # the same view, but sharper

@@ -102,6 +102,19 @@ class ClassifySettings(
         f"The score to optimise: {', '.join(kind.spelling for kind in METRICS)}. "
         "auto is f2 for tags, log_loss for classes, and rmse for numbers.",
     )
+    dropped_stages: float | None = option(
+        None,
+        "Leave out this many of the backbone's last stages. The middle recipe leaves out 1.5.",
+        least=0,
+    )
+    second_backbone: str = option(
+        "auto",
+        "A frozen backbone whose features get ridge classifiers of their own, or none. auto is "
+        "DINOv2 if a pilot finds that it helps.",
+    )
+    second_size: str | None = option(
+        None, "The second backbone sees the images resized again, to about this size."
+    )
     head: str = option(
         "pool",
         "What the new output layer reads: the pooled last feature map (pool), or the backbone's "

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from tfcomp.images.settings import MAX_SIDE, spell_size
+from tfcomp.images.settings import MAX_SIDE, parse_size, spell_size
 from tfcomp.nets import catalogue
 from tfcomp.runs.run import Run
+from tfcomp.tasks.classify import defaults
 from tfcomp.tasks.classify.job import ClassifyJob
 from tfcomp.tasks.classify.pacing import TimedJob
 from tfcomp.tasks.classify.preparation import Inputs
@@ -21,25 +22,31 @@ from tfcomp.workflow.task import Job, Trial
 class _Step(NamedTuple):
     recipe: str
     backbone: str = catalogue.DEFAULT  # unless the flags name a backbone or weights
-    zoom: float = 1  # on the usual image size, unless the flags give one
+    zoom: float = 1  # on the pilot's image size, unless the flags give one
 
 
-_LADDER = (
-    _Step("probe"),
-    _Step("fast"),
-    _Step("fast", zoom=1.5),
-    _Step("fast", "hf://timm/resnet50.tv_in1k"),
-    _Step("fast", "hf://timm/densenet121.ra_in1k"),
+# Three lines of attack, each with ever dearer steps. The pilot says which promise most.
+_FINE_TUNES = (
+    _Step("middle"),
+    _Step("middle", "hf://timm/resnet34.a1_in1k"),
     _Step("full"),
-    _Step("fast", "hf://timm/resnet34.a1_in1k", zoom=1.5),
-    _Step("full", zoom=1.5),
-    _Step("full", "hf://timm/resnet34.a1_in1k"),
-    _Step("full", "hf://timm/resnet50.tv_in1k", zoom=1.5),
+    _Step("middle", "hf://timm/resnet50.tv_in1k", zoom=1.25),
+    _Step("full", "hf://timm/resnet50.tv_in1k", zoom=1.25),
 )
-_COSTS = {"probe": 0, "fast": 1, "full": 4}  # see `Trial.cost`
-# The probe makes sure of a result, and must leave time for better models, if there is any.
-_PROBE_SHARE = 0.35
-_SECONDS_FOR_SEVERAL = 45
+_SECOND_BACKBONE = (
+    _Step("fast", catalogue.SECOND, zoom=1.33),
+    _Step("middle", catalogue.SECOND),
+)
+_FROZEN = (
+    _Step("fast", "hf://timm/resnet50.tv_in1k"),
+    _Step("fast", zoom=1.5),
+    _Step("fast", "hf://timm/densenet121.ra_in1k"),
+)
+_COSTS = {"probe": 0, "fast": 0.6, "middle": 0.6, "full": 2}  # see `Trial.cost`
+_LONGER = 3  # than usual, a fine-tune of the middle; the clock shortens it if need be
+_FINE_TUNE_SHARE = 0.7  # of the time that is left, for the first of them
+_SECOND_VIEWS = 2  # at most, since the second backbone is slow
+_SECONDS_FOR_PILOT = 45
 
 
 def are_wanted(flags: ClassifySettings) -> bool:
@@ -54,61 +61,82 @@ def are_wanted(flags: ClassifySettings) -> bool:
 class TrialsJob(ClassifyJob):
     """Its `config` is that of the default recipe, which the trials vary."""
 
+    has_trials = True
+
     def __init__(self, flags: ClassifySettings, inputs: Inputs) -> None:
-        self.flags = flags
         super().__init__(flags, inputs)
         self.settings = flags  # what they leave open differs from trial to trial
 
     def plan(self) -> str:
         return (
-            f"ever stronger recipes for {self.flags.time_limit:,.0f} s, starting with a probe of "
+            f"ever stronger recipes for {self.flags.time_limit:,.0f} s, starting with "
             f"{self.config.network.backbone.name}, and then their ensemble; "
             f"scored by {self.config.scoring.metric.name}"
         )
 
     def trials(self) -> Sequence[Trial]:
+        if (self.flags.time_limit or 0) < _SECONDS_FOR_PILOT:
+            plans = [replace(self.flags, recipe=recipe) for recipe in ("probe", "fast")]
+        else:
+            first = self.piloted()
+            if first.recipe == "auto":  # the images were too few for a pilot
+                first = replace(first, recipe=self.config.network.recipe)
+            plans = [first, *(self._flags_of(step, first) for step in self._steps_after(first))]
         trials = []
-        seen = set()
-        for number, step in enumerate(_LADDER):
-            if self.inputs.hardware.gpus and number > 1:
-                step = step._replace(recipe="full")
-            flags = self._flags_of(step)
-            if flags not in seen:
-                seen.add(flags)
-                name = f"{number}_{step.recipe}_{flags.backbone.rpartition('/')[2]}"
-                job = partial(self._trial_job, flags, number == 0)
-                trials.append(Trial(name, _COSTS[step.recipe], job))
+        for number, flags in enumerate(dict.fromkeys(plans)):
+            name = f"{number}_{flags.recipe}_{flags.backbone.rpartition('/')[2]}"
+            job = partial(self._trial_job, flags, number > 0)
+            leaves_time = flags.recipe == "middle" and number == 1
+            share = _FINE_TUNE_SHARE if leaves_time else 1.0
+            trials.append(Trial(name, _COSTS[flags.recipe], job, share))
         return trials
 
-    def _flags_of(self, step: _Step) -> ClassifySettings:
-        flags = replace(self.flags, recipe=step.recipe)
+    def _steps_after(self, first: ClassifySettings) -> list[_Step]:
+        """The lines take turns. One that the pilot did not favour starts later, or not at all."""
+        favours_training = first.recipe != "fast"
+        delays = {
+            _FINE_TUNES: 0 if favours_training else 0.5,
+            _FROZEN: 2 if favours_training else 1,
+        }
+        if first.second_backbone == catalogue.SECOND:
+            delays[_SECOND_BACKBONE] = 0.1
+        turns = {step: delay + n for line, delay in delays.items() for n, step in enumerate(line)}
+        return sorted(turns, key=turns.__getitem__)
+
+    def _flags_of(self, step: _Step, first: ClassifySettings) -> ClassifySettings:
+        recipe = "full" if self.inputs.hardware.gpus else step.recipe
+        flags = replace(first, recipe=recipe, second_backbone="auto", second_size=None)
         if flags.backbone == catalogue.DEFAULT and flags.weights == "auto":
             flags = replace(flags, backbone=step.backbone)
-        if step.zoom != 1 and not flags.image_size:
-            sides = self.config.records.image_size
+        _, config = defaults.resolve(flags, self.data, self.inputs.hardware)
+        if not self.flags.image_size:
+            sides = config.records.image_size
+            if flags.backbone == catalogue.SECOND and first.second_size:
+                sides = parse_size("second_size", first.second_size)
             height, width = (min(int(side * step.zoom) // 8 * 8, MAX_SIDE) for side in sides)
             flags = replace(flags, image_size=spell_size((height, width)))
+        if flags.backbone == catalogue.SECOND and not flags.orientations:
+            flags = replace(flags, orientations=min(config.records.views, _SECOND_VIEWS))
+        if recipe == "middle" and not (flags.epochs or flags.passes):
+            flags = replace(flags, epochs=_LONGER * config.training.epochs * config.records.views)
+        if recipe == "middle" and flags.dropped_stages is None and first.recipe == "fast":
+            flags = replace(flags, dropped_stages=1)  # the later stages were found useful
         return flags
 
     def _trial_job(
         self,
         flags: ClassifySettings,
-        is_first: bool,
+        optional: bool,
         run: Run,
         folds: Sequence[int],
         budget: Budget,
     ) -> Job:
-        job = TimedJob(replace(flags, run=run.path, only_folds=tuple(folds)), self.inputs)
-        if not is_first:
-            return job.within(run, budget, optional=True)
-        share = _PROBE_SHARE if budget.left > _SECONDS_FOR_SEVERAL else 1.0
-        return job.within(run, budget, share)
+        flags = replace(flags, run=run.path, only_folds=tuple(folds))
+        return TimedJob(flags, self.inputs, self.flags).within(run, budget, optional)
 
     def blender(self, trials: Sequence[Run]) -> Blender:
         from tfcomp.tasks.classify.ensembling import ClassBlender
 
-        if len(trials) > 2:
-            trials = trials[1:]  # beside two better models, the probe only dilutes the average
         flags = ClassifyEnsembleSettings(
             members=tuple(trial.path for trial in trials),
             run=self.flags.run,
