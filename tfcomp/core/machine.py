@@ -1,5 +1,65 @@
-"""How many cores this process may use."""
+"""How many cores and how much memory this process may use, and how its threads wait."""
 
+import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+import joblib
+
+# In both versions of Linux's control groups: where they are mounted, the file of the limit, and
+# the entry of memory.stat for what is in use. Cached files are not counted, since they give way.
+_CGROUPS = {
+    "": ("sys/fs/cgroup", "memory.max", "anon"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
+}
+
+
+def usable_cores() -> int:
+    """The least of what the affinity, a container's CPU quota and OMP_NUM_THREADS allow."""
+    cores = joblib.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(asked) or cores) if asked.isdecimal() else cores
+
+
+CORES = usable_cores()
+if "OMP_NUM_THREADS" in os.environ:  # Polars knows the affinity and the quota, but not this
+    os.environ.setdefault("POLARS_MAX_THREADS", str(CORES))
+
+
+@contextmanager
+def passive_waiting() -> Iterator[None]:
+    """An OpenMP library that is loaded inside lets its idle threads sleep.
+
+    By default they spin, and on a busy machine take the core from the thread that they wait for.
+    """
+    if "OMP_WAIT_POLICY" in os.environ:
+        yield
+        return
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    try:
+        yield
+    finally:
+        del os.environ["OMP_WAIT_POLICY"]
+
+
+def container_room(root: Path = Path("/")) -> float:
+    """The bytes left under the memory limit of a container or a batch job; infinite without one."""
+    memberships = root / "proc/self/cgroup"
+    room = math.inf
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controller, name = line.split(":", 2)
+        if controller not in _CGROUPS:
+            continue
+        mount, limit_file, in_use = _CGROUPS[controller]
+        own = Path(name.lstrip("/"))
+        for group in (own, *own.parents):  # a limit applies to all the groups below it
+            folder = root / mount / group
+            try:
+                limit = int((folder / limit_file).read_text())
+                usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            except (OSError, ValueError):  # it is not mounted here, or its limit is "max"
+                continue
+            room = min(room, limit - int(usage.get(in_use, 0)))
+    return room

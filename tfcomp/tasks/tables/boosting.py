@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from lightgbm import Booster, Dataset
 
-from tfcomp.core.machine import CORES
+from tfcomp.core.machine import CORES, passive_waiting
 from tfcomp.tasks.tables.features import Feature
 from tfcomp.tasks.tables.target import Target
+
+with passive_waiting():
+    from lightgbm import Booster, Dataset
 
 _MAX_IMBALANCE = 3  # rows of the majority class for each row of the minority
 _MAX_ROUNDS = 1000

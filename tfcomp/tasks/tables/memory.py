@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import psutil
 
 from tfcomp.core.errors import InputError
+from tfcomp.core.machine import container_room
 from tfcomp.inputs.reader import Source, cell_count
 
 _BYTES_PER_CELL = 40  # at the peak of reading, converting and sorting
@@ -17,7 +18,7 @@ def limit_of(flag: float | None) -> float:
 
 
 def spare_bytes(limit: float) -> float:
-    free = 0.9 * psutil.virtual_memory().available
+    free = 0.9 * min(psutil.virtual_memory().available, container_room())
     return min(free, limit * 1e9 - psutil.Process().memory_info().rss)
 
 
