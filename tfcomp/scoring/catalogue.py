@@ -1,4 +1,6 @@
-"""The metrics of image labels. A new one is a `ClassMetric`, and one entry in `METRICS`."""
+"""The metrics that `--metric` names. A new one is a `ClassMetric`, and one entry in `METRICS`."""
+
+from collections.abc import Sequence
 
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.schema import Kind, Schema
@@ -27,6 +29,8 @@ METRICS: list[type[ClassMetric]] = [
     regression.R2,
     CustomMetric,
 ]
+# LightGBM has objectives for these, and the networks have none.
+TABLE_METRICS: list[type[ClassMetric]] = [*METRICS, regression.Quantile, regression.Tweedie]
 _DEFAULTS: dict[Kind, str] = {"classes": "log_loss", "tags": "f2", "numbers": "rmse"}
 _DESCRIPTIONS: dict[Kind, str] = {
     "classes": "one class a row",
@@ -48,22 +52,26 @@ def _spelt(name: str) -> str:
     return name if CustomMetric.has_name(name) else _ALIASES.get(name.lower(), name.lower())
 
 
-def metric_class(name: str) -> type[ClassMetric] | None:
+def metric_class(
+    name: str, among: Sequence[type[ClassMetric]] = METRICS
+) -> type[ClassMetric] | None:
     """What a name says before the labels are read. None for auto."""
     name = _spelt(name)
-    found = next((metric for metric in METRICS if metric.has_name(name)), None)
+    found = next((metric for metric in among if metric.has_name(name)), None)
     if found is None and name != "auto":
-        choices = ", ".join(metric.spelling for metric in METRICS)
+        choices = ", ".join(metric.spelling for metric in among)
         raise InputError(f"--metric={name} is unknown. Expected one of {choices}.")
     return found
 
 
-def metric_for(name: str, schema: Schema) -> ClassMetric:
+def metric_for(
+    name: str, schema: Schema, among: Sequence[type[ClassMetric]] = METRICS
+) -> ClassMetric:
     """The metric that `--metric` names, if it fits the target."""
     name = _spelt(name)
     if name == "auto":
         name = _DEFAULTS[schema.kind]
-    fitting = [metric for metric in METRICS if metric.fits(schema)]
+    fitting = [metric for metric in among if metric.fits(schema)]
     for metric in fitting:
         if metric.has_name(name):
             return metric(name, schema)

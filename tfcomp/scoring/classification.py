@@ -1,4 +1,4 @@
-"""What the metrics of image labels share, and those that are a mean over rows.
+"""What the metrics of labels share, and those that are a mean over rows.
 
 The truth is booleans `(rows, classes)` or, with sigmoids, floats that are NaN where a label is
 missing. A metric judges either the model's outputs or the chosen classes, which are booleans too.
@@ -67,7 +67,7 @@ class ClassMetric(Metric):
     targets: ClassVar[tuple[Kind, ...]]  # the kinds that it fits
     logarithmic: ClassVar[bool] = False  # whether numbers are learnt through their logarithm
     judges_probabilities: bool
-    loss = "cross_entropy"  # or "squared_error" or "absolute_error", of the outputs
+    loss = "cross_entropy"  # or squared_error, absolute_error, quantile or tweedie
     decision: DecisionKind = "usual"
     top_k = 0  # if not 0, a submission lists so many classes, the likeliest first
 

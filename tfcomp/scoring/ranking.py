@@ -8,8 +8,14 @@ import numpy as np
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.schema import Schema
 from tfcomp.scoring.classification import ClassMetric, masked
-from tfcomp.scoring.continuous import Auc
 from tfcomp.scoring.metric import MeanMetric, mean_of_columns
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks from 1. Tied values share the mean of their ranks."""
+    import polars as pl  # the help lists the metrics, and must be quick
+
+    return pl.Series(values).rank().to_numpy().astype(float)
 
 
 def likeliest(probabilities: np.ndarray, count: int) -> np.ndarray:
@@ -39,7 +45,7 @@ class MeanAuc(_ByColumn):
 
     def score(self, truth: np.ndarray, predictions: np.ndarray) -> float:
         scores = [
-            Auc().score(truth[known, column, None], predictions[known, column, None])
+            _delong_components(truth[known, column] == 1, predictions[known, column]).mean()
             for column, known in self._columns(truth)
         ]
         return float(np.mean(scores or 0.5))
@@ -52,11 +58,39 @@ class MeanAuc(_ByColumn):
             return np.full(len(truth), 0.5)
         scores = np.full((len(truth), len(columns)), np.nan)
         for place, (column, known) in enumerate(columns):
-            cells = (known, column, None)
-            scores[known, place] = Auc().row_scores(
-                truth[cells], predictions[cells], folds[known], groups[known]
-            )
+            cells = (known, column)
+            scores[known, place] = _auc_by_fold(truth[cells] == 1, predictions[cells], folds[known])
         return mean_of_columns(scores, folds)
+
+
+def _auc_by_fold(positive: np.ndarray, scores: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """A fold with only one class has no AUC. If there is such a fold, all rows are pooled."""
+    parts = [folds == fold for fold in np.unique(folds)]
+    if any(_has_one_class(positive[rows]) for rows in parts):
+        return _delong_components(positive, scores)
+    components = np.empty(len(scores))
+    for rows in parts:
+        components[rows] = _delong_components(positive[rows], scores[rows])
+    return components
+
+
+def _has_one_class(positive: np.ndarray) -> bool:
+    return bool(positive.all() or not positive.any())
+
+
+def _delong_components(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The AUC plus each row's influence on it. Their mean is the AUC, and varies as it does."""
+    if _has_one_class(positive):
+        return np.full(len(scores), 0.5)
+    overall = ranks(scores)
+    # A row's placement is the share of the other class against which it is ranked correctly.
+    placement = np.empty(len(scores))
+    for own in (positive, ~positive):
+        placement[own] = (overall[own] - ranks(scores[own])) / (~own).sum()
+    placement[~positive] = 1 - placement[~positive]
+    auc = placement[positive].mean()
+    class_share = np.where(positive, positive.mean(), 1 - positive.mean())
+    return auc + (placement - auc) / class_share
 
 
 class AveragePrecision(_ByColumn):

@@ -1,8 +1,9 @@
-"""Metrics of numbers. They take outputs from 0 to 1, and score them in the user's units.
+"""Metrics of numbers. They take a model's outputs, and score them in the user's units.
 
 With several targets, each is scored on the rows where it is known, and the scores are averaged.
 """
 
+import re
 from abc import abstractmethod
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.schema import Schema
 from tfcomp.scoring.classification import ClassMetric
-from tfcomp.scoring.continuous import MeanSquaredError
 from tfcomp.scoring.metric import mean_of_columns
+
+_TINY = 1e-12
 
 
 class NumberMetric(ClassMetric):
@@ -46,15 +48,11 @@ class NumberMetric(ClassMetric):
         return self.schema.to_outputs(np.nanmean(self.schema.to_units(truth), 0))
 
 
-def _squared_errors(truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-    return MeanSquaredError().each_row(truth[:, None], predictions[:, None])
-
-
 class Mse(NumberMetric):
     spelling = "mse"
 
     def components(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return _squared_errors(truth, predictions)
+        return (truth - predictions) ** 2
 
 
 class Rmse(NumberMetric):
@@ -62,7 +60,7 @@ class Rmse(NumberMetric):
 
     def components(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """The tangent of the square root at the mean squared error."""
-        errors = _squared_errors(truth, predictions)
+        errors = (truth - predictions) ** 2
         root = errors.mean() ** 0.5
         return (root + errors / root) / 2 if root else errors
 
@@ -73,8 +71,7 @@ class Rmsle(Rmse):
 
     def __init__(self, name: str, schema: Schema) -> None:
         super().__init__(name, schema)
-        if schema.scale and min(schema.scale.least) < 0:
-            raise InputError("--metric=rmsle needs labels of 0 or more.")
+        _require_non_negative(name, schema)
 
     def components(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return super().components(np.log1p(truth), np.log1p(predictions))
@@ -101,9 +98,64 @@ class R2(NumberMetric):
 
     def components(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """The tangent of the ratio of two means: the model's squared error, and the mean's."""
-        errors = _squared_errors(truth, predictions)
+        errors = (truth - predictions) ** 2
         if not np.ptp(truth):
             return np.full(len(truth), float(not errors.any()))
         spreads = (truth - truth.mean()) ** 2
         ratio = errors.mean() / spreads.mean()
         return 1 - ratio - (errors - ratio * spreads) / spreads.mean()
+
+
+class Quantile(NumberMetric):
+    """The pinball loss, which is least for a forecast that this share of the labels lie below."""
+
+    spelling = "quantile@<q>"
+    loss = "quantile"
+
+    @classmethod
+    def has_name(cls, name: str) -> bool:
+        return bool(re.fullmatch(r"(quantile|pinball)@0?\.0*[1-9]\d*", name))
+
+    @property
+    def share(self) -> float:
+        return float(self.name.partition("@")[2])
+
+    def components(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        errors = truth - predictions
+        return np.maximum(self.share * errors, (self.share - 1) * errors)
+
+    def constant_answer(self, truth: np.ndarray) -> np.ndarray:
+        return np.nanquantile(truth, self.share, axis=0)
+
+
+class Tweedie(NumberMetric):
+    """The deviance, with a power from 1, which is Poisson's, to below 2."""
+
+    spelling = "poisson, tweedie@<power>"
+    loss = "tweedie"
+
+    def __init__(self, name: str, schema: Schema) -> None:
+        super().__init__(name, schema)
+        _require_non_negative(name, schema)
+        self.power = 1.0 if name == "poisson" else float(name.partition("@")[2])
+
+    @classmethod
+    def has_name(cls, name: str) -> bool:
+        return bool(re.fullmatch(r"poisson|tweedie@1(\.\d+)?", name))
+
+    def components(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return tweedie_deviances(truth, predictions, self.power)
+
+
+def tweedie_deviances(truth: np.ndarray, predictions: np.ndarray, power: float) -> np.ndarray:
+    predictions = np.maximum(predictions, _TINY)
+    if power == 1:
+        return 2 * (truth * np.log(np.maximum(truth, _TINY) / predictions) - truth + predictions)
+    own = truth ** (2 - power) / ((1 - power) * (2 - power))
+    cross = truth * predictions ** (1 - power) / (1 - power)
+    return 2 * (own - cross + predictions ** (2 - power) / (2 - power))
+
+
+def _require_non_negative(name: str, schema: Schema) -> None:
+    if schema.scale and min(schema.scale.least) < 0:
+        raise InputError(f"--metric={name} needs labels of 0 or more.")

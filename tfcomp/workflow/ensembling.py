@@ -93,7 +93,7 @@ def methods_to_try(method: str, known: Collection[str]) -> list[str]:
 
 def require_metric(asked: str, metric: Metric) -> None:
     """For a task that has only one metric."""
-    if asked.lower() not in ("auto", metric.name):
+    if asked.lower() not in ("auto", metric.name.lower()):
         raise InputError(f"--metric={asked}: these runs can only be scored by {metric.name}.")
 
 

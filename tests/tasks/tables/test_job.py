@@ -14,8 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
-from tfcomp.scoring.continuous import Auc
-from tfcomp.tasks.tables import reading
+from tfcomp.tasks.tables import bagging, reading
 from tfcomp.tasks.tables.boosting import Hyperparameters, Learner
 from tfcomp.tasks.tables.features import Feature
 from tfcomp.tasks.tables.model import TableModel
@@ -27,9 +26,10 @@ from tfcomp.workflow.averaging import fit_weights
 def test_row_scores_average_to_the_auc(rows):
     positive, scores = np.array([*rows, (True, 2), (False, 2)]).T
     one_fold = np.zeros(len(scores))
-    each = Auc().row_scores(positive[:, None], scores[:, None], one_fold, np.arange(len(scores)))
+    auc = Target("y", "binary", ["0", "1"]).metric
+    each = auc.row_scores(positive[:, None], scores[:, None], one_fold, np.arange(len(scores)))
     assert each.mean() == pytest.approx(roc_auc_score(positive, scores))
-    assert Auc().score(positive[:, None], scores[:, None]) == pytest.approx(each.mean())
+    assert auc.score(positive[:, None], scores[:, None]) == pytest.approx(each.mean())
 
 
 def test_under_sampling_is_corrected():
@@ -44,7 +44,9 @@ def test_under_sampling_is_corrected():
         Target("y", "binary", ["0", "1"]),
         0,
     )
-    bag = learner.bag(rows, [Hyperparameters(leaves=4, rounds=60, rate=0.1)], 3, np.inf, rows)
+    bag = bagging.fit(
+        learner, rows, [Hyperparameters(leaves=4, rounds=60, rate=0.1)], 3, np.inf, rows
+    )
     assert bag.predictions.mean() == pytest.approx(chance.mean(), rel=0.15)
     sizes = [
         booster.dump_model()["tree_info"][1]["tree_structure"]["internal_count"]

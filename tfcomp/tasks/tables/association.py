@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tfcomp.scoring.continuous import ranks
+from tfcomp.scoring.ranking import ranks
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.database import Database, Labels
 from tfcomp.tasks.tables.features import Feature

@@ -1,15 +1,19 @@
-"""LightGBM under a time limit: fitting one model, tuning hyperparameters, and bagging."""
+"""LightGBM under a time limit: fitting one model, tuning hyperparameters, and predicting."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tfcomp.core.machine import CORES, passive_waiting
+from tfcomp.tasks.tables import objectives
 from tfcomp.tasks.tables.features import Feature
+from tfcomp.tasks.tables.objectives import LINEAR
 from tfcomp.tasks.tables.target import Target
 
 with passive_waiting():
@@ -18,10 +22,8 @@ with passive_waiting():
 _MAX_IMBALANCE = 3  # rows of the majority class for each row of the minority
 _MAX_ROUNDS = 1000
 _ROUNDS_PER_STEP = 10  # between checks of the validation loss and of the time
-_BAG_NOISE = 0.002  # the variance of a bag's mean that is small enough, relative to its signal
 _ROWS_FOR_BINS = 20_000  # 300 a bin; finding the edges on more rows costs as much as the training
 _ROWS_PER_BATCH = 2**16
-_DATASET_PARAMETERS = {"max_bin": 63, "feature_pre_filter": False, "verbose": -1}
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Hyperparameters:
     random_splits: bool = False
     recency: float = 0.0  # the newest row weighs 2 ** recency times as much as the oldest
     work: float = 0.0  # measured seconds for one row, feature and round
+    objective: str = ""  # by default the first that suits the target
+    light: bool = False  # smaller leaves and less shrinkage, for data with little noise
 
 
 @dataclass(frozen=True)
@@ -41,21 +45,15 @@ class Fitted:
     work: float
 
 
-@dataclass(frozen=True)
-class Bag:
-    boosters: list[Booster]
-    predictions: np.ndarray  # the models' mean, (rows, outputs)
-
-
-def _threads(x: np.ndarray) -> int:
+def _threads(x: np.ndarray, most: int = CORES) -> int:
     """On little data, threads gain nothing, and on a busy machine they wait for each other."""
-    return CORES if x.size > 1_000_000 else 1
+    return most if x.size > 1_000_000 else 1
 
 
 class Learner:
     """Fits models on subsets of one matrix `(rows, features)`, which is binned only once.
 
-    The first `len(y)` rows have labels, and are in the order of time.
+    The first `len(y)` rows have labels, and are in the order of time if they have one.
     """
 
     def __init__(
@@ -65,16 +63,39 @@ class Learner:
         self.y = y
         self.target = target
         self.seed = seed
-        categories = [number for number, one in enumerate(features) if one.op == "category"]
-        parameters = _DATASET_PARAMETERS | {"num_threads": _threads(x)}
-        # The bins come from labelled rows only. The unlabelled rows stay in the data set, since
-        # cutting them off would copy the matrix, but no subset includes them.
-        sample = np.ascontiguousarray(x[: len(y) : 1 + len(y) // _ROWS_FOR_BINS])
-        bins = Dataset(sample, categorical_feature=categories, params=parameters)
-        labels = np.append(y, np.zeros(len(x) - len(y)))
-        self.data = Dataset(
-            x, labels, reference=bins, categorical_feature=categories, params=parameters
-        ).construct()
+        self.objectives = objectives.to_try(target)
+        self._categories = [number for number, one in enumerate(features) if one.op == "category"]
+        self._binned: dict[bool, Dataset] = {}
+        self._binning = threading.Lock()
+        self._data(self.objectives[0])
+
+    def _data_parameters(self, objective: str) -> dict[str, object]:
+        return {
+            # A number's error is mostly in the tails, which few bins would lump together.
+            "max_bin": 63 if self.target.classes else 255,
+            "linear_tree": objective == LINEAR,
+            "feature_pre_filter": False,
+            "verbose": -1,
+        }
+
+    def _data(self, objective: str) -> Dataset:
+        """The bins come from labelled rows only.
+
+        The unlabelled rows stay in the data set, since cutting them off would copy the matrix, but
+        no subset includes them.
+        """
+        is_linear = objective == LINEAR
+        with self._binning:
+            if is_linear not in self._binned:
+                x = self.x
+                count = len(self.y)
+                parameters = self._data_parameters(objective)
+                parameters["num_threads"] = 1 if is_linear else _threads(x)
+                sample = np.ascontiguousarray(x[: count : 1 + count // _ROWS_FOR_BINS])
+                dataset = partial(Dataset, categorical_feature=self._categories, params=parameters)
+                labels = np.append(objectives.labels(self.target, self.y), np.zeros(len(x) - count))
+                self._binned[is_linear] = dataset(x, labels, reference=dataset(sample)).construct()
+            return self._binned[is_linear]
 
     def fit(
         self,
@@ -83,9 +104,11 @@ class Learner:
         number: int,
         seconds: float,
         validation: np.ndarray | None = None,
+        max_threads: int = CORES,
     ) -> Fitted:
         """One model, whose `number` varies the seed. With validation rows, it stops early."""
         deadline = time.perf_counter() + seconds
+        hyper = replace(hyper, objective=hyper.objective or self.objectives[0])
         random = np.random.default_rng([self.seed, number])
         sample, log_odds = self._sample(rows, math.inf, random)
         if validation is None and hyper.work:
@@ -98,14 +121,21 @@ class Learner:
                 hyper = replace(hyper, rate=rate, rounds=round(rounds))
                 sample, log_odds = self._sample(rows, max(row_rounds / rounds, 2000), random)
 
-        data = self.data.subset(sample).construct()  # type: ignore[arg-type]
-        if hyper.recency:
+        # The sums for linear leaves would depend on the number of threads.
+        threads = 1 if hyper.objective == LINEAR else _threads(self.x, max_threads)
+        parameters = self._data_parameters(hyper.objective) | {"num_threads": threads}
+        data = self._data(hyper.objective).subset(sample, parameters)  # type: ignore[arg-type]
+        data.construct()
+        if hyper.recency and self.target.timed:
             weights = 2 ** (hyper.recency * (sample - rows[0]) / (rows[-1] - rows[0] + 1))
             data.set_weight(weights / weights.mean())
-        booster = Booster(self._parameters(hyper, len(sample), random), data)
+        booster = Booster(self._parameters(hyper, sample, random) | parameters, data)
         stopping = None
         if validation is not None:
-            stopping = _EarlyStopping(self.x[validation], self.y[validation], self.target)
+            target = self.target.bounded_by(self.y[rows])
+            stopping = _EarlyStopping(
+                self.x[validation], self.y[validation], target, hyper.objective
+            )
         started = time.perf_counter()
         rounds_done = _boost(booster, hyper.rounds, log_odds, deadline, stopping)
         work = (time.perf_counter() - started) / (len(sample) * self.x.shape[1] * rounds_done)
@@ -129,21 +159,23 @@ class Learner:
         return rows[random.random(len(rows)) < chances], log_odds
 
     def _parameters(
-        self, hyper: Hyperparameters, rows: int, random: np.random.Generator
+        self, hyper: Hyperparameters, sample: np.ndarray, random: np.random.Generator
     ) -> dict[str, object]:
+        rows = len(sample)
+        # The few large labels of a long tail need leaves of their own.
+        small_leaves = hyper.light or (self.target.long_tailed and hyper.objective != LINEAR)
+        least_rows = np.clip(rows / (10 if hyper.objective == LINEAR else 100), 3, 100)
+        penalty = 0.1 if hyper.light else 10
         return {
-            **_DATASET_PARAMETERS,
-            "num_threads": _threads(self.x),
-            "objective": self.target.problem,
+            **objectives.parameters(hyper.objective, self.target, self.y[sample], penalty),
             "num_class": len(self.target.outputs),
             "num_leaves": hyper.leaves,
             "learning_rate": hyper.rate,
             "extra_trees": hyper.random_splits,
-            "min_data_in_leaf": int(np.clip(rows / 100, 3, 100)),
+            "min_data_in_leaf": int(min(least_rows, 10) if small_leaves else least_rows),
             "feature_fraction": float(np.clip(3 / self.x.shape[1] ** 0.5, 0.15, 0.8)),
             "bagging_fraction": 0.7,
             "bagging_freq": 1 if rows < 200_000 else 0,
-            "lambda_l2": 10,
             "cat_smooth": 30,
             "cat_l2": 30,
             "max_cat_threshold": 8,
@@ -155,25 +187,28 @@ class Learner:
     def tune(
         self, rows: np.ndarray, validation: np.ndarray, seconds: float
     ) -> list[Hyperparameters]:
-        """Change one hyperparameter at a time, and return the best few sets.
+        """The best few sets of hyperparameters for each objective.
 
         A bag of several good sets is safer than the one that was luckiest.
         """
         deadline = time.perf_counter() + seconds
-        leaves = 8 if len(rows) < 30_000 else 31
-        changes: list[Callable[[Hyperparameters], Hyperparameters]] = [
-            lambda best: best,
-            lambda best: replace(best, recency=4),
-            lambda best: replace(best, random_splits=True),
-            lambda best: replace(best, leaves=leaves // 2),
-            lambda best: replace(best, leaves=leaves * 3),
-            lambda best: replace(best, recency=8),
-            lambda best: replace(best, rate=0.02),
-        ]
-        best = Hyperparameters(leaves=leaves, rounds=_MAX_ROUNDS)
+        found: list[Hyperparameters] = []
+        for number, objective in enumerate(self.objectives):
+            allowed = (deadline - time.perf_counter()) / (len(self.objectives) - number)
+            if allowed > 0 or not found:
+                found += self._tune(objective, rows, validation, allowed)
+        return found
+
+    def _tune(
+        self, objective: str, rows: np.ndarray, validation: np.ndarray, seconds: float
+    ) -> list[Hyperparameters]:
+        """Change one hyperparameter at a time, and keep each change that lowers the loss."""
+        deadline = time.perf_counter() + seconds
+        best = Hyperparameters(leaves=8 if len(rows) < 30_000 else 31, rounds=_MAX_ROUNDS)
+        best = replace(best, objective=objective, leaves=3 if objective == LINEAR else best.leaves)
         losses: dict[Hyperparameters, float] = {}
         measured = {}
-        for change in changes:
+        for change in self._changes(best):
             hyper = change(best)
             started = time.perf_counter()
             fitted = self.fit(rows, hyper, 0, deadline - started, validation)
@@ -188,40 +223,32 @@ class Learner:
         ranked = sorted(losses, key=losses.__getitem__)
         return [measured[hyper] for hyper in ranked[: 1 + len(ranked) // 3]]
 
-    def bag(
-        self,
-        rows: np.ndarray,
-        hyperparameters: Sequence[Hyperparameters],
-        max_models: int,
-        seconds: float,
-        to_predict: np.ndarray,
-    ) -> Bag:
-        """Add models, with each set of hyperparameters in turn, until their mean is stable."""
-        deadline = time.perf_counter() + seconds
-        training_share = len(rows) / (len(rows) + len(to_predict))  # predicting takes time too
-        latest_rows = self.x[rows[-2000:]]
-        boosters = []
-        on_latest_rows = []
-        total = np.zeros((len(to_predict), len(self.target.outputs)))
-        for number in range(max_models):
-            started = time.perf_counter()
-            hyper = hyperparameters[number % len(hyperparameters)]
-            booster = self.fit(rows, hyper, number, training_share * (deadline - started)).booster
-            boosters.append(booster)
-            total += predict([booster], self.x, to_predict)
-            on_latest_rows.append(predict([booster], latest_rows))
-            now = time.perf_counter()
-            if _is_stable(on_latest_rows) or now + 1.2 * (now - started) > deadline:
-                break
-        return Bag(boosters, total / len(boosters))
+    def _changes(
+        self, start: Hyperparameters
+    ) -> list[Callable[[Hyperparameters], Hyperparameters]]:
+        timed = self.target.timed
+        is_tree = start.objective != LINEAR
+        # Random splits seldom fall in a long tail, and leaves are small there anyway.
+        is_usual = is_tree and not self.target.long_tailed
+        changes: list[tuple[bool, Callable[[Hyperparameters], Hyperparameters]]] = [
+            (True, lambda best: best),
+            (is_tree and timed, lambda best: replace(best, recency=4)),
+            (is_usual, lambda best: replace(best, random_splits=True)),
+            (is_tree, lambda best: replace(best, leaves=start.leaves // 2)),
+            (True, lambda best: replace(best, leaves=start.leaves * 3)),
+            (is_tree and timed, lambda best: replace(best, recency=8)),
+            (is_usual and not timed, lambda best: replace(best, light=True)),
+            (is_tree, lambda best: replace(best, rate=0.02)),
+        ]
+        return [change for applies, change in changes if applies]
 
 
 class _EarlyStopping:
     """Follows the loss on validation rows, adding up the outputs of each new batch of trees."""
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, target: Target) -> None:
+    def __init__(self, x: np.ndarray, y: np.ndarray, target: Target, objective: str) -> None:
         self.x = np.ascontiguousarray(x)
-        self.truth = target.truth(y)
+        self.loss = partial(objectives.loss, objective, target, y)
         self.target = target
         self.raw_outputs = np.zeros(1)
         self.best_loss = math.inf
@@ -233,19 +260,11 @@ class _EarlyStopping:
                 self.x, first_new_round, raw_score=True, num_threads=_threads(self.x)
             )
             self.raw_outputs = self.raw_outputs + np.reshape(new, (len(self.x), -1))
-            loss = self.target.loss.score(self.truth, self._activation(self.raw_outputs))
+            loss = self.loss(_outputs(booster, self.target, self.raw_outputs))
             if loss < self.best_loss:
                 self.best_loss = loss
                 self.best_round = first_new_round + _ROUNDS_PER_STEP
         return first_new_round >= 1.3 * self.best_round + 30
-
-    def _activation(self, raw: np.ndarray) -> np.ndarray:
-        if self.target.problem == "multiclass":
-            odds = np.exp(raw - raw.max(1, keepdims=True))
-            return odds / odds.sum(1, keepdims=True)
-        if self.target.problem == "binary":
-            return 1 / (1 + np.exp(-raw))
-        return raw
 
 
 def _boost(
@@ -264,13 +283,9 @@ def _boost(
     return done + _ROUNDS_PER_STEP
 
 
-def _is_stable(predictions: Sequence[np.ndarray]) -> bool:
-    """Whether the mean of some models' `(rows, outputs)` would hardly change with more models."""
-    if len(predictions) < 3:
-        return False
-    noise = np.var(predictions, 0, ddof=1).mean() / len(predictions)
-    signal = np.mean(predictions, 0).var(0).mean()
-    return noise <= _BAG_NOISE * signal
+def _outputs(booster: Booster, target: Target, raw: np.ndarray) -> np.ndarray:
+    outputs = objectives.link(booster.params["objective"], target)(raw)
+    return outputs.clip(min(target.bounds), max(target.bounds)) if target.bounds else outputs
 
 
 def load(path: Path) -> Booster:
@@ -278,7 +293,11 @@ def load(path: Path) -> Booster:
 
 
 def predict(
-    boosters: Sequence[Booster], x: np.ndarray, rows: np.ndarray | None = None
+    boosters: Sequence[Booster],
+    target: Target,
+    x: np.ndarray,
+    rows: np.ndarray | None = None,
+    max_threads: int = CORES,
 ) -> np.ndarray:
     """The models' mean, `(rows, outputs)`, for some or all rows of `x`."""
     if rows is None:
@@ -288,6 +307,6 @@ def predict(
         batch = slice(start, start + _ROWS_PER_BATCH)
         inputs = np.ascontiguousarray(x[rows[batch]])
         for booster in boosters:
-            outputs = booster.predict(inputs, num_threads=_threads(inputs))
-            total[batch] += np.reshape(outputs, (len(inputs), -1))
+            raw = booster.predict(inputs, raw_score=True, num_threads=_threads(inputs, max_threads))
+            total[batch] += _outputs(booster, target, np.reshape(raw, (len(inputs), -1)))
     return total / len(boosters)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfcomp.inputs import findings
 from tfcomp.inputs.findings import Finding
-from tfcomp.tasks.tables import keys, known_at
+from tfcomp.tasks.tables import keys, known_at, objectives
 from tfcomp.tasks.tables.columns import KINDS
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import Database
@@ -145,6 +145,9 @@ def _plan(data: TrainingRows, config: Config, time_limit: float | None) -> Findi
         f"up to {config.max_features} features and {config.max_models} LightGBM models, "
         f"scored by {data.target.metric.name}"
     )
+    losses = [objectives.DESCRIPTIONS[name] for name in objectives.to_try(data.target)]
+    if not data.target.classes:
+        text += f" and trained on {' and '.join(losses)}"
     if time_limit:
         text += f", within {time_limit:g} s"
     if data.layout:

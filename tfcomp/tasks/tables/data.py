@@ -11,10 +11,12 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.core.options import Seconds
 from tfcomp.inputs.reader import Source
 from tfcomp.inputs.table import Table
+from tfcomp.scoring.catalogue import TABLE_METRICS, metric_class
 from tfcomp.tasks.tables import columns, completion, inference, memory, reading, sources
 from tfcomp.tasks.tables.database import typed, typed_rows
 from tfcomp.tasks.tables.earlier_runs import EarlierRun
 from tfcomp.tasks.tables.inference import Inferred
+from tfcomp.tasks.tables.metrics import DEFAULTS
 from tfcomp.tasks.tables.overrides import Overrides, Place
 from tfcomp.tasks.tables.schema import MAIN, VERSION, Schema, from_kdd, read_schema
 from tfcomp.tasks.tables.settings import TableSettings
@@ -161,8 +163,22 @@ def _read_target(
         _check_agrees("target", settings.target, schema.target)
         _check_agrees("time_column", settings.time_column, schema.time_column)
     name = schema.target if schema else _target_name(settings, main.rows)
-    target, y = read_target(main.labels, name, settings.problem, as_stored=version == 1)
-    return replace(target, one_heading=version == 1).with_positive(settings.positive_class), y
+    kind = metric_class(settings.metric, TABLE_METRICS)
+    targets = kind.targets if kind else ("classes", "numbers")
+    problem = settings.problem
+    if problem == "auto" and targets == ("numbers",):
+        problem = "regression"
+    target, y = read_target(main.labels, name, problem, version == 1, "numbers" not in targets)
+    if settings.answers != "auto" and target.problem == "regression":
+        raise InputError(f"--answers needs classes, and {name!r} holds numbers.")
+    target = replace(
+        target,
+        one_heading=version == 1,
+        metric_name=settings.metric if kind else DEFAULTS[target.problem],
+        answers=settings.answers,
+    ).with_positive(settings.positive_class)
+    target.metric.inner.check()
+    return target, y
 
 
 def _check_agrees(flag: str, given: str | None, in_schema: str) -> None:

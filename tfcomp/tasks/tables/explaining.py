@@ -1,5 +1,7 @@
 """What a report shows of a table run."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tfcomp.inputs.reader import read_table
@@ -26,10 +28,13 @@ def _score_over_time(model: TableModel) -> Lines:
     shares = np.linspace(0, 1, count, endpoint=False)
     starts = np.unique(np.quantile(rows.time, shares, method="lower"))
     periods = np.searchsorted(starts, rows.time, "right") - 1
-    truth = model.target.truth(rows.y)
-    row_scores = model.metric.row_scores(truth, rows.predictions, periods, rows.id)
+    target = model.target
+    if target.metric.is_custom:  # a report runs none of a run's code
+        target = replace(target, metric_name="")
+    truth = target.truth(rows.y)
+    row_scores = target.metric.row_scores(truth, rows.predictions, periods, rows.id)
     scores = np.bincount(periods, row_scores) / np.bincount(periods)
-    name = model.metric.name
+    name = target.metric.name
     return Lines(
         f"{name} over time",
         "The held-out rows are divided into periods with equal numbers of rows. Each row was "

@@ -11,8 +11,9 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.runs.run import Run
-from tfcomp.tasks.tables import memory, selection
-from tfcomp.tasks.tables.boosting import Bag, Learner
+from tfcomp.tasks.tables import bagging, memory, selection
+from tfcomp.tasks.tables.bagging import Bag
+from tfcomp.tasks.tables.boosting import Learner
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.selection import Limits, Plan
@@ -21,7 +22,7 @@ from tfcomp.workflow.planning import Budget, FoldCosts
 from tfcomp.workflow.task import FoldFitter
 
 _MAX_ROWS = 4_000_000  # models train on the latest of the rows, but features read all of them
-_MODELS_PER_FOLD = 5
+_MODELS_PER_FOLD = 6
 _FOLDS_SHARE = 0.3  # of the time that is left once the features are built
 _CHOOSING = "choosing features and tuning"
 _BUILDING = "building features"
@@ -56,10 +57,18 @@ class Trainer(FoldFitter):
             return None
         max_models = min(self.config.max_models, _MODELS_PER_FOLD)
         with self._timed("validating"):
-            bag = self.learner.bag(train, self.plan.hyperparameters, max_models, seconds, held_out)
-        return {"rows": self.rows[held_out], "predictions": bag.predictions}
+            bag = bagging.fit(
+                self.learner, train, self.plan.hyperparameters, max_models, seconds, held_out
+            )
+        # With two objectives, the predictions are an even mix, which the gaps can shift later.
+        each = list(bag.by_objective.values())
+        return {
+            "rows": self.rows[held_out],
+            "predictions": np.mean(each, axis=0),
+            "gaps": each[0] - each[-1],
+        }
 
-    def fit_all_rows(self) -> tuple[Plan, Bag]:
+    def fit_all_rows(self, first_share: float) -> tuple[Plan, Bag]:
         """The final plan and models, with their predictions for the test rows."""
         if self._seconds_left > 2 * (self.spent[_CHOOSING] + self.spent[_BUILDING]):
             del self.learner  # there may be no room for two matrices of features
@@ -68,8 +77,14 @@ class Trainer(FoldFitter):
         train = np.arange(len(self.rows))
         test = len(self.rows) + np.arange(len(self.data.test_positions))
         with self._timed("bagging"):
-            bag = self.learner.bag(
-                train, self.plan.hyperparameters, self.config.max_models, self._seconds_left, test
+            bag = bagging.fit(
+                self.learner,
+                train,
+                self.plan.hyperparameters,
+                self.config.max_models,
+                self._seconds_left,
+                test,
+                first_share,
             )
         return self.plan, bag
 

@@ -1,7 +1,7 @@
 """A run's held-out rows with their predictions: `rows.npz`, and the result that they give."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class HeldOut:
     time: np.ndarray
     y: np.ndarray
     predictions: np.ndarray  # (rows, outputs)
-    prior: np.ndarray  # (rows, outputs); the mean target of the rows that the fold trained on
+    prior: np.ndarray  # (rows, outputs); the best constant for the rows that the fold trained on
 
     @classmethod
     def load(cls, run: Run) -> "HeldOut":
@@ -31,8 +31,10 @@ class HeldOut:
         return HeldOut(**{name: values[rows] for name, values in vars(self).items()})
 
     def result(self, target: Target, description: Mapping[str, object]) -> Result:
+        """The model's description gains the target, with a decision tuned on all these rows."""
         metric = target.metric
         truth = target.truth(self.y)
+        decided = replace(target, decision=metric.tune(truth, self.predictions))
         return Result(
             metric=metric,
             ids=self.id,
@@ -42,7 +44,8 @@ class HeldOut:
             columns=target.outputs,
             predictions=self.predictions,
             scores=metric.row_scores(truth, self.predictions, self.fold, self.id),
-            baseline=float(metric.row_scores(truth, self.prior, self.fold, self.id).mean()),
-            model=description,
+            baseline=metric.baseline(truth, self.prior, self.fold),
+            model={**description, "target": decided.as_json()},
             other_scores=target.other_scores(self.y, self.predictions),
+            details=metric.describe(decided.decision),
         )

@@ -10,7 +10,7 @@ from tfcomp.core import files
 from tfcomp.core.options import Seconds
 from tfcomp.inputs.findings import Finding
 from tfcomp.runs.run import Run
-from tfcomp.tasks.tables import checking, label_delay, memory, model, submission
+from tfcomp.tasks.tables import checking, label_delay, memory, model, objectives, submission
 from tfcomp.tasks.tables.data import Inputs, read_inputs
 from tfcomp.tasks.tables.held_out import HeldOut
 from tfcomp.tasks.tables.rows import TrainingRows
@@ -44,6 +44,7 @@ def prepare(settings: TableSettings) -> "TableJob":
         target=inputs.target.name,
         time_column=inputs.schema.time_column,
         problem=inputs.target.problem,
+        metric=inputs.target.metric.name,
         label_delay=delay,
         time_limit=time_limit,
         model_seed=config.seed,
@@ -96,38 +97,48 @@ class TableJob(Job):
     def finish(self, run: Run, budget: Budget) -> Result:
         """New rows are predicted by models trained on all rows, and not by the folds' models."""
         trainer = self._trainer or self.start(run, budget)
-        plan, bag = trainer.fit_all_rows()
+        held_out, first_share = self._held_out(run)
+        plan, bag = trainer.fit_all_rows(first_share)
         self._trainer = None  # this frees the matrix of features
         self._test_predictions = bag.predictions
         description = model.save(run, self.config, self.data, plan, bag.boosters)
         details = {
             "features": len(plan.features),
             "models": len(bag.boosters),
+            "objectives": bag.counts,
             "feature_stages": plan.stages,
             "seconds_by_step": {step: round(spent, 2) for step, spent in trainer.spent.items()},
         }
-        held_out = self._held_out(run)
         held_out.save(run)
-        return replace(held_out.result(self.data.target, description), details=details)
+        result = held_out.result(bag.target, description)
+        return replace(result, details={**result.details, **details})
 
-    def _held_out(self, run: Run) -> HeldOut:
+    def _held_out(self, run: Run) -> tuple[HeldOut, float]:
+        """Also returns the first objective's share of the final models."""
         data = self.data
         results = [run.fold_result(fold) for fold in run.done_folds()]
         rows = np.concatenate([result["rows"] for result in results])
         folds = data.timeline.folds[rows]
         priors = [
-            data.target.truth(data.y[data.timeline.training_rows(fold)]).mean(0)
+            data.target.metric.prior(data.target.truth(data.y[data.timeline.training_rows(fold)]))
             for fold in range(self.config.folds)
         ]
+        predictions = np.concatenate([result["predictions"] for result in results])
+        gaps = np.concatenate([one.get("gaps", 0 * one["predictions"]) for one in results])
+        errors = data.target.truth(data.y[rows]) - predictions
+        for fold in np.unique(folds):
+            others = data.target.metric.tuning_rows(folds, fold)
+            shift = objectives.first_share(errors[others], gaps[others]) - 0.5
+            predictions[folds == fold] += shift * gaps[folds == fold]
         held_out = HeldOut(
             id=data.order[rows],
             fold=folds,
             time=data.timeline.times[rows],
             y=data.y[rows],
-            predictions=np.concatenate([result["predictions"] for result in results]),
+            predictions=predictions,
             prior=np.array(priors)[folds],
         )
-        return held_out.take(np.argsort(held_out.id))
+        return held_out.take(np.argsort(held_out.id)), objectives.first_share(errors, gaps)
 
     def write_test(self, run: Run) -> None:
         if self.data.layout:

@@ -8,7 +8,7 @@ import polars as pl
 
 from tfcomp.core.errors import InputError
 from tfcomp.core.options import Seconds
-from tfcomp.scoring.continuous import ranks
+from tfcomp.scoring.ranking import ranks
 from tfcomp.tasks.tables import names
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import codes_of

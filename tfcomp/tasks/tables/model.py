@@ -31,8 +31,7 @@ from tfcomp.workflow.averaging import AveragedModel
 from tfcomp.workflow.results import Result
 
 if TYPE_CHECKING:
-    from lightgbm import Booster
-
+    from tfcomp.tasks.tables.boosting import Booster
     from tfcomp.tasks.tables.selection import Plan
 
 log = logging.getLogger(__name__)
@@ -57,7 +56,6 @@ def save(
     lines = [(str(plan.features[number]), f"{shares[number]:.6f}") for number in ranked]
     write_table(run.path / "importance.csv", ("feature", "share_of_gain"), lines)
     return {
-        "target": data.target.as_json(),
         "dates": config.dates,
         "decimal_mark": config.decimal_mark,
         "key_matches": data.key_matches,
@@ -107,7 +105,8 @@ class TableModel(AveragedModel[TablePredictSettings]):
         from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
 
         names = [name for name in self.description["crc32c"] if name.startswith("lightgbm_")]
-        return boosting.predict([boosting.load(self.folder / name) for name in names], x)
+        boosters = [boosting.load(self.folder / name) for name in names]
+        return boosting.predict(boosters, self.target, x)
 
     def features(
         self, tables: Path, rows: Table, dates: str = "auto", decimal_mark: str = "auto"
@@ -142,8 +141,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
     def result_like(self, run: Run, rows: np.ndarray, predictions: np.ndarray) -> Result:
         held_out = replace(HeldOut.load(self.run).take(rows), predictions=predictions)
         held_out.save(run)
-        description = {name: self.description[name] for name in ("target", "dates")}
-        return held_out.result(self.target, description)
+        return held_out.result(self.target, {"dates": self.description["dates"]})
 
     def test_ids(self) -> np.ndarray | None:
         return submission.stored_ids(self.run)

@@ -46,6 +46,17 @@ class TableSettings(BinarySettings, FormatSettings, LabelFileSettings, TrainSett
         "The kind of target. auto infers it from the target's values.",
         choices=("auto", "binary", "multiclass", "regression"),
     )
+    metric: str = option(
+        "auto",
+        "The score to optimise: one of those for images, or quantile@<q>, poisson or "
+        "tweedie@<power>. auto is auc for two classes, log_loss for more, and "
+        "mean_squared_error for numbers.",
+    )
+    answers: str = option(
+        "auto",
+        "Whether a submission holds labels or probabilities. auto follows the metric.",
+        choices=("auto", "labels", "probabilities"),
+    )
     label_delay: Seconds | None = option(
         None,
         "How long after a row's time its label becomes known, such as 30d. 0 means immediately.",

@@ -1,6 +1,6 @@
 """Predictions as files: the layout of a submission, and the test rows that a run stores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +50,9 @@ class Layout:
                 f"{sample.path} needs columns of {table.path} that name a row, and then the "
                 "answer, or one column a class."
             )
-        is_one_score = target.problem == "binary" and len(headings) == 1
+        is_one_score = (
+            target.problem == "binary" and len(headings) == 1 and not target.writes_labels
+        )
         if is_one_score and target.class_under(headings[0]) is None:
             place = f"{sample.path}, under {headings[0]!r},"
             raise binary.ask_positive_class(place, target.classes)
@@ -81,13 +83,16 @@ class Layout:
         if by_class or len(self.headings) > 1:
             names = target.classes if by_class else self.headings
             return {name: probabilities[:, target.classes.index(name)] for name in names}
-        if target.problem == "binary":
+        if target.problem == "binary" and not target.writes_labels:
             return {heading: probabilities[:, target.scored_class(heading)]}
-        return {heading: np.array(target.classes)[probabilities.argmax(1)]}
+        return {heading: target.metric.labels(outputs, target.decision)}
 
 
 class Prediction:
-    """What `api.predict` returns: `scores` of shape `(rows, names)`, in the order of the rows."""
+    """What `api.predict` returns: `scores` of shape `(rows, names)`, in the order of the rows.
+
+    For classes, `labels` has the answers that serve the run's metric.
+    """
 
     def __init__(self, layout: Layout, outputs: np.ndarray) -> None:
         self._layout = layout
@@ -96,8 +101,15 @@ class Prediction:
         self.names = target.outputs
         self.scores = outputs
         if target.problem == "binary":
-            self.names = target.headings
+            self.names = target.score_names
             self.scores = target.probabilities(outputs)[:, [target.scored_class(self.names[0])]]
+
+    @property
+    def labels(self) -> np.ndarray:
+        target = self._layout.target
+        if target.problem == "regression":
+            raise InputError(f"{target.name!r} holds numbers, which are in `scores`.")
+        return target.metric.labels(self._outputs, target.decision)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -111,6 +123,9 @@ class Prediction:
 
 def save_test(layout: Layout, run: Run, outputs: np.ndarray) -> None:
     """The rows are stored with the submission, so that an ensemble can write its own."""
+    # The run's own target has the decision, which was tuned after the layout was planned.
+    stored = files.read_json(run.path / "model.json")["target"]
+    layout = replace(layout, target=Target.from_json(stored))
     reading.write(run.path / "test_rows.parquet", layout.given)
     arrays = {"scores": outputs[layout.rows], "headings": layout.headings}
     files.write_arrays(run.path / "test_rows.npz", arrays)

@@ -1,7 +1,8 @@
 """The column that is predicted: its kind, its classes, its metric and the headings of answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ import polars as pl
 
 from tfcomp.core.errors import InputError
 from tfcomp.inputs import binary
+from tfcomp.inputs.schema import Schema
 from tfcomp.inputs.table import Table
 from tfcomp.inputs.values import as_text
-from tfcomp.scoring.continuous import Auc, LogLoss, MeanSquaredError
-from tfcomp.scoring.metric import MeanMetric, Metric
+from tfcomp.scoring.classification import log_loss_rows
 from tfcomp.tasks.tables import columns
+from tfcomp.tasks.tables.metrics import DEFAULTS, TableMetric, Unscaled
 
 MAX_CLASSES = 200
 _MAX_NUMBERED_CLASSES = 10  # a target with more whole numbers than this is a regression
+_LONG_TAIL = 1.0  # a standard deviation as a multiple of the mean; an exponential tail has this
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,18 @@ class Target:
     # The first release wrote one answer under the target's name, which was the probability of the
     # second of two classes, or the likeliest of several. Its runs still do.
     one_heading: bool = False
+    metric_name: str = ""  # runs from before --metric have none
+    answers: str = "auto"  # as the flag
+    rows: int = 0  # that have labels
+    bounds: list[float] = field(default_factory=list)  # of the labels, and so of each forecast
+    long_tailed: bool = False  # as spending is: 0 or more, with a few labels far above the rest
+    decision: list[float] = field(default_factory=list)  # tuned class weights, or cut points
+    timed: bool = True  # whether its rows have times, and are in their order
 
     def as_json(self) -> dict[str, object]:
-        stored: dict[str, object] = {
-            "name": self.name,
-            "problem": self.problem,
-            "classes": self.classes,
-        }
-        if not self.one_heading:
-            stored["positive"] = self.positive
+        stored = asdict(self)
+        if stored.pop("one_heading"):
+            del stored["positive"]
         return stored
 
     @classmethod
@@ -55,14 +61,27 @@ class Target:
             return False
         return self.one_heading or other.one_heading or self.positive == other.positive
 
-    @property
-    def loss(self) -> MeanMetric:
-        """What the models minimise."""
-        return MeanSquaredError() if self.problem == "regression" else LogLoss()
+    @cached_property
+    def metric(self) -> TableMetric:
+        schema = Schema(
+            self.classes,
+            multilabel=False,
+            label_heading=self.name,
+            answers=self.answers,
+            positive_class=self.positive,
+        )
+        if self.problem == "regression":
+            scale = Unscaled(self.bounds[:1] or [0], self.bounds[1:])
+            schema = Schema([self.name], multilabel=True, scale=scale)
+        return TableMetric(self.metric_name or DEFAULTS[self.problem], schema, self.timed)
 
     @property
-    def metric(self) -> Metric:
-        return Auc() if self.problem == "binary" else self.loss
+    def writes_labels(self) -> bool:
+        """Whether a submission without a sample holds classes, and not their probabilities."""
+        if self.answers != "auto":
+            return self.answers == "labels"
+        metric = self.metric.inner
+        return bool(metric.top_k) or not metric.judges_probabilities
 
     @property
     def outputs(self) -> list[str]:
@@ -76,9 +95,11 @@ class Target:
     @property
     def headings(self) -> list[str]:
         """Of the answers, without a sample submission. A binary score's heading names its class."""
-        if self.one_heading:
-            return [self.name]
-        if self.problem != "binary":
+        return [self.name] if self.one_heading or self.writes_labels else self.score_names
+
+    @property
+    def score_names(self) -> list[str]:
+        if self.one_heading or self.problem != "binary":
             return self.outputs
         positive = binary.positive_class(self.classes, self.positive, self.name)
         return [binary.score_heading(self.name, self.classes, 1 if positive is None else positive)]
@@ -122,18 +143,28 @@ class Target:
         """`(rows, classes)`."""
         return np.hstack([1 - outputs, outputs]) if self.problem == "binary" else outputs
 
+    def bounded_by(self, y: np.ndarray) -> "Target":
+        """For models of these labels. None forecasts a number that is outside their range."""
+        return self if self.classes else replace(self, bounds=[float(y.min()), float(y.max())])
+
     def other_scores(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
-        loss = self.loss.score(self.truth(y), outputs)
         if self.problem == "regression":
-            return {"rmse": loss**0.5, "mae": float(np.abs(outputs[:, 0] - y).mean())}
+            errors = np.abs(outputs[:, 0] - y)
+            return {"rmse": float((errors**2).mean() ** 0.5), "mae": float(errors.mean())}
         chosen = self.probabilities(outputs).argmax(1)
-        return {"log_loss": loss, "accuracy": float((chosen == y).mean())}
+        return {"log_loss": self.log_loss(y, outputs), "accuracy": float((chosen == y).mean())}
+
+    def log_loss(self, y: np.ndarray, outputs: np.ndarray) -> float:
+        return float(log_loss_rows(self.truth(y) == 1, outputs, self.problem == "binary").mean())
 
 
 def read_target(
-    table: Table, name: str, problem: str, as_stored: bool
+    table: Table, name: str, problem: str, as_stored: bool, has_classes: bool = False
 ) -> tuple[Target, np.ndarray]:
-    """The target and the labels. Classes are sorted, so 1, true and yes come second."""
+    """The target and the labels. Classes are sorted, so 1, true and yes come second.
+
+    `has_classes` says that the metric is one of classes, however many whole numbers there are.
+    """
     numeric = problem == "regression" or columns.infer(table, name) == "number"
     if numeric:
         values = columns.convert(table, name, "number", as_stored)
@@ -148,9 +179,11 @@ def read_target(
             f"{table.path}: {name!r} has one value only, so there is nothing to learn."
         )
     if problem == "auto":
-        problem = _infer_problem(distinct)
+        problem = _infer_problem(distinct, MAX_CLASSES if has_classes else _MAX_NUMBERED_CLASSES)
     if problem == "regression":
-        return Target(name, problem, []), values.to_numpy()
+        y = values.to_numpy()
+        long_tailed = bool(y.min() >= 0 and y.std() > _LONG_TAIL * y.mean())
+        return Target(name, problem, [], rows=len(y), long_tailed=long_tailed).bounded_by(y), y
     if len(distinct) > (2 if problem == "binary" else MAX_CLASSES):
         raise InputError(
             f"{table.path}: {name!r} has {len(distinct)} values, too many for {problem}. "
@@ -170,10 +203,10 @@ def read_target(
     return target, distinct.search_sorted(values).to_numpy().astype(float)
 
 
-def _infer_problem(distinct: pl.Series) -> str:
+def _infer_problem(distinct: pl.Series, max_numbered: int) -> str:
     if len(distinct) == 2:
         return "binary"
     if not distinct.dtype.is_numeric():
         return "multiclass"
-    is_quantity = len(distinct) > _MAX_NUMBERED_CLASSES or (distinct % 1 != 0).any()
+    is_quantity = len(distinct) > max_numbered or (distinct % 1 != 0).any()
     return "regression" if is_quantity else "multiclass"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from tfcomp.core.errors import InputError
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.runs.run import Run
 from tfcomp.tasks.tables.settings import TablePredictSettings, TableSettings
@@ -39,6 +40,12 @@ class Tables(Task[TableSettings, TablePredictSettings, EnsembleSettings]):
 
         models = [self.open(Run.open(path)) for path in settings.members]
         require_same_target(models)
+        metric = models[0].target.metric
+        if metric.is_custom and settings.metric != metric.name:  # opening a run runs no code
+            raise InputError(
+                f"{models[0].run.path} was scored by the function {metric.name}. "
+                f"To run that function here, pass --metric={metric.name}."
+            )
         return AverageBlender(settings, models, forward=True)
 
     def explain(self, run: Run) -> "list[Exhibit]":
