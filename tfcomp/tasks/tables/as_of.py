@@ -13,6 +13,7 @@ import polars as pl
 NEVER = np.iinfo(np.int64).max  # the time of a row whose time is missing
 ALWAYS = -(2**62)  # the time of a row in a table without dates
 _CACHED_ARRAYS = 8
+_LARGEST_ADDEND = 1e200
 
 
 def take(values: np.ndarray, rows: np.ndarray, otherwise: float) -> np.ndarray:
@@ -39,7 +40,8 @@ def _single_codes(
 class AsOfIndex:
     """Rows with keys and times, sorted for a set of queries. Keys are codes, with -1 for none.
 
-    `rows` and `times` are in the sorted order. Query `q` sees `rows[first[q]:now[q]]`.
+    `rows` and `times` are in the sorted order. Query `q` sees `rows[first[q]:now[q]]`. With
+    `until`, it sees them as if the table ended at that earlier time.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class AsOfIndex:
         times: np.ndarray,
         query_keys: Sequence[np.ndarray],
         query_times: np.ndarray,
+        until: np.ndarray | None = None,
     ) -> None:
         theirs, ours = _single_codes(keys, query_keys, len(times), len(query_times))
         is_queried = np.zeros(max(theirs.max(initial=0), ours.max(initial=0)) + 2, bool)
@@ -56,7 +59,9 @@ class AsOfIndex:
         useful = np.flatnonzero(is_queried[theirs] & (times < NEVER))
         by_time = useful[np.argsort(times[useful], kind="stable")]
         self._times_in_order = times[by_time]
-        self._query_times = query_times
+        self.query_times = query_times
+        self._query_keys = ours
+        self._until = query_times if until is None else until
 
         # Each row's key and its rank in time are packed into one number. Sorting such numbers is
         # several times faster than `argsort`.
@@ -71,7 +76,7 @@ class AsOfIndex:
         sorted_keys, self._query_order = np.divmod(packed_queries, max(len(ours), 1))
         self._query_offsets = sorted_keys * stride
         self.first = self._search(np.zeros(len(ours), np.int64))
-        self.now = self.before(query_times)
+        self.now = self.before(self._until)
         self._cache: dict[Hashable, np.ndarray] = {}
 
     def _search(self, time_ranks: np.ndarray) -> np.ndarray:
@@ -102,8 +107,8 @@ class AsOfIndex:
             end = self.cached("end", lambda: self.before(np.full(len(self.first), NEVER)))
             return self.first, end
         if window:
-            start = self.cached(window, lambda: self.before(self._query_times - window * 10**6))
-            return start, self.now
+            start = self.cached(window, lambda: self.before(self.query_times - window * 10**6))
+            return np.minimum(start, self.now), self.now
         if last:
             return np.maximum(self.first, self.now - last), self.now
         return self.first, self.now
@@ -137,7 +142,62 @@ class AsOfIndex:
         earlier = 0 if start is self.first else sums[np.where(start > self.first, start - 1, -1)]
         return np.where(end > start, sums[end - 1] - earlier, 0)
 
+    def weighted_total(
+        self, name: Hashable, values: Callable[[], np.ndarray], half_life: int
+    ) -> np.ndarray:
+        """Each query's sum of `values()`, in which the last row that it sees has the weight 1.
+
+        The weights halve with every `half_life` seconds before that row.
+        """
+        from scipy.linalg.blas import dtbsv  # slow to load, and not every model needs it
+
+        def system() -> np.ndarray:
+            # total[i] - decay[i] * total[i - 1] = value[i] is a bidiagonal system of equations.
+            half_lives = np.maximum(np.diff(self.times), 0) / (half_life * 1e6)
+            bands = np.ones((2, len(self.rows)), order="F")
+            bands[1, :-1] = np.where(np.diff(self._keys) == 0, -np.exp2(-half_lives), 0)
+            return bands
+
+        def accumulate() -> np.ndarray:
+            # An infinite total would spill into the next key, even with a decay of 0.
+            x = np.clip(values().astype(float), -_LARGEST_ADDEND, _LARGEST_ADDEND)
+            bands = self.cached(("decay", half_life), system)
+            totals = dtbsv(1, bands, x, lower=1, diag=1, overwrite_x=1) if len(x) else x
+            return take(totals, np.where(self.now > self.first, self.now - 1, -1), 0)
+
+        return self.cached((name, half_life), accumulate)
+
+    def count_open(self, ends: np.ndarray, window: int) -> np.ndarray:
+        """How many rows each query sees that have not ended yet. `ends` is in the order of `rows`.
+
+        With a `window`, every row ends after that many seconds at the latest.
+        """
+        if window:
+            ends = np.minimum(ends, self.times + window * 10**6)
+        ends = np.maximum(ends, self.times)
+        ended = AsOfIndex([self._keys], ends, [self._query_keys], self._until)
+        return (self.now - self.first) - (ended.now - ended.first)
+
+    def _pairs(self, codes: np.ndarray) -> np.ndarray:
+        return self._keys * (codes.max(initial=0) + 2) + codes + 1
+
     def is_new(self, codes: np.ndarray) -> np.ndarray:
         """Whether each of `rows` is the first of its key to have that code."""
-        pairs = pl.Series(self._keys * (codes.max(initial=0) + 2) + codes + 1)
-        return pairs.is_first_distinct().to_numpy() & (codes >= 0)
+        return pl.Series(self._pairs(codes)).is_first_distinct().to_numpy() & (codes >= 0)
+
+    def next_times(self, codes: np.ndarray) -> np.ndarray:
+        """When each of `rows` is followed by one with its key and code.
+
+        A row without a code stands for no value at all, and so gets a time before any query.
+        """
+        pairs = self._pairs(codes)
+        order = np.argsort(pairs, kind="stable")
+        is_followed = np.diff(pairs[order]) == 0
+        times = np.full(len(codes), NEVER)
+        times[order[:-1][is_followed]] = self.times[order[1:][is_followed]]
+        return np.where(codes >= 0, times, ALWAYS)
+
+    def changes(self, values: np.ndarray) -> np.ndarray:
+        """Whether each of `rows` is the first of its key, or differs from the one before it."""
+        is_first = np.diff(self._keys, prepend=-1) != 0
+        return is_first | (values != np.roll(values, 1))

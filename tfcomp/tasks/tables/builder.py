@@ -3,26 +3,32 @@
 import math
 import time
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 import polars as pl
 
+from tfcomp.tasks.tables import texts
+from tfcomp.tasks.tables.aggregates import Aggregate, target_effect
 from tfcomp.tasks.tables.as_of import NEVER, AsOfIndex, take
 from tfcomp.tasks.tables.database import Database, Labels, codes_of
-from tfcomp.tasks.tables.features import AGGREGATES, ARITHMETIC, CALENDAR, Feature, Links
+from tfcomp.tasks.tables.features import AGGREGATES, ARITHMETIC, CALENDAR, Condition, Feature, Links
 from tfcomp.tasks.tables.schema import MAIN, Link, last_table
 
-_PRIOR_ROWS = 20  # a key's mean target is shrunk towards the overall mean, as if by this many rows
 _LARGEST = float(np.finfo(np.float32).max)
 _OPERATORS = {"minus": np.subtract, "over": np.divide, "times": np.multiply}
+_CACHED_ROWS = 4_000_000  # in all indexes together
+_Timing = frozenset[tuple[str, str]]  # tables, each with a time at which a column is filled in
 
 
 def in_cheap_order(features: Sequence[Feature]) -> list[Feature]:
-    """Bring together the features that share an index or running totals, and keep the order."""
+    """Bring together the features that share an index or running totals, and keep the order.
+
+    This is also the order of a model's inputs, so it must not change for stored features.
+    """
 
     def values_of(feature: Feature) -> Hashable:
-        return feature.group, feature.column, feature.inputs, feature.equals
+        return feature.group, feature.values
 
     first: dict[Hashable, int] = {}
     for number, feature in enumerate(features):
@@ -41,8 +47,10 @@ class Builder:
         self.rows = every_row if rows is None else rows
         self.history = self if np.array_equal(self.rows, every_row) else Builder(database, labels)
         self.times = database.times[MAIN][self.rows]
-        is_large = max(map(len, database.frames.values())) > 500_000
-        self._index = lru_cache(2 if is_large else 64)(self._make_index)
+        longest = max(map(len, database.frames.values()))
+        is_large = longest > 500_000
+        self._index = lru_cache(min(max(_CACHED_ROWS // longest, 2), 64))(self._make_index)
+        self._history_index = lru_cache(2 if is_large else 64)(self._make_history_index)
         self._reached_rows = lru_cache(8 if is_large else 64)(self._follow)
         self._values = lru_cache(4 if is_large else 256)(self._compute)
 
@@ -70,6 +78,7 @@ class Builder:
     def clear_caches(self) -> None:
         for builder in (self, self.history):
             builder._index.cache_clear()
+            builder._history_index.cache_clear()
             builder._reached_rows.cache_clear()
             builder._values.cache_clear()
 
@@ -96,7 +105,14 @@ class Builder:
                 feature.vocabulary, numbers, default=None, return_dtype=pl.Float64
             )
             return encoded.to_numpy()
-        return _numbers(cells, feature.equals)
+        return _numbers(cells, feature)
+
+    def _until(self, *tables: str) -> np.ndarray:
+        """The time up to which each row sees some tables: its own, unless they are stale."""
+        lags = [
+            self.database.lags[name][self.rows] for name in tables if name in self.database.lags
+        ]
+        return self.times - np.max(lags, axis=0) if lags else self.times
 
     def _follow(self, hops: Links) -> np.ndarray:
         """The row that the hops lead to in their last table, or -1."""
@@ -106,8 +122,10 @@ class Builder:
         if len(hops) == 1 and not last.many:
             codes = self.database.codes(last.table, last.theirs)
             times = self.database.times_when_named(last.table)
-            return AsOfIndex(codes, times, self._key((), last.ours), self.times).latest()
-        index, _ = self._index(hops[:-1], (last,), (), False, "")
+            return AsOfIndex(
+                codes, times, self._key((), last.ours), self._until(last.table)
+            ).latest()
+        index, _ = self._index(hops[:-1], (last,), (), frozenset())
         return index.latest()
 
     def _key(self, hops: Links, columns: tuple[str, ...]) -> list[np.ndarray]:
@@ -125,7 +143,7 @@ class Builder:
         hidden = rows < 0
         if when := self.database.when_known(table, feature.column):
             known = take(self.database.known_times(table, when), rows, NEVER)
-            hidden |= known >= self.times if feature.hops else known > self.times
+            hidden |= known >= self._until(table) if feature.hops else known > self.times
         visible_rows = pl.Series(rows).set(pl.Series(hidden), None)
         return self.database.frames[table][feature.column].gather(visible_rows)
 
@@ -137,121 +155,134 @@ class Builder:
         return codes_of(self._cells(feature))
 
     def _make_index(
-        self, hops: Links, source: Links, keys: tuple[Feature, ...], of_labels: bool, when: str
+        self, hops: Links, source: Links, where: tuple[Condition, ...], timing: _Timing
     ) -> tuple[AsOfIndex, np.ndarray]:
         """The rows to aggregate, and the row of the last table that has each one's values.
 
-        For a column that is filled in later, a row counts from the time `when`.
+        A row counts from the time when all the columns that are read of it have been filled in.
         """
-        if not source:
-            times = self.labels.known if of_labels else self.history.times
-            codes = [self.history._codes(key) for key in keys]
-            index = AsOfIndex(codes, times, [self._codes(key) for key in keys], self.times)
-            return index, index.rows
-
         database = self.database
         near = source[0]
         far = source[-1]
+
+        def times_of(table: str) -> np.ndarray:
+            later = [database.known_times(name, when) for name, when in timing if name == table]
+            return reduce(np.maximum, later, database.times[table])
+
         codes = database.codes(near.table, near.theirs)
-        far_times = database.times[far.table]
-        if when:
-            far_times = np.maximum(far_times, database.known_times(far.table, when))
-        query_keys = self._key(hops, near.ours)
-        if len(source) == 1:
-            index = AsOfIndex(codes, far_times, query_keys, self.times)
-            return index, index.rows
-        near_times = database.times[near.table]
-        if far.many:  # as with a user's orders' items: each item takes the key of its order
+        table = far.table
+        times = times_of(table)
+        parents = None
+        if len(source) > 1 and far.many:
+            # As with a user's orders' items: each item takes the key of its order.
             back = Link(near.table, far.theirs, far.ours, many=False, shared=True)
-            parents = database.parents(far.table, back)
-            codes = [take(column, parents, -1) for column in codes]
-            times = np.maximum(far_times, take(near_times, parents, NEVER))
-            index = AsOfIndex(codes, times, query_keys, self.times)
-            return index, index.rows
-        # As with an order's items' products: each item takes the values of its product.
-        parents = database.parents(near.table, far)
-        times = np.maximum(near_times, take(far_times, parents, NEVER))
-        index = AsOfIndex(codes, times, query_keys, self.times)
-        return index, parents[index.rows]
+            orders = database.parents(far.table, back)
+            codes = [take(column, orders, -1) for column in codes]
+            times = np.maximum(times, take(database.times[near.table], orders, NEVER))
+        elif len(source) > 1:
+            # As with an order's items' products: each item takes the values of its product.
+            table = near.table
+            parents = database.parents(near.table, far)
+            times = np.maximum(times_of(table), take(times, parents, NEVER))
+        for condition in where:
+            times = np.where(_meets(database.frames[table], condition), times, NEVER)
+        until = self._until(near.table, far.table)
+        index = AsOfIndex(codes, times, self._key(hops, near.ours), self.times, until)
+        return index, index.rows if parents is None else parents[index.rows]
+
+    def _make_history_index(self, keys: tuple[Feature, ...], of_labels: bool) -> AsOfIndex:
+        """The earlier main rows that have the same keys."""
+        codes = [self.history._codes(key) for key in keys]
+        ours = [self._codes(key) for key in keys]
+        if of_labels:
+            return AsOfIndex(codes, self.labels.known, ours, self._until(MAIN))
+        return AsOfIndex(codes, self.history.times, ours, self.times)
+
+    def _timing(self, feature: Feature) -> _Timing:
+        others = [feature.factor, feature.divisor, *(one.column for one in feature.where)]
+        read = [(feature.row_table, column) for column in others if column]
+        if feature.op != "pending":  # which counts the rows that are there without that value
+            read.append((last_table(feature.source), feature.column))
+        timing = [(table, self.database.when_known(table, column)) for table, column in read]
+        return frozenset((table, when) for table, when in timing if when)
 
     def _aggregate(self, feature: Feature) -> np.ndarray:
-        op = feature.op
-        when = ""
         if feature.source:
-            when = self.database.when_known(last_table(feature.source), feature.column)
-        index, rows = self._index(*feature.group, when)
-        start, end = index.span(feature.window, feature.last, feature.future)
-        if op == "count":
-            return (end - start).astype(float)
-        if op in ("since_last", "since_first"):
-            position = end - 1 if op == "since_last" else start
-            then = take(index.times, np.where(end > start, position, -1), np.nan)
-            return (self.times - then) / 1e6
-        if op == "until_next":
-            position = index.before(self.times + 1)
-            _, end = index.span(future=True)
-            then = take(index.times, np.where(position < end, position, -1), np.nan)
-            return (then - self.times) / 1e6
-        return self._statistic(feature, index, rows)
-
-    def _statistic(self, feature: Feature, index: AsOfIndex, rows: np.ndarray) -> np.ndarray:
-        """An aggregate of values. They are read only if their running totals are not cached."""
-        op = feature.op
-        start, end = index.span(feature.window, feature.last, feature.future)
-        name = (feature.column, feature.inputs, feature.equals)
-
-        def values() -> np.ndarray:
-            return index.cached((name, "values"), lambda: self._source_values(feature, rows))
-
-        def is_new() -> np.ndarray:
-            return index.is_new(self._source_codes(feature)[rows])
-
-        def addends() -> np.ndarray:
-            return np.nan_to_num(values()) if feature.equals is None else values() == 1
-
-        if op == "distinct":
-            return index.total((name, op), is_new, start, end).astype(float)
-        if op in ("min", "max"):
-            neutral = np.inf if op == "min" else -np.inf
-            function = pl.Expr.cum_min if op == "min" else pl.Expr.cum_max
-            extremes = index.running(np.where(np.isnan(values()), neutral, values()), function)
-            return take(extremes, np.where(end > start, end - 1, -1), np.nan)
-        count = index.total((name, "count"), lambda: ~np.isnan(values()), start, end)
-        if op == "missing":
-            return 1 - count / (end - start)
-        total = index.total((name, "sum"), addends, start, end)
-        if op == "sum":
-            return total.astype(float)
-        if op == "spread":
-            squares = index.total((name, op), lambda: np.nan_to_num(values()) ** 2, start, end)
-            return np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-        if op == "target" and feature.keys:
-            # The overall mean is subtracted, so that the feature cannot stand in for the time.
-            overall = self._values(Feature("target", equals=feature.equals))
-            return (total - count * overall) / (count + _PRIOR_ROWS)
-        return total / count
-
-    def _source_values(self, feature: Feature, rows: np.ndarray) -> np.ndarray:
+            timing = self._timing(feature)
+            index, rows = self._index(feature.hops, feature.source, feature.where, timing)
+            read = partial(self._read_source, feature, rows, index.rows)
+            return Aggregate(feature, index, read, self.database.day).compute()
         if feature.op == "target":
-            labels = self.labels.values[rows]
-            if feature.equals is None:
-                return labels
-            return (labels == int(feature.equals)).astype(float)
-        if feature.source:
-            return _numbers(self._source_cells(feature), feature.equals)[rows]
-        return self.history._values(feature.inputs[0])[rows]
+            return self._target_encoding(feature)
+        index = self._history_index(feature.keys, False)
+        of_history = self.history._codes if feature.op == "distinct" else self.history._values
+        return Aggregate(
+            feature, index, lambda: of_history(feature.inputs[0])[index.rows], self.database.day
+        ).compute()
 
-    def _source_codes(self, feature: Feature) -> np.ndarray:
-        if feature.source:
-            return codes_of(self._source_cells(feature))
-        return self.history._codes(feature.inputs[0])
+    def _read_source(self, feature: Feature, rows: np.ndarray, own_rows: np.ndarray) -> np.ndarray:
+        """`rows` are in the last table, and `own_rows` in the one whose rows are aggregated."""
+        database = self.database
+        table = last_table(feature.source)
+        if feature.op == "pending":
+            return database.known_times(table, database.when_known(table, feature.column))[rows]
+        cells = database.frames[table][feature.column]
+        if feature.op == "distinct":
+            return codes_of(cells)[rows]
+        values = _numbers(cells, feature)[rows]
+        if other := feature.factor or feature.divisor:
+            others = database.frames[feature.row_table][other].to_numpy()[own_rows]
+            values = values * others if feature.factor else values / others
+            values[np.isinf(values)] = np.nan
+        return values
 
-    def _source_cells(self, feature: Feature) -> pl.Series:
-        return self.database.frames[last_table(feature.source)][feature.column]
+    def _target_encoding(self, feature: Feature) -> np.ndarray:
+        labels = self.labels.values
+        if feature.equals is not None:
+            labels = (labels == int(feature.equals)).astype(float)
+
+        def count_and_sum(index: AsOfIndex, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            aggregate = Aggregate(feature, index, lambda: labels[rows], self.database.day)
+            return aggregate.count_and_sum()
+
+        if not feature.keys or feature.keys[0].op != "words":
+            index = self._history_index(feature.keys, True)
+            count, total = count_and_sum(index, index.rows)
+            if not feature.keys:
+                return total / count
+            return target_effect(total, count, self._overall_target(feature))
+        # Each word is a key of its own, and a text has the sum of its words' effects.
+        their_rows, theirs = self.history._words(feature.keys[0])
+        our_rows, ours = self._words(feature.keys[0])
+        known = self.labels.known[their_rows]
+        index = AsOfIndex([codes_of(theirs)], known, [codes_of(ours)], self._until(MAIN)[our_rows])
+        count, total = count_and_sum(index, their_rows[index.rows])
+        effects = target_effect(total, count, self._overall_target(feature)[our_rows])
+        return np.bincount(our_rows, effects, len(self.rows))
+
+    def _overall_target(self, feature: Feature) -> np.ndarray:
+        return self._values(Feature("target", equals=feature.equals))
+
+    def _words(self, feature: Feature) -> tuple[np.ndarray, pl.Series]:
+        """Every word of the rows' texts, with the position of its row."""
+        pairs = texts.words(self._cells(feature)).to_frame("word").with_row_index()
+        pairs = pairs.explode("word").drop_nulls()
+        return pairs["index"].to_numpy(), pairs["word"].cast(pl.Categorical)
 
 
-def _numbers(cells: pl.Series, equals: str | None) -> np.ndarray:
-    if equals is not None:
+def _meets(frame: pl.DataFrame, condition: Condition) -> np.ndarray:
+    cells = frame[condition.column]
+    if condition.comparison == "=":
+        return (cells == condition.value).fill_null(False).to_numpy()
+    compare = np.less if condition.comparison == "<" else np.greater
+    return compare(cells.to_numpy(), float(condition.value))
+
+
+def _numbers(cells: pl.Series, feature: Feature) -> np.ndarray:
+    equals = feature.equals
+    if feature.text:
+        cells = texts.measure(cells, feature.text, equals)
+    elif equals is not None:
         cells = cells.list.contains(equals) if cells.dtype == pl.List else cells == equals
     return cells.cast(pl.Float64).to_numpy()
 

@@ -6,15 +6,15 @@ from itertools import combinations, permutations
 
 import polars as pl
 
+from tfcomp.tasks.tables import texts
 from tfcomp.tasks.tables.database import Database
 from tfcomp.tasks.tables.features import CALENDAR, Feature, Links
-from tfcomp.tasks.tables.schema import MAIN, Link, Schema, last_table
+from tfcomp.tasks.tables.paths import paths
+from tfcomp.tasks.tables.refinements import Events, refinements
+from tfcomp.tasks.tables.schema import MAIN, Link, last_table
 from tfcomp.tasks.tables.statistics import Statistics
 
 _LAST_ROWS = (3, 10)
-_MAX_PATHS = 60
-_MAX_PATH_LENGTH = 3
-_MAX_ONE_TO_MANY = 2  # steps in one path
 
 
 class Candidates:
@@ -32,7 +32,7 @@ class Candidates:
         """Stage 1: columns, joins and aggregates, counts and gaps by key, and calendar parts."""
         near = [*self._of_one_row(()), *map(Feature, CALENDAR)]
         far: list[Feature] = []  # less promising, and so the first to go when time is short
-        for path in _paths(self.schema):
+        for path in paths(self.statistics):
             last = path[-1]
             steps_to_many = sum(link.many for link in path)
             is_near = not any(link.many for link in path[:-1])
@@ -55,8 +55,12 @@ class Candidates:
             near.append(Feature("count", keys=(self._category((), column),)))
         return list(dict.fromkeys(near + far))
 
+    def refinements(self, best: Sequence[Feature]) -> list[Feature]:
+        """Stage 2: products, filters and recent means, for the tables that have helped."""
+        return refinements(self.statistics, best)
+
     def key_crosses(self, best: Sequence[Feature]) -> list[Feature]:
-        """Stage 2: the best numbers and categories, aggregated by each key."""
+        """Stage 3: the best numbers and categories, aggregated by each key."""
         numbers = [feature for feature in best if feature.op == "value"][:6]
         found: list[Feature] = []
         for key in self.keys[:3]:
@@ -69,7 +73,7 @@ class Candidates:
         return found
 
     def pairs(self, best: Sequence[Feature]) -> list[Feature]:
-        """Stage 3: the best features and time bins, in pairs."""
+        """Stage 4: the best features and time bins, in pairs."""
         numbers = [feature for feature in best if feature.op != "category"][:7]
         best_categories = [feature for feature in best if feature.op == "category"][:3]
         categories = list(dict.fromkeys([*self.keys[:2], *best_categories]))
@@ -86,7 +90,7 @@ class Candidates:
         return found
 
     def target_encodings(self, best: Sequence[Feature], classes: int) -> list[Feature]:
-        """Stage 4: the mean target by category, from the labels of earlier blocks of time."""
+        """Stage 5: the mean target by category, from the labels of earlier blocks of time."""
         own = [
             self._category((), column)
             for column in self.statistics.varying_columns(MAIN, pl.Categorical)
@@ -95,10 +99,20 @@ class Candidates:
         best_categories = [feature for feature in best if feature.op == "category"][:6]
         categories = list(dict.fromkeys([*self.keys, *best_categories, *own[:10]]))
         keys = [*combinations(categories, 1), *combinations(categories[:3], 2)]
+        keys += [(words,) for words in self._with_words()]
         if classes <= 2:
             return [Feature("target", keys=key) for key in keys]
         labels = [str(number) for number in range(min(classes, 8))]
         return [Feature("target", keys=key, equals=label) for key in keys for label in labels]
+
+    def _with_words(self) -> Iterator[Feature]:
+        """The texts and lists of the main rows, and of the rows that they name."""
+        statistics = self.statistics
+        for hops in [(), *((link,) for link in self.schema.links(MAIN) if not link.many)]:
+            table = last_table(hops)
+            lists = statistics.varying_columns(table, pl.List)
+            for column in statistics.text_columns(table) + lists:
+                yield Feature("words", hops, column=column)
 
     def _key_columns(self) -> list[str]:
         """The main rows' keys: first the user, then any sessions, and then the others.
@@ -140,6 +154,11 @@ class Candidates:
             is_join_key = hops and column in hops[-1].theirs
             if not is_join_key and statistics.frequent_values(table, column):
                 yield self._category(hops, column)
+        for column in statistics.text_columns(table):
+            for measure in texts.MEASURES:
+                yield Feature("value", hops, column=column, text=measure)
+            for word in statistics.frequent_words(table, column)[: 8 if hops else None]:
+                yield Feature("has", hops, column=column, text=texts.WORD, equals=word)
         for column in statistics.varying_columns(table, pl.Int64):  # times
             if column != self.schema.tables[table].time or (hops and not hops[-1].many):
                 yield Feature("age", hops, column=column)
@@ -151,17 +170,11 @@ class Candidates:
                 if not name.startswith(f"{column}["):
                     yield Feature("position", inputs=(Feature("value", column=name), items))
 
-    def _source_windows(self, hops: Links, source: Links) -> tuple[int, ...]:
-        if hops and hops[-1].many and not self.schema.tables[source[0].table].time:
-            return ()  # these rows are the parts of one event, and all have its date
-        far = source[-1]
-        link = far if far.many and far.table in self.dated else source[0]
-        return self.statistics.windows(link.table, link.theirs)
-
     def _aggregates(self, hops: Links, source: Links, in_detail: bool) -> Iterator[Feature]:
         """In detail, they cover every range of rows. Otherwise they cover the longest window."""
         whole_past = Feature("count", hops, source)
-        windowed = [replace(whole_past, window=w) for w in self._source_windows(hops, source)]
+        windows = self.statistics.source_windows(hops, source)
+        windowed = [replace(whole_past, window=one) for one in windows]
         is_whole_table = not source[0].ours
         if source[-1].many and not is_whole_table:
             yield whole_past
@@ -169,6 +182,10 @@ class Candidates:
             if windowed:
                 yield replace(whole_past, op="since_last")
                 yield replace(whole_past, op="since_first")
+            if in_detail:
+                yield from Events(self.statistics, hops, source).rhythm()
+        elif source[0].table in self.statistics.database.lags and is_whole_table:
+            yield replace(whole_past, op="since_last")  # how stale the table is for this row
         if not windowed:
             yield from self._of_values([whole_past], whole_past)
         elif in_detail:
@@ -188,7 +205,7 @@ class Candidates:
         def over_ranges(op: str, column: str, equals: str | None = None) -> list[Feature]:
             return [replace(one, op=op, column=column, equals=equals) for one in ranges]
 
-        for column in statistics.varying_columns(link.table, pl.Float64):
+        for column in statistics.measurements(link.table):
             yield from over_ranges("mean", column)
             if statistics.sample(link.table)[column].has_nulls():
                 yield from over_ranges("missing", column)
@@ -240,26 +257,3 @@ def _against_its_key(number: Feature, key: Feature, future: bool) -> list[Featur
     distances = [Feature("minus", inputs=(number, one)) for one in (mean, least, greatest)]
     z_score = Feature("over", inputs=(distances[0], spread))
     return [mean, least, greatest, spread, *distances, z_score]
-
-
-def _paths(schema: Schema) -> list[Links]:
-    """Chains of relations from the main rows, starting with the shortest."""
-    found: list[tuple[int, Links]] = [(0, ())]
-    for length, path in found:  # a breadth-first search: the list grows during the loop
-        tables = [link.table for link in path]
-        if len(found) > 20 * _MAX_PATHS or len(set(tables)) < len(tables):
-            continue
-        for link in schema.links(last_table(path)):
-            # Going on by the key that led to a table does not count towards the length.
-            same_key = bool(path) and link.ours == path[-1].theirs
-            repeats = any((link.table, link.theirs) == (step.table, step.theirs) for step in path)
-            goes_back = same_key and link.table in tables and not link.many
-            if repeats or goes_back or (same_key and path[-1].many):
-                continue
-            longer = (*path, link)
-            new_length = length if same_key else length + 1
-            steps_to_many = sum(step.many for step in longer)
-            if new_length <= _MAX_PATH_LENGTH and steps_to_many <= _MAX_ONE_TO_MANY:
-                found.append((new_length, longer))
-    found.sort(key=lambda item: item[0])
-    return [path for _, path in found[1:_MAX_PATHS]]

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfcomp.inputs import findings
 from tfcomp.inputs.findings import Finding
-from tfcomp.tasks.tables import keys, known_at, objectives
+from tfcomp.tasks.tables import keys, known_at, objectives, staleness
 from tfcomp.tasks.tables.columns import KINDS
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import Database
@@ -28,6 +28,7 @@ def describe(
         *_left_out(inputs),
         _target(data),
         _folds(data, config.label_delay),
+        *staleness.findings(data.database, len(data.y), data.test_positions),
         _plan(data, config, time_limit),
     ]
 
@@ -98,7 +99,9 @@ def _relations(data: TrainingRows) -> Finding:
         name = keys.describe(relation)
         kind = relation.type.replace("_", " ")
         lines.append(f"{name}: {kind}; {data.key_matches[name]:.0%} match")
-    return Finding("Columns", f"{len(lines)} relations", lines)
+    by_values = [keys.describe(one) for one in data.database.schema.relations if one.found_by]
+    found = f", of which the values showed: {'; '.join(by_values)}" if by_values else ""
+    return Finding("Columns", f"{len(lines)} relations{found}", lines)
 
 
 def _left_out(inputs: Inputs) -> list[Finding]:

@@ -64,6 +64,9 @@ class Database:
         }
         self.times: dict[str, np.ndarray] = {}  # from when each row of a table is visible
         self.dated: set[str] = set()
+        # For stale tables: how long before each main row the table seems to end. Under MAIN, that
+        # is for the labels.
+        self.lags: dict[str, np.ndarray] = {}
         for name, table in schema.tables.items():
             frame = self.frames[name]
             if table.time:
@@ -93,6 +96,16 @@ class Database:
         other = copy.copy(self)
         other.schema = replace(self.schema, tables=self.schema.tables | {name: table})
         return other
+
+    def with_lags(self, lags: dict[str, np.ndarray]) -> "Database":
+        other = copy.copy(self)
+        other.lags = lags
+        return other
+
+    @property
+    def day(self) -> int:
+        """In microseconds. Where times are plain numbers, each step counts as a day."""
+        return 10**6 * (1 if self.schema.counts_time else DAY)
 
     def when_known(self, name: str, column: str) -> str:
         """The expression for when a column is filled in; "" if it is known with its row."""

@@ -61,7 +61,8 @@ class EarlierRun:
         if others:
             for name, table in others.items():
                 kinds[name] = {column: columns.infer(table, column) for column in table.names}
-            linked = linked_tables(infer_relations({**tables, **others}, kinds))
+            relations = infer_relations({**tables, **others}, kinds, self.schema.version)
+            linked = linked_tables(relations)
             added += [name for name in others if name in linked]
         if added:
             raise InputError(

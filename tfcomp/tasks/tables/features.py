@@ -1,9 +1,9 @@
 """A feature as data: what it is made of, its name, and its JSON."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfcomp.tasks.tables.schema import Link, last_table
 
@@ -20,11 +20,24 @@ AGGREGATES = {  # each with the words that start a feature's name
     "since_first": "seconds since the first of",
     "until_next": "seconds until the next of",
     "target": "earlier mean target",
+    "days": "distinct days of",
+    "gap": "mean seconds between the days of",
+    "overdue": "usual gaps since the last of",
+    "pending": "count of rows still awaiting",
 }
+_OF_ROWS_ALONE = ("count", "since_last", "since_first", "until_next", "days", "gap", "overdue")
 CALENDAR = ("hour", "weekday", "day", "month")
 ARITHMETIC = {"minus": "-", "over": "/", "times": "*"}
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 Links = tuple[Link, ...]
+
+
+class Condition(NamedTuple):
+    """A category that equals a value, or a number that is below or above one."""
+
+    column: str
+    comparison: str  # =, < or >
+    value: str
 
 
 @dataclass(frozen=True)
@@ -35,9 +48,12 @@ class Feature:
     its key. From there, a feature reads a `column`, or aggregates the rows that `source` leads to.
     An aggregate without a source is over the earlier main rows that have the same `keys`, and its
     values are those of the feature in `inputs`.
+
+    `factor`, `divisor` and `where` name columns of the `row_table`.
     """
 
-    op: str  # value, category, has, age, position, bin; or from CALENDAR, ARITHMETIC or AGGREGATES
+    # value, category, has, words, age, position or bin; or from CALENDAR, ARITHMETIC or AGGREGATES
+    op: str
     hops: Links = ()
     source: Links = ()
     column: str = ""
@@ -48,6 +64,12 @@ class Feature:
     window: int = 0  # aggregate only this many seconds of the past
     last: int = 0  # aggregate only this many of the latest rows
     future: bool = False  # aggregate later rows too
+    factor: str = ""  # a column that multiplies each value before it is aggregated
+    divisor: str = ""  # or that divides it
+    where: tuple[Condition, ...] = ()  # aggregate only these rows
+    half_life: int = 0  # a row's weight halves with every this many seconds of its age
+    tenure: int = 0  # divide by the days since the first row, lengthened by this many seconds
+    text: str = ""  # what is measured of a text: see `texts`
 
     @property
     def path(self) -> Links:
@@ -55,9 +77,23 @@ class Feature:
         return (*self.hops, *self.source)
 
     @property
-    def group(self) -> tuple[Links, Links, tuple["Feature", ...], bool]:
+    def row_table(self) -> str:
+        """The table whose rows are aggregated. For the prices of an order's items, the items."""
+        return next((link.table for link in self.source[::-1] if link.many), last_table(self.path))
+
+    @property
+    def group(self) -> Hashable:
         """Aggregates of one group read the same rows."""
-        return self.hops, self.source, self.keys, self.op == "target"
+        return self.hops, self.source, self.keys, self.op == "target", self.where
+
+    @property
+    def values(self) -> Hashable:
+        """Within a group, these aggregate the same values."""
+        return self.column, self.inputs, self.equals, self.factor, self.divisor, self.text
+
+    @property
+    def reads_values(self) -> bool:
+        return self.op not in _OF_ROWS_ALONE
 
     def __str__(self) -> str:
         if self.op in AGGREGATES:
@@ -69,19 +105,27 @@ class Feature:
         if self.op == "age":
             return f"seconds since {self._subject()}"
         if self.op == "bin":
-            return f"time bin of {_duration(self.window)}"
+            return f"time bin of {duration(self.window)}"
         if self.op == "position":
             return f"position of {self.inputs[0]} in {self.inputs[1]}"
+        if self.op == "words":
+            return f"the words of {self._subject()}"
         return self._subject()
 
     def _subject(self) -> str:
         """What is read, as in `users.latest orders.state=paid`."""
-        steps = [f"latest {_step(link)}" if link.many else _step(link) for link in self.hops]
-        steps += [_step(link) for link in self.source]
+        steps = []
+        for number, link in enumerate(self.path):
+            step = _step(link, self.path[number - 1] if number else None)
+            steps.append(f"latest {step}" if link.many and number < len(self.hops) else step)
         if self.column:
             steps.append(self.column)
         subject = ".".join(steps)
-        return subject if self.equals is None else f"{subject}={self.equals}"
+        if self.factor or self.divisor:
+            return f"{subject} {'*' if self.factor else '/'} {self.factor or self.divisor}"
+        if self.equals is not None:
+            return f"{subject} with '{self.equals}'" if self.text else f"{subject}={self.equals}"
+        return f"{self.text} in {subject}" if self.text else subject
 
     def _aggregate_name(self) -> str:
         is_share = self.op == "mean" and self.equals is not None
@@ -94,8 +138,14 @@ class Feature:
             words.append("rows")
         if self.keys:
             words.append("by " + " and ".join(map(str, self.keys)))
-        if self.window:
-            words.append(f"in the last {_duration(self.window)}")
+        if self.where:
+            words.append("where " + " and ".join(" ".join(one) for one in self.where))
+        if self.tenure:
+            words.append("per day since the first")
+        elif self.half_life:
+            words.append(f"weighted by recency (halved every {duration(self.half_life)})")
+        elif self.window:
+            words.append(f"in the last {duration(self.window)}")
         elif self.last:
             words.append(f"over the last {self.last}")
         if self.future or self.op == "until_next":
@@ -130,6 +180,12 @@ class Feature:
             window=stored.get("window", 0),
             last=stored.get("last", 0),
             future=stored.get("future", False),
+            factor=stored.get("factor", ""),
+            divisor=stored.get("divisor", ""),
+            where=tuple(Condition(*one) for one in stored.get("where", ())),
+            half_life=stored.get("half_life", 0),
+            tenure=stored.get("tenure", 0),
+            text=stored.get("text", ""),
         )
 
 
@@ -145,8 +201,11 @@ def vocabularies(features: Iterable[Feature]) -> dict[tuple[str, str], set[str]]
     found: dict[tuple[str, str], set[str]] = {}
     for feature in with_parts(features):
         values = feature.vocabulary if feature.equals is None else [feature.equals]
-        if feature.column and values:
+        if feature.column and values and not feature.text:
             found.setdefault((last_table(feature.path), feature.column), set()).update(values)
+        for column, comparison, value in feature.where:
+            if comparison == "=":
+                found.setdefault((feature.row_table, column), set()).add(value)
     return found
 
 
@@ -156,15 +215,20 @@ def _link_from_json(stored: Mapping[str, Any]) -> Link:
     return Link(stored["table"], ours, theirs, stored["many"], stored["shared"])
 
 
-def _step(link: Link) -> str:
+def _step(link: Link, previous: Link | None) -> str:
+    """The table, with its key unless that goes without saying."""
     if not link.ours:
         return f"all {link.table}"
-    if link.ours == link.theirs:
+    goes_on = previous and (previous.theirs, previous.ours) == (link.ours, link.theirs)
+    if goes_on or (link.ours == link.theirs and len(link.ours) == 1):
         return link.table
     key = link.theirs if link.many else link.ours
     return f"{link.table}({'+'.join(key)})"
 
 
-def _duration(seconds: int) -> str:
-    size, unit = next((size, unit) for size, unit in _UNITS if seconds % size == 0)
-    return unit if seconds == size else f"{seconds // size} {unit}s"
+def duration(seconds: float, roughly: bool = False) -> str:
+    fitting = (
+        one for one in _UNITS if (seconds >= 2 * one[0] if roughly else not seconds % one[0])
+    )
+    size, unit = next(fitting, _UNITS[-1])
+    return unit if seconds == size else f"{round(seconds / size)} {unit}s"

@@ -203,8 +203,8 @@ def infer_schema(
     left_out |= {(name, ""): "no key links it to the rows" for name in drafts if name not in linked}
     relations = [relation for relation in relations if relation.left in linked]
     for relation in relations:
-        kinds[relation.left][relation.left_key[0]] = "category"
-        kinds[relation.right][relation.right_key[0]] = "category"
+        kinds[relation.left] |= dict.fromkeys(relation.left_key, "category")
+        kinds[relation.right] |= dict.fromkeys(relation.right_key, "category")
 
     def current_schema() -> Schema:
         schemas = {name: draft.schema() for name, draft in drafts.items() if name in linked}

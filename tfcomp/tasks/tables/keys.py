@@ -1,6 +1,7 @@
 """Making keys match between tables, and noticing when they do not."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import polars as pl
 
@@ -15,10 +16,10 @@ _ROUNDED = r"^\d[.,]\d+[eE]\+?\d+$"  # as a spreadsheet writes a long id: 1.2345
 
 def loosely(values: pl.Series) -> pl.Series:
     """Keys without their letter case, their width and their leading zeros."""
-    return _folded(values.cast(pl.String)).str.replace(r"^0+(\d+)$", "$1")
+    return folded(values.cast(pl.String)).str.replace(r"^0+(\d+)$", "$1")
 
 
-def _folded(text: pl.Series) -> pl.Series:
+def folded(text: pl.Series) -> pl.Series:
     """In lower case, and with full-width and half-width characters in their usual form."""
     if (text.str.len_bytes() != text.str.len_chars()).any():
         text = text.str.normalize("NFKC")
@@ -97,13 +98,13 @@ def _replace(frames: dict[str, pl.DataFrame], place: Place, old: pl.Series, new:
 
 def _matched_case(values: Mapping[Place, pl.Series]) -> dict[Place, tuple[pl.Series, pl.Series]]:
     """Old and new spellings of values that differ only in case or width from one earlier value."""
-    folded = {place: _folded(text) for place, text in values.items()}
-    if all((folded[place] == text).all() for place, text in values.items()):
+    lower = {place: folded(text) for place, text in values.items()}
+    if all((lower[place] == text).all() for place, text in values.items()):
         return {}
     changes = {}
     known = pl.DataFrame(schema={"folded": pl.String, "text": pl.String})
     for place, text in values.items():
-        ours = pl.DataFrame({"folded": folded[place], "text": text})
+        ours = pl.DataFrame({"folded": lower[place], "text": text})
         unknown = ours.join(known, "text", "anti")
         if place[0] != NEW_ROWS:  # a table that has both aB and Ab tells them apart
             unknown = unknown.join(ours.unique("folded", keep="none"), "text", "semi")
@@ -136,7 +137,8 @@ def match_rates(schema: Schema, frames: Mapping[str, pl.DataFrame]) -> dict[str,
     """For each relation, the share of its keys that are found in the table that they refer to."""
     rates = {}
     for relation in schema.relations:
-        referring, referred = _keys_of(relation, frames)
+        # Earlier versions recorded the rate of a key's first column.
+        referring, referred = _keys_of(relation, frames, None if schema.version >= 4 else 1)
         found = referring.is_in(referred.implode())
         rate = float(found.sum()) / len(found) if len(found) else 0.0
         rates[describe(relation)] = rate
@@ -145,14 +147,26 @@ def match_rates(schema: Schema, frames: Mapping[str, pl.DataFrame]) -> dict[str,
     return rates
 
 
-def _keys_of(relation: Relation, frames: Mapping[str, pl.DataFrame]) -> tuple[pl.Series, pl.Series]:
+def joined(columns: Sequence[pl.Series]) -> pl.Series:
+    """A key of one or more columns as one text, which is null if any of them is."""
+    return reduce(lambda left, right: left + "+" + right, [one.cast(pl.String) for one in columns])
+
+
+def _keys_of(
+    relation: Relation, frames: Mapping[str, pl.DataFrame], columns: int | None
+) -> tuple[pl.Series, pl.Series]:
     """A sample of the keys that refer to others, as the main rows' do, and all those others."""
-    referring = frames[relation.left][relation.left_key[0]].drop_nulls()
-    referred = frames[relation.right][relation.right_key[0]].drop_nulls()
+
+    def keys_in(table: str, key: list[str]) -> pl.DataFrame:
+        cells = [frames[table][name].rename(str(number)) for number, name in enumerate(key)]
+        return pl.DataFrame(cells[:columns]).drop_nulls()
+
+    referring = keys_in(relation.left, relation.left_key)
+    referred = keys_in(relation.right, relation.right_key)
     if relation.right == MAIN or (relation.left != MAIN and relation.type == "one_to_many"):
         referring, referred = referred, referring
     sample = referring.gather_every(1 + len(referring) // _SAMPLE)
-    return sample.cast(pl.String), referred.unique().cast(pl.String)
+    return joined(sample.get_columns()), joined(referred.unique().get_columns())
 
 
 def _refuse_other_spellings(

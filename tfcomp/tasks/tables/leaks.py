@@ -41,7 +41,7 @@ class LeakCheck:
         # The features that read each column. A count of a table's rows is under the column "".
         self.features: dict[Place, list[Feature]] = defaultdict(list)
         for feature in Candidates(database, NEVER, look_ahead=False).basic():
-            if feature.op not in _TESTED_OPS or feature.keys:
+            if feature.op not in _TESTED_OPS or feature.keys or feature.half_life or feature.tenure:
                 continue
             same_column = self.features[last_table(feature.path), feature.column]
             if len(same_column) < _FEATURES_PER_COLUMN:

@@ -16,7 +16,7 @@ from tfcomp.core.settings import ExportSettings
 from tfcomp.inputs.table import Table
 from tfcomp.inputs.writing import write_table
 from tfcomp.runs.run import Run
-from tfcomp.tasks.tables import exporting, keys, reading, sources, submission
+from tfcomp.tasks.tables import exporting, keys, reading, sources, staleness, submission
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.database import typed_rows
 from tfcomp.tasks.tables.features import Feature, vocabularies
@@ -59,6 +59,7 @@ def save(
         "dates": config.dates,
         "decimal_mark": config.decimal_mark,
         "key_matches": data.key_matches,
+        "stale_tables": list(data.database.lags),
         "crc32c": checksums,
     }
 
@@ -128,6 +129,9 @@ class TableModel(AveragedModel[TablePredictSettings]):
         for line in keys.drops(self.description.get("key_matches", {}), matches):
             log.warning("%s Are the ids spelt as they were, and the tables up to date?", line)
         database, labels, positions = assemble(schema, frames, history, new_rows)
+        stale = self.description.get("stale_tables", ())
+        for line in staleness.changes(database, len(history), positions, stale):
+            log.warning("%s", line)
         return Builder(database, labels, positions).matrix(self.planned_features)
 
     def export(self, folder: Path, settings: ExportSettings) -> str:

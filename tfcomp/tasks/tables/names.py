@@ -87,6 +87,11 @@ def split_calendar_unit(name: str, beside_year: bool = False) -> tuple[str, str]
     return _UNIT_OF[units[-1]], " ".join(rest)
 
 
+def is_calendar_part(name: str) -> bool:
+    """Whether it names a year, an hour or the like, and nothing else."""
+    return words(name) in (*_UNIT_OF, "minute", "second", "weekday")
+
+
 def suggests_date(name: str) -> bool:
     return matches(_DATE, name) and not matches(_NOT_A_TIME, name)
 

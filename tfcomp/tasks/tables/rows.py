@@ -5,7 +5,7 @@ import polars as pl
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.tasks.tables import keys, reading
+from tfcomp.tasks.tables import keys, reading, staleness
 from tfcomp.tasks.tables.association import LabelledSample
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import typed_rows
@@ -51,6 +51,7 @@ class TrainingRows:
         if inputs.is_inferred:
             sample = LabelledSample(self.database, self.labels, len(self.y), self.target)
             self.database = LeakCheck(self.database, sample, inputs).run(config.label_delay)
+        self.database = staleness.as_stale_as(self.database, len(self.y), self.test_positions)
         self.fingerprints = self._fingerprints(inputs, test)
 
     def _fingerprints(self, inputs: Inputs, test: pl.DataFrame | None) -> dict[str, str]:

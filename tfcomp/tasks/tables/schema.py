@@ -18,8 +18,9 @@ MAIN = "main"  # the table of rows to predict; all others are side tables
 # Raise the version whenever the same files would give another schema or other values. Runs keep
 # the version that they began with. Since version 2, times have formats, and a value means the same
 # however a file stores it. Since version 3, more spellings of months are read, and categories
-# match in any letter case.
-VERSION = 3
+# match in any letter case. Since version 4, relations are also found by values, and stale tables
+# are noticed.
+VERSION = 4
 RELATIONS = ("one_to_one", "many_to_one", "one_to_many", "many_to_many")
 _WRITTEN_IF_EMPTY = ("columns", "time", "known_after", "relations")
 _KDD_KINDS = {"num": "number", "cat": "category", "multi-cat": "multi_category", "time": "time"}
@@ -62,6 +63,7 @@ class Relation:
     right: str
     right_key: list[str]
     type: str
+    found_by: str = ""  # "values", if the names alone did not suggest it
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.settings import Config
 
 _TRAINING_SHARE = 0.8  # of the sample; its latest rows are for validation
+_ENOUGH_ROWS = 20_000  # beyond these, the sample has a quarter of the rows
 _KEPT_GAIN = 0.99
 _MIN_FEATURES = 10
 Columns = dict[Feature, np.ndarray]  # each feature's values on the sample
@@ -62,13 +63,15 @@ def choose(
 ) -> Plan:
     """A plan that depends only on the labels of `rows`. Its most important features come first."""
     deadline = time.perf_counter() + seconds
-    rows = np.sort(np.random.default_rng(config.seed).permutation(rows)[: limits.sample])
+    size = min(limits.sample, max(_ENOUGH_ROWS, len(rows) // 4))
+    rows = np.sort(np.random.default_rng(config.seed).permutation(rows)[:size])
     sample = _Sample(data, rows, config.seed)
     candidates = Candidates(data.database, int(sample.builder.times[-1]) + 1, config.look_ahead)
     classes = len(data.target.classes)
     # Each stage has a share of the time that is left, and proposes features given those so far.
     stages: list[tuple[str, float, Callable[[list[Feature]], list[Feature]]]] = [
         ("joins, counts and calendar", 0.45, lambda _: candidates.basic()),
+        ("products, filters and recent means", 0.3, candidates.refinements),
         ("keys crossed with columns", 0.2, candidates.key_crosses),
         ("pairs and time bins", 0.2, candidates.pairs),
         ("target encodings", 0.25, lambda best: candidates.target_encodings(best, classes)),
