@@ -41,13 +41,32 @@ class Aggregate:
 
     def count_and_sum(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the values that are not missing."""
+        return self._count_values(), self._sum()
 
+    def _count_rows(self) -> np.ndarray:
+        if self.feature.half_life:
+            return self._total("rows", lambda: np.ones(len(self.index.rows)))
+        start, end = self._span()
+        return end - start
+
+    def _count_values(self) -> np.ndarray:
+        is_missing = self._is_missing()
+        if not is_missing.any():
+            return self._count_rows()
+        return self._total((self.feature.values, "count"), lambda: ~is_missing)
+
+    def _sum(self) -> np.ndarray:
         def addends() -> np.ndarray:
-            values = self._values()
-            return np.nan_to_num(values) if self.feature.equals is None else values == 1
+            return self._filled() if self.feature.equals is None else self._values() == 1
 
-        count = self._total((self.feature.values, "count"), lambda: ~np.isnan(self._values()))
-        return count, self._total((self.feature.values, "sum"), addends)
+        return self._total((self.feature.values, "sum"), addends)
+
+    def _is_missing(self) -> np.ndarray:
+        return self.index.cached((self.feature.values, "missing"), lambda: np.isnan(self._values()))
+
+    def _filled(self) -> np.ndarray:
+        values = self._values()
+        return values if np.isfinite(values).all() else np.nan_to_num(values)
 
     def _span(self) -> tuple[np.ndarray, np.ndarray]:
         return self.index.span(self.feature.window, self.feature.last, self.feature.future)
@@ -88,11 +107,8 @@ class Aggregate:
     def _of_rows(self) -> np.ndarray:
         op = self.feature.op
         index = self.index
-        start, end = self._span()
-        if op == "count" and self.feature.half_life:
-            return self._faded(self._total("rows", lambda: np.ones(len(index.rows))))
         if op == "count":
-            return (end - start).astype(float)
+            return self._faded(self._count_rows())
         if op == "days":
             return self._days()
         if op == "since_first":
@@ -127,12 +143,12 @@ class Aggregate:
             values = self._values()
             extremes = index.running(np.where(np.isnan(values), neutral, values), function)
             return take(extremes, np.where(end > start, end - 1, -1), np.nan)
-        count, total = self.count_and_sum()
         if op == "missing":
-            return 1 - count / (end - start)
+            return 1 - self._count_values() / (end - start)
         if op == "sum":
-            return self._faded(total)
+            return self._faded(self._sum())
+        count, total = self.count_and_sum()
         if op == "spread":
-            squares = self._total((feature.values, op), lambda: np.nan_to_num(self._values()) ** 2)
+            squares = self._total((feature.values, op), lambda: self._filled() ** 2)
             return np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
         return total / count

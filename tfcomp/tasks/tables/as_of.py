@@ -6,6 +6,7 @@ depends on later rows.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ import polars as pl
 NEVER = np.iinfo(np.int64).max  # the time of a row whose time is missing
 ALWAYS = -(2**62)  # the time of a row in a table without dates
 _CACHED_ARRAYS = 8
+_CACHED_DECAYS = 4
 _LARGEST_ADDEND = 1e200
 
 
@@ -35,6 +37,14 @@ def _single_codes(
             keys = np.unique(keys, return_inverse=True)[1]
         keys[missing] = -1
     return np.split(keys, [rows])
+
+
+def _decay_bands(keys: np.ndarray, times: np.ndarray, half_life: int) -> np.ndarray:
+    """`total[i] - decay[i] * total[i - 1] = value[i]` is a bidiagonal system of equations."""
+    half_lives = np.maximum(np.diff(times), 0) / (half_life * 1e6)
+    bands = np.ones((2, len(keys)), order="F")
+    bands[1, :-1] = np.where(np.diff(keys) == 0, -np.exp2(-half_lives), 0)
+    return bands
 
 
 class AsOfIndex:
@@ -77,6 +87,7 @@ class AsOfIndex:
         self._query_offsets = sorted_keys * stride
         self.first = self._search(np.zeros(len(ours), np.int64))
         self.now = self.before(self._until)
+        self._decays = lru_cache(_CACHED_DECAYS)(partial(_decay_bands, self._keys, self.times))
         self._cache: dict[Hashable, np.ndarray] = {}
 
     def _search(self, time_ranks: np.ndarray) -> np.ndarray:
@@ -151,17 +162,10 @@ class AsOfIndex:
         """
         from scipy.linalg.blas import dtbsv  # slow to load, and not every model needs it
 
-        def system() -> np.ndarray:
-            # total[i] - decay[i] * total[i - 1] = value[i] is a bidiagonal system of equations.
-            half_lives = np.maximum(np.diff(self.times), 0) / (half_life * 1e6)
-            bands = np.ones((2, len(self.rows)), order="F")
-            bands[1, :-1] = np.where(np.diff(self._keys) == 0, -np.exp2(-half_lives), 0)
-            return bands
-
         def accumulate() -> np.ndarray:
             # An infinite total would spill into the next key, even with a decay of 0.
-            x = np.clip(values().astype(float), -_LARGEST_ADDEND, _LARGEST_ADDEND)
-            bands = self.cached(("decay", half_life), system)
+            x = np.clip(values(), -_LARGEST_ADDEND, _LARGEST_ADDEND, dtype=float)
+            bands = self._decays(half_life)
             totals = dtbsv(1, bands, x, lower=1, diag=1, overwrite_x=1) if len(x) else x
             return take(totals, np.where(self.now > self.first, self.now - 1, -1), 0)
 

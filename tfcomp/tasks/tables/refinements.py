@@ -6,15 +6,14 @@ from itertools import combinations, permutations, product
 
 import polars as pl
 
-from tfcomp.tasks.tables import texts
+from tfcomp.tasks.tables import names, texts
 from tfcomp.tasks.tables.features import Condition, Feature, Links
 from tfcomp.tasks.tables.schema import MAIN, Link
 from tfcomp.tasks.tables.statistics import Statistics
 
 _SOURCES = 4
-_NUMBERS = 4  # of each source
-_COMBINED_NUMBERS = 3
-_CONDITIONS = 6
+_NUMBERS = 3  # of each source
+_CONDITIONS = 4
 _KEY_PAIRS = 3
 _LAST_ROWS = (1, 30, 300)
 
@@ -103,7 +102,7 @@ class Events:
             yield from (replace(values, op="sum", window=window) for window in self.windows)
             yield from (replace(values, op=op) for op in ("min", "max"))
         for values in self._combined("divisor"):
-            yield from self._means(values)[::2]
+            yield from self._means(values)[:3:2]
         for column, value in self.shares[:2]:
             yield from self._means(replace(self.count, column=column, equals=value))
         for condition in self._conditions()[:_CONDITIONS]:
@@ -136,7 +135,8 @@ class Events:
 
     def _combined(self, role: str) -> Iterator[Feature]:
         """Products or ratios of two columns, which may be an item's and its product's."""
-        ours = self._numbers(self.table)[:_COMBINED_NUMBERS]
+        amounts = [one for one in self._numbers(self.table) if not names.suggests_time(one)]
+        ours = amounts[:_NUMBERS]
         if self.count.row_table == self.table:
             pairs = list(combinations(ours, 2))
         else:
