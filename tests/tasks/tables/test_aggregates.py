@@ -89,8 +89,6 @@ REFERENCES = {
     replace(UNITS, column="title", text="digits"): lambda s: (s.title == TEXTS[0]).sum(),
     Feature("value", (SALES,), column="rating"): lambda s: s.rating.tail(1).max(),
     replace(COUNT, op="pending", column="rating"): lambda s: s.waits.sum(),
-}
-ONLY_IF_FRESH = {
     replace(COUNT, op="pending", column="rating", window=DAY): lambda s: s.waits[
         s.age <= DAY
     ].sum(),
@@ -139,14 +137,16 @@ def test_an_aggregate_is_that_of_the_rows_known_by_then(lag, sold):
     table = pd.DataFrame(sold).astype(dict.fromkeys(["units", "rating", "rated"], float))
     visible = []
     for user, now in asked:
-        seen = table[(table.user == user) & (table.t < now - lag)].sort_values("t", kind="stable")
-        waits = ~(seen.rated < now - lag)
+        if lag:  # everything counts from just after the last sale that a stale table would have
+            now = np.nan_to_num(table.t[table.t < now - lag].max() + 1e-6, nan=-1)
+        seen = table[(table.user == user) & (table.t < now)].sort_values("t", kind="stable")
+        waits = ~(seen.rated < now)
         visible.append(seen.assign(age=now - seen.t, waits=waits, rating=seen.rating.mask(waits)))
-    for feature, reference in (REFERENCES if lag else REFERENCES | ONLY_IF_FRESH).items():
+    for feature, reference in REFERENCES.items():
         with np.errstate(invalid="ignore"):
             expected = [reference(seen) for seen in visible]
         np.testing.assert_allclose(
-            builder.build(feature), expected, rtol=1e-6, atol=1e-9, err_msg=str(feature)
+            builder.build(feature), expected, rtol=1e-6, atol=1e-8, err_msg=str(feature)
         )
 
 

@@ -42,6 +42,10 @@ def test_training_rows_see_what_the_test_rows_would(tmp_path, test_day, is_stale
     assert latest[-1] == 299
     assert (latest[100:300] == np.arange(100, 300) - 41 * is_stale).all()
     assert latest[20] == (10 if is_stale else 20)  # an early row keeps half of its past
+    count = builder.build(Feature("count", source=(PINGS,), window=7 * 86_400))
+    assert (count[100:300] == 7).all()
+    if is_stale:
+        assert builder.build(Feature("staleness", source=(PINGS,)))[-1] == 40 * 86_400 + 3600
     labels_seen = builder.history._history_index((), True).now[299]
     assert (labels_seen < 260) == is_stale
     text = findings.as_text(prepared.findings, details=False)

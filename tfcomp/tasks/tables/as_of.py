@@ -50,8 +50,7 @@ def _decay_bands(keys: np.ndarray, times: np.ndarray, half_life: int) -> np.ndar
 class AsOfIndex:
     """Rows with keys and times, sorted for a set of queries. Keys are codes, with -1 for none.
 
-    `rows` and `times` are in the sorted order. Query `q` sees `rows[first[q]:now[q]]`. With
-    `until`, it sees them as if the table ended at that earlier time.
+    `rows` and `times` are in the sorted order. Query `q` sees `rows[first[q]:now[q]]`.
     """
 
     def __init__(
@@ -60,7 +59,6 @@ class AsOfIndex:
         times: np.ndarray,
         query_keys: Sequence[np.ndarray],
         query_times: np.ndarray,
-        until: np.ndarray | None = None,
     ) -> None:
         theirs, ours = _single_codes(keys, query_keys, len(times), len(query_times))
         is_queried = np.zeros(max(theirs.max(initial=0), ours.max(initial=0)) + 2, bool)
@@ -71,7 +69,6 @@ class AsOfIndex:
         self._times_in_order = times[by_time]
         self.query_times = query_times
         self._query_keys = ours
-        self._until = query_times if until is None else until
 
         # Each row's key and its rank in time are packed into one number. Sorting such numbers is
         # several times faster than `argsort`.
@@ -86,7 +83,7 @@ class AsOfIndex:
         sorted_keys, self._query_order = np.divmod(packed_queries, max(len(ours), 1))
         self._query_offsets = sorted_keys * stride
         self.first = self._search(np.zeros(len(ours), np.int64))
-        self.now = self.before(self._until)
+        self.now = self.before(query_times)
         self._decays = lru_cache(_CACHED_DECAYS)(partial(_decay_bands, self._keys, self.times))
         self._cache: dict[Hashable, np.ndarray] = {}
 
@@ -119,7 +116,7 @@ class AsOfIndex:
             return self.first, end
         if window:
             start = self.cached(window, lambda: self.before(self.query_times - window * 10**6))
-            return np.minimum(start, self.now), self.now
+            return start, self.now
         if last:
             return np.maximum(self.first, self.now - last), self.now
         return self.first, self.now
@@ -179,7 +176,7 @@ class AsOfIndex:
         if window:
             ends = np.minimum(ends, self.times + window * 10**6)
         ends = np.maximum(ends, self.times)
-        ended = AsOfIndex([self._keys], ends, [self._query_keys], self._until)
+        ended = AsOfIndex([self._keys], ends, [self._query_keys], self.query_times)
         return (self.now - self.first) - (ended.now - ended.first)
 
     def _pairs(self, codes: np.ndarray) -> np.ndarray:

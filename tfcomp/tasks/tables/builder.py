@@ -10,7 +10,7 @@ import polars as pl
 
 from tfcomp.tasks.tables import texts
 from tfcomp.tasks.tables.aggregates import Aggregate, target_effect
-from tfcomp.tasks.tables.as_of import NEVER, AsOfIndex, take
+from tfcomp.tasks.tables.as_of import ALWAYS, NEVER, AsOfIndex, take
 from tfcomp.tasks.tables.database import Database, Labels, codes_of
 from tfcomp.tasks.tables.features import AGGREGATES, ARITHMETIC, CALENDAR, Condition, Feature, Links
 from tfcomp.tasks.tables.schema import MAIN, Link, last_table
@@ -52,6 +52,7 @@ class Builder:
         self._index = lru_cache(min(max(_CACHED_ROWS // longest, 2), 64))(self._make_index)
         self._history_index = lru_cache(2 if is_large else 64)(self._make_history_index)
         self._reached_rows = lru_cache(8 if is_large else 64)(self._follow)
+        self._now = lru_cache(8)(self._find_now)
         self._values = lru_cache(4 if is_large else 256)(self._compute)
 
     def build(self, feature: Feature) -> np.ndarray:
@@ -92,6 +93,8 @@ class Builder:
         if op in CALENDAR:
             datetimes = pl.Series(self.times).cast(pl.Datetime("us"))
             return getattr(datetimes.dt, op)().to_numpy().astype(float)
+        if op == "staleness":
+            return (self.times - self._now(last_table(feature.source))) / 1e6
         if op == "position":
             item, items = feature.inputs
             return _position_in_list(self._cells(item), self._cells(items))
@@ -107,12 +110,18 @@ class Builder:
             return encoded.to_numpy()
         return _numbers(cells, feature)
 
-    def _until(self, *tables: str) -> np.ndarray:
-        """The time up to which each row sees some tables: its own, unless they are stale."""
-        lags = [
-            self.database.lags[name][self.rows] for name in tables if name in self.database.lags
-        ]
-        return self.times - np.max(lags, axis=0) if lags else self.times
+    def _find_now(self, table: str) -> np.ndarray:
+        """The time from which each row looks back at a table, or for MAIN at the labels."""
+        database = self.database
+        times = self.times
+        if table in database.lags:
+            times = times - database.lags[table][self.rows]
+        if not database.schema.tables[table].stale:
+            return times
+        # Windows that counted from the row's own time would be empty.
+        theirs = database.times[table]
+        latest = take(theirs, AsOfIndex((), theirs, (), times).latest(), ALWAYS)
+        return np.where(latest > ALWAYS, latest + 1, times)
 
     def _follow(self, hops: Links) -> np.ndarray:
         """The row that the hops lead to in their last table, or -1."""
@@ -122,9 +131,7 @@ class Builder:
         if len(hops) == 1 and not last.many:
             codes = self.database.codes(last.table, last.theirs)
             times = self.database.times_when_named(last.table)
-            return AsOfIndex(
-                codes, times, self._key((), last.ours), self._until(last.table)
-            ).latest()
+            return AsOfIndex(codes, times, self._key((), last.ours), self._now(last.table)).latest()
         index, _ = self._index(hops[:-1], (last,), (), frozenset())
         return index.latest()
 
@@ -143,7 +150,7 @@ class Builder:
         hidden = rows < 0
         if when := self.database.when_known(table, feature.column):
             known = take(self.database.known_times(table, when), rows, NEVER)
-            hidden |= known >= self._until(table) if feature.hops else known > self.times
+            hidden |= known >= self._now(table) if feature.hops else known > self.times
         visible_rows = pl.Series(rows).set(pl.Series(hidden), None)
         return self.database.frames[table][feature.column].gather(visible_rows)
 
@@ -186,8 +193,7 @@ class Builder:
             times = np.maximum(times_of(table), take(times, parents, NEVER))
         for condition in where:
             times = np.where(_meets(database.frames[table], condition), times, NEVER)
-        until = self._until(near.table, far.table)
-        index = AsOfIndex(codes, times, self._key(hops, near.ours), self.times, until)
+        index = AsOfIndex(codes, times, self._key(hops, near.ours), self._now(table))
         return index, index.rows if parents is None else parents[index.rows]
 
     def _make_history_index(self, keys: tuple[Feature, ...], of_labels: bool) -> AsOfIndex:
@@ -195,7 +201,7 @@ class Builder:
         codes = [self.history._codes(key) for key in keys]
         ours = [self._codes(key) for key in keys]
         if of_labels:
-            return AsOfIndex(codes, self.labels.known, ours, self._until(MAIN))
+            return AsOfIndex(codes, self.labels.known, ours, self._now(MAIN))
         return AsOfIndex(codes, self.history.times, ours, self.times)
 
     def _timing(self, feature: Feature) -> _Timing:
@@ -255,7 +261,7 @@ class Builder:
         their_rows, theirs = self.history._words(feature.keys[0])
         our_rows, ours = self._words(feature.keys[0])
         known = self.labels.known[their_rows]
-        index = AsOfIndex([codes_of(theirs)], known, [codes_of(ours)], self._until(MAIN)[our_rows])
+        index = AsOfIndex([codes_of(theirs)], known, [codes_of(ours)], self._now(MAIN)[our_rows])
         count, total = count_and_sum(index, their_rows[index.rows])
         effects = target_effect(total, count, self._overall_target(feature)[our_rows])
         return np.bincount(our_rows, effects, len(self.rows))

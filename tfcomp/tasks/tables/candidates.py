@@ -31,6 +31,9 @@ class Candidates:
     def basic(self) -> list[Feature]:
         """Stage 1: columns, joins and aggregates, counts and gaps by key, and calendar parts."""
         near = [*self._of_one_row(()), *map(Feature, CALENDAR)]
+        for name, table in self.schema.tables.items():
+            if table.stale:
+                near.append(Feature("staleness", source=(_whole_table(name),)))
         far: list[Feature] = []  # less promising, and so the first to go when time is short
         for path in paths(self.statistics):
             last = path[-1]
@@ -42,8 +45,7 @@ class Candidates:
             if last.many and self._leads_to_one_row(path[:-1]):
                 found += self._aggregates(path[:-1], (last,), in_detail=is_near)
             if last.many and steps_to_many == 1 and last.table in self.dated:
-                whole_table = Link(last.table, (), (), many=True, shared=True)
-                far += self._aggregates((), (whole_table,), in_detail=False)
+                far += self._aggregates((), (_whole_table(last.table),), in_detail=False)
             after_many = len(path) > 1 and path[-2].many
             if after_many and self._leads_to_one_row(path[:-2]) and not (last.many and last.shared):
                 far += self._aggregates(path[:-2], path[-2:], in_detail=False)
@@ -184,8 +186,6 @@ class Candidates:
                 yield replace(whole_past, op="since_first")
             if in_detail:
                 yield from Events(self.statistics, hops, source).rhythm()
-        elif source[0].table in self.statistics.database.lags and is_whole_table:
-            yield replace(whole_past, op="since_last")  # how stale the table is for this row
         if not windowed:
             yield from self._of_values([whole_past], whole_past)
         elif in_detail:
@@ -246,6 +246,10 @@ class Candidates:
             yield Feature("over", inputs=(distinct, count))
             yield together
             yield Feature("over", inputs=(together, count))
+
+
+def _whole_table(name: str) -> Link:
+    return Link(name, (), (), many=True, shared=True)
 
 
 def _against_its_key(number: Feature, key: Feature, future: bool) -> list[Feature]:

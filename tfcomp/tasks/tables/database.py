@@ -98,7 +98,10 @@ class Database:
         return other
 
     def with_lags(self, lags: dict[str, np.ndarray]) -> "Database":
+        """The same rows, with these tables stale."""
         other = copy.copy(self)
+        for name in lags.keys() - {MAIN}:
+            other = other.with_timing(name, replace(self.schema.tables[name], stale=True))
         other.lags = lags
         return other
 

@@ -52,7 +52,8 @@ class Feature:
     `factor`, `divisor` and `where` name columns of the `row_table`.
     """
 
-    # value, category, has, words, age, position or bin; or from CALENDAR, ARITHMETIC or AGGREGATES
+    # One of value, category, has, words, age, staleness, position and bin, or else from CALENDAR,
+    # ARITHMETIC or AGGREGATES.
     op: str
     hops: Links = ()
     source: Links = ()
@@ -104,6 +105,8 @@ class Feature:
             return f"{self.op} of the row"
         if self.op == "age":
             return f"seconds since {self._subject()}"
+        if self.op == "staleness":
+            return f"seconds since the end of {last_table(self.source)}"
         if self.op == "bin":
             return f"time bin of {duration(self.window)}"
         if self.op == "position":

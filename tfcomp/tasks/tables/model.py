@@ -59,7 +59,6 @@ def save(
         "dates": config.dates,
         "decimal_mark": config.decimal_mark,
         "key_matches": data.key_matches,
-        "stale_tables": list(data.database.lags),
         "crc32c": checksums,
     }
 
@@ -129,8 +128,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
         for line in keys.drops(self.description.get("key_matches", {}), matches):
             log.warning("%s Are the ids spelt as they were, and the tables up to date?", line)
         database, labels, positions = assemble(schema, frames, history, new_rows)
-        stale = self.description.get("stale_tables", ())
-        for line in staleness.changes(database, len(history), positions, stale):
+        for line in staleness.changes(database, len(history), positions):
             log.warning("%s", line)
         return Builder(database, labels, positions).matrix(self.planned_features)
 

@@ -112,7 +112,7 @@ class Events:
             yield replace(mean, text="characters")
             for word in self.statistics.frequent_words(self.table, column)[:8]:
                 yield replace(mean, text=texts.WORD, equals=word)
-        if self.windows and self.table not in self.database.lags:  # a stale table has no "now"
+        if self.windows:
             yield from self._current_state()
 
     def _in_rank(self, columns: Sequence[str]) -> list[str]:

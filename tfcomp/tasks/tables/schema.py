@@ -36,6 +36,7 @@ class TableSchema:
     # Whether a main row that has a row's key sees it from the start of that row's day.
     known_when_named: bool = False
     formats: dict[str, TimeFormat] = field(default_factory=dict)  # of the times
+    stale: bool = False  # whether features count from its latest row, and not from the main row
 
     def of_kind(self, kind: str) -> list[str]:
         return [name for name in self.columns if self.columns[name] == kind]
@@ -178,6 +179,8 @@ class Schema:
                 TimeExpression.parse(when, table.columns)
             except ValueError as error:
                 yield f"{name}.{column} is known at {when}, but {error}"
+        if table.stale and name == MAIN:
+            yield f"the table {MAIN!r} cannot be stale"
         if not (isinstance(table.known_after, int | float) and table.known_after >= 0):
             yield f"{name}: known_after must be 0 or more seconds"
 

@@ -1,7 +1,5 @@
 """Tables that end long before the rows to predict. Training rows are then kept as far from them."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from tfcomp.inputs.findings import Finding
@@ -75,11 +73,10 @@ def findings(database: Database, labelled: int, new_rows: np.ndarray) -> list[Fi
     return [Finding("Folds", summary)]
 
 
-def changes(
-    database: Database, labelled: int, new_rows: np.ndarray, in_training: Collection[str]
-) -> list[str]:
-    """Warnings for prediction. `in_training` are the tables that the model learnt to find stale."""
+def changes(database: Database, labelled: int, new_rows: np.ndarray) -> list[str]:
+    """Warnings for prediction, if the tables are not as stale or as fresh as in training."""
     stale = _distances(database, labelled, new_rows)
+    in_training = [name for name, table in database.schema.tables.items() if table.stale]
     if unexpected := {name: stale[name] for name in stale if name not in in_training}:
         return [
             f"The rows lie {_describe(unexpected, database.schema.counts_time)}. The model was "
