@@ -26,8 +26,8 @@ class BinarySettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class LabelFileSettings(Settings):
     labels: Path | None = place(
-        "The table of labels: image ids with classes, tags or masks, or the training rows of "
-        "--tables."
+        "The table of labels: image ids with classes, tags or masks, or the training rows of a "
+        "table job."
     )
 
 

@@ -93,7 +93,7 @@ def read_given(
 
     if settings.fold_column:
         cells = column("fold_column", settings.fold_column)
-        split = _from_column(cells, ids, groups, settings.fold_column)
+        split = from_column(cells, ids, groups, settings.fold_column)
     elif settings.folds_from:
         split = _from_run(settings.folds_from, ids, groups)
     else:
@@ -117,7 +117,7 @@ def _natural_order(name: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _from_column(
+def from_column(
     cells: list[str | None],
     ids: Sequence[str],
     groups: np.ndarray,

@@ -62,6 +62,8 @@ def fit(
         threads = CORES // workers
         allowed = training_share * (deadline - time.perf_counter())
         booster = learner.fit(rows, recipe, number, allowed, max_threads=threads).booster
+        # A model that is loaded from its text no longer holds the training data in memory.
+        booster = Booster(model_str=booster.model_to_string())
         outputs = predict([booster], target, x, np.append(to_predict, rows[-2000:]), threads)
         return recipe.objective, booster, outputs[: len(to_predict)], outputs[len(to_predict) :]
 

@@ -22,6 +22,7 @@ with passive_waiting():
 _MAX_IMBALANCE = 3  # rows of the majority class for each row of the minority
 _MAX_ROUNDS = 1000
 _ROUNDS_PER_STEP = 10  # between checks of the validation loss and of the time
+_LOG_LOSS_NOISE = 1e-4  # where classes can be parted, the loss falls by less than this for ever
 _ROWS_FOR_BINS = 20_000  # 300 a bin; finding the edges on more rows costs as much as the training
 _ROWS_PER_BATCH = 2**16
 
@@ -42,6 +43,7 @@ class Hyperparameters:
 class Fitted:
     booster: Booster
     loss: float  # on the validation rows; infinite if there were none
+    rounds: int  # at which it had that loss
     work: float
 
 
@@ -139,9 +141,9 @@ class Learner:
         started = time.perf_counter()
         rounds_done = _boost(booster, hyper.rounds, log_odds, deadline, stopping)
         work = (time.perf_counter() - started) / (len(sample) * self.x.shape[1] * rounds_done)
-        # A model that is loaded from its text no longer holds the training data in memory.
-        text = booster.model_to_string(stopping.best_round if stopping else None)
-        return Fitted(Booster(model_str=text), stopping.best_loss if stopping else math.inf, work)
+        if stopping:
+            return Fitted(booster, stopping.best_loss, stopping.best_round, work)
+        return Fitted(booster, math.inf, rounds_done, work)
 
     def _sample(
         self, rows: np.ndarray, max_rows: float, random: np.random.Generator
@@ -213,7 +215,7 @@ class Learner:
             started = time.perf_counter()
             fitted = self.fit(rows, hyper, 0, deadline - started, validation)
             # The final models train on more rows than this one, and so can take more rounds.
-            rounds = max(round(1.25 * fitted.booster.current_iteration()), round(2 / hyper.rate))
+            rounds = max(round(1.25 * fitted.rounds), round(2 / hyper.rate))
             measured[hyper] = replace(hyper, rounds=rounds, work=fitted.work)
             losses[hyper] = fitted.loss
             best = min(losses, key=losses.__getitem__)
@@ -261,7 +263,7 @@ class _EarlyStopping:
             )
             self.raw_outputs = self.raw_outputs + np.reshape(new, (len(self.x), -1))
             loss = self.loss(_outputs(booster, self.target, self.raw_outputs))
-            if loss < self.best_loss:
+            if loss < self.best_loss - (_LOG_LOSS_NOISE if self.target.classes else 0):
                 self.best_loss = loss
                 self.best_round = first_new_round + _ROUNDS_PER_STEP
         return first_new_round >= 1.3 * self.best_round + 30

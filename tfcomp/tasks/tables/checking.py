@@ -9,9 +9,11 @@ from tfcomp.tasks.tables.columns import KINDS
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import Database
 from tfcomp.tasks.tables.dates import DAY
+from tfcomp.tasks.tables.dealing import Deal
 from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.schema import TableSchema
 from tfcomp.tasks.tables.settings import Config
+from tfcomp.tasks.tables.untimed import TIME
 
 _MAX_TABLES_IN_SUMMARY = 12
 
@@ -20,10 +22,11 @@ def describe(
     inputs: Inputs, data: TrainingRows, config: Config, time_limit: float | None
 ) -> list[Finding]:
     first_file, *other_files = inputs.files
+    count = f"{len(inputs.files)} tables were read; " if other_files else ""
     return [
-        Finding("Files", f"{len(inputs.files)} tables were read; {first_file}", other_files),
+        Finding("Files", count + first_file, other_files),
         *_tables(data.database),
-        _relations(data),
+        *([_relations(data)] if inputs.sides else []),
         *(Finding("Columns", f"In the test rows, {line}") for line in data.key_drops),
         *_left_out(inputs),
         _target(data),
@@ -52,13 +55,15 @@ def _table(database: Database, name: str) -> Finding:
             facts.append(f"{column} from {when}")
     details = []
     for kind in KINDS:
-        if columns := [_with_format(table, column) for column in table.of_kind(kind)]:
+        if columns := [_with_format(table, one) for one in table.of_kind(kind) if one != TIME]:
             details.append(f"{kind}: {', '.join(columns)}")
     return Finding("Columns", "; ".join(facts), details)
 
 
 def _dating(database: Database, name: str) -> str:
     table = database.schema.tables[name]
+    if table.time == TIME:
+        return "without a time"
     if not table.time:
         return "dated by the rows that it points to" if name in database.dated else "without dates"
     text = f"dated by {table.time}"
@@ -129,7 +134,9 @@ def _target(data: TrainingRows) -> Finding:
 
 
 def _folds(data: TrainingRows, label_delay: float) -> Finding:
-    timeline = data.timeline
+    timeline = data.split
+    if isinstance(timeline, Deal):
+        return timeline.finding
     lines = []
     for fold, start in enumerate(timeline.starts):
         if data.database.schema.counts_time:

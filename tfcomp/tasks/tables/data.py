@@ -12,7 +12,7 @@ from tfcomp.core.options import Seconds
 from tfcomp.inputs.reader import Source
 from tfcomp.inputs.table import Table
 from tfcomp.scoring.catalogue import TABLE_METRICS, metric_class
-from tfcomp.tasks.tables import columns, completion, inference, memory, reading, sources
+from tfcomp.tasks.tables import columns, completion, inference, memory, reading, sources, untimed
 from tfcomp.tasks.tables.database import typed, typed_rows
 from tfcomp.tasks.tables.earlier_runs import EarlierRun
 from tfcomp.tasks.tables.inference import Inferred
@@ -30,7 +30,8 @@ from tfcomp.tasks.tables.times import DateOptions, check_zone
 class Inputs:
     schema: Schema
     sides: dict[str, pl.DataFrame]  # the side tables
-    rows: pl.DataFrame  # the training rows, in the order of their file
+    main: Table  # the training rows as they were read
+    rows: pl.DataFrame  # the same, converted
     target: Target
     y: np.ndarray
     test: Table | None
@@ -66,27 +67,33 @@ def read_inputs(settings: TableSettings) -> Inputs:
     if settings.sample_submission and not main.test:
         raise InputError("--sample_submission needs --test_rows.")
     layout = Layout.plan(main.test, target, settings.sample_submission) if main.test else None
+    is_timed = _is_timed(settings, main.rows, schema, target.name)
+    target = replace(target, timed=is_timed)
 
-    folder = _table_folder(settings, main.rows)
-    if schema:
-        tables, left_out = folder.read_for_schema(schema)
-    else:
-        tables, left_out = folder.read_all(main.rows, target.name)
+    folder = _table_folder(settings, main.rows) if settings.tables else None
+    tables, left_out = _read_sides(folder, schema, main.rows, target.name)
+    descriptions = [str(table) for table in (main.rows, *tables.values(), main.test) if table]
+    if not is_timed:
+        test = untimed.with_time(main.test, is_new=True) if main.test else None
+        main = replace(main, rows=untimed.with_time(main.rows, is_new=False), test=test)
     tables = {MAIN: main.rows, **tables}
     if earlier and not main.schema:
         overrides = Overrides({}, set())  # the stored schema already has them
-        others = folder.read_others(earlier.schema, main.rows)
+        others = folder.read_others(earlier.schema, main.rows) if folder else {}
         others = {name: table for name, table in others.items() if name not in settings.ignore}
         earlier.check_nothing_added(tables, others)
         found = Inferred(earlier.schema, {})
     else:
-        overrides = Overrides.of(settings.known_at, settings.ignore, tables)
+        overrides = Overrides.of(settings.known_at, _ignored(settings, tables), tables)
         found = _find_schema(settings, main, target.name, tables, overrides, version)
+    if not (is_timed or schema or settings.time_column):
+        untimed.ask_if_sides_are_dated(found.schema)
+    if settings.fold_column:
+        found.left_out[MAIN, main.rows.require(settings.fold_column)] = "it gives the folds"
     for (table, column), reason in found.left_out.items():
         left_out[f"{table}.{column}" if column else table] = reason
 
     paths = {name: table.path for name, table in tables.items()}
-    descriptions = [str(table) for table in (*tables.values(), main.test) if table]
     durations = {
         (name, cells.name)
         for name, table in tables.items()
@@ -102,6 +109,7 @@ def read_inputs(settings: TableSettings) -> Inputs:
     return Inputs(
         schema=found.schema,
         sides=sides,
+        main=main.rows,
         rows=typed_rows(main.rows, found.schema, settings.dates),
         target=target,
         y=y,
@@ -120,10 +128,10 @@ def read_inputs(settings: TableSettings) -> Inputs:
 
 
 def _read_main_files(settings: TableSettings) -> _MainFiles:
-    folder = settings.required("tables")
+    folder = settings.tables
     schema = read_schema(settings.schema) if settings.schema else None
-    kdd = None if settings.labels else sources.kdd_folder(folder)
-    if kdd:
+    kdd = sources.kdd_folder(folder) if folder and not settings.labels else None
+    if folder and kdd:
         path = kdd / "main_train.data"
         test_path = settings.test_rows or sources.kdd_test_rows(folder)
     else:
@@ -161,7 +169,7 @@ def _read_target(
 ) -> tuple[Target, np.ndarray]:
     if schema:
         _check_agrees("target", settings.target, schema.target)
-        _check_agrees("time_column", settings.time_column, schema.time_column)
+        _check_agrees("time_column", settings.time_column, untimed.as_flag(schema.time_column))
     name = schema.target if schema else _target_name(settings, main.rows)
     kind = metric_class(settings.metric, TABLE_METRICS)
     targets = kind.targets if kind else ("classes", "numbers")
@@ -193,10 +201,47 @@ def _target_name(settings: TableSettings, rows: Table) -> str:
             f"Pass --target: which column of {rows.path} is to be predicted?"
             f"{listing(rows.frame.columns, 30)}"
         )
-    if settings.time_column and not rows.find(settings.time_column):
-        for part in settings.time_column.split("+"):
-            rows.require(part)
     return rows.column(target).name
+
+
+def _is_timed(settings: TableSettings, rows: Table, schema: Schema | None, target: str) -> bool:
+    given = settings.time_column
+    if schema:
+        is_timed = schema.time_column != untimed.TIME
+    elif given:
+        is_timed = given.lower() != untimed.NONE
+        for part in given.split("+") if is_timed and not rows.find(given) else ():
+            rows.require(part)
+    else:
+        ignored = [rows.find(name.removeprefix(f"{MAIN}.")) for name in settings.ignore]
+        is_timed = untimed.has_time(rows, [target, *filter(None, ignored)])
+    if is_timed:
+        settings.refuse(
+            ["group_column", "fold_column"],
+            "does not apply to rows with a time, whose folds run forward in it. If their order "
+            f"does not matter, pass --time_column={untimed.NONE}",
+        )
+    else:
+        settings.refuse(["label_delay"] * bool(settings.label_delay), "needs rows with a time")
+    return is_timed
+
+
+def _ignored(settings: TableSettings, tables: Mapping[str, Table]) -> list[str]:
+    """What is no feature. A column of the main rows may be named without its table."""
+    return [
+        f"{MAIN}.{name}" if name not in tables and tables[MAIN].find(name) else name
+        for name in filter(None, (*settings.ignore, settings.fold_column))
+    ]
+
+
+def _read_sides(
+    folder: TableFolder | None, schema: Schema | None, rows: Table, target: str
+) -> tuple[dict[str, Table], dict[str, str]]:
+    if folder:
+        return folder.read_for_schema(schema) if schema else folder.read_all(rows, target)
+    if schema and len(schema.tables) > 1:
+        raise InputError("--tables is needed, since the schema has side tables.")
+    return {}, {}
 
 
 def _table_folder(settings: TableSettings, rows: Table) -> TableFolder:
@@ -224,14 +269,18 @@ def _find_schema(
         completed = completion.complete(main.schema, tables, options, overrides)
         schema = replace(completed, version=version)
         return Inferred(schema, dict.fromkeys(sorted(overrides.ignored), "by --ignore"))
-    absent = _absent_from_test(main, target, settings.time_column)
+    time_column = untimed.TIME if main.rows.find(untimed.TIME) else settings.time_column
+    optional = {main.rows.find(settings.group_column), *(one for _, one in overrides.ignored)}
+    absent = _absent_from_test(main, target, time_column, optional) - overrides.ignored
     overrides = replace(overrides, ignored=overrides.ignored | absent)
-    found = inference.infer_schema(tables, target, settings.time_column, options, overrides)
+    found = inference.infer_schema(tables, target, time_column, options, overrides)
     found.left_out.update(dict.fromkeys(sorted(absent), "the test rows lack it"))
     return found
 
 
-def _absent_from_test(main: _MainFiles, target: str, time_column: str | None) -> set[Place]:
+def _absent_from_test(
+    main: _MainFiles, target: str, time_column: str | None, optional: set[str | None]
+) -> set[Place]:
     """Columns that only the training rows have filled in were recorded with the outcome."""
     if main.test is None:
         return set()
@@ -244,7 +293,8 @@ def _absent_from_test(main: _MainFiles, target: str, time_column: str | None) ->
         if main.test.find(name) and (main.test.column(name).count() or expected_values < 20):
             continue
         # If a key or the only time is missing, it is the test rows that are wrong.
-        if columns.KEY_NAME.search(name) or (not time_column and _is_only_time(rows, name)):
+        is_key = columns.KEY_NAME.search(name) and name not in optional
+        if is_key or (not time_column and _is_only_time(rows, name)):
             main.test.require(name)
         absent.add((MAIN, name))
     return absent

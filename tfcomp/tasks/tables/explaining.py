@@ -17,9 +17,10 @@ _FEATURES_SHOWN = 15
 
 def explain(run: Run) -> list[Exhibit]:
     model = TableModel(run)
+    exhibits: list[Exhibit] = [_score_over_time(model)] if model.target.timed else []
     if model.is_ensemble:
-        return [_score_over_time(model)]
-    return [_score_over_time(model), _importance(run), _time_by_step(run), _stages(run)]
+        return exhibits
+    return [*exhibits, _importance(run), _time_by_step(run), _stages(run)]
 
 
 def _score_over_time(model: TableModel) -> Lines:
@@ -73,7 +74,7 @@ def _stages(run: Run) -> Listing:
     return Listing(
         "Feature stages",
         "Features are tried in stages. Those of a later stage are kept only if they lower the "
-        "loss on the latest rows, which the trial's model was not trained on.",
+        "loss on rows that the trial's model was not trained on.",
         ["Stage", "Tried", "Kept"],
         [[stage["stage"], stage["tried"], stage["kept"]] for stage in stages],
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.runs.run import Run
-from tfcomp.tasks.tables import bagging, memory, selection
+from tfcomp.tasks.tables import bagging, memory, selection, untimed
 from tfcomp.tasks.tables.bagging import Bag
 from tfcomp.tasks.tables.boosting import Learner
 from tfcomp.tasks.tables.builder import Builder
@@ -22,6 +22,7 @@ from tfcomp.workflow.planning import Budget, FoldCosts
 from tfcomp.workflow.task import FoldFitter
 
 _MAX_ROWS = 4_000_000  # models train on the latest of the rows, but features read all of them
+_MAX_SAMPLE_PER_FOLD = 40_000
 _MODELS_PER_FOLD = 6
 _FOLDS_SHARE = 0.3  # of the time that is left once the features are built
 _CHOOSING = "choosing features and tuning"
@@ -33,7 +34,8 @@ class Trainer(FoldFitter):
     """Features and hyperparameters are chosen twice.
 
     For the folds, they are chosen on the rows before the first fold, so that the score is honest.
-    For the final models, they are chosen again on all rows, if there is time.
+    For the final models, they are chosen again on all rows, if there is time. Without a time, every
+    row is held out once, so each fold makes its own choice.
     """
 
     def __init__(self, run: Run, config: Config, data: TrainingRows, budget: Budget) -> None:
@@ -43,40 +45,52 @@ class Trainer(FoldFitter):
         self.budget = budget
         self.spent = defaultdict(float, reading=budget.spent)  # seconds, by step
         self.rows, self.limits = self._fit_into_memory()
-        before_folds = data.timeline.training_rows(0)[-_MAX_ROWS:]
-        plan = self._choose("validation_plan.json", before_folds, time_share=0.25)
-        self.plan, self.learner = self._build(plan, time_share=0.35)
+        self.timed = data.target.timed
+        if self.timed:
+            before_folds = data.split.training_rows(0)[-_MAX_ROWS:]
+            plan = self._choose("validation_plan.json", before_folds, 0.25 * self._seconds_left)
+            self._build(plan, self.rows, data.test_positions, 0.35 * self._seconds_left)
         if math.isfinite(budget.left):
-            self.costs = FoldCosts(closing=budget.left - _FOLDS_SHARE * self._seconds_left)
+            share = _FOLDS_SHARE if self.timed else 2 * _FOLDS_SHARE
+            closing = budget.left - share * self._seconds_left
+            self.costs = FoldCosts(closing=closing, least_training=0 if self.timed else 2)
 
     def fit(self, fold: int, seconds: float) -> dict[str, np.ndarray] | None:
-        timeline = self.data.timeline
-        train = np.flatnonzero(self.rows < len(timeline.training_rows(fold)))
-        held_out = np.flatnonzero(timeline.folds[self.rows] == fold)
-        if self.run.done_folds() and len(train) < len(held_out) / 10:
+        deadline = self.budget.spent + seconds
+        split = self.data.split
+        train = np.flatnonzero(np.isin(self.rows, split.training_rows(fold)))
+        held_out = np.flatnonzero(split.folds[self.rows] == fold)
+        rows = self.rows[held_out]
+        if not self.timed:
+            name = f"fold_{fold}/plan.json"
+            plan = self._choose(name, self.rows[train], 0.5 * seconds, _MAX_SAMPLE_PER_FOLD)
+            self._build(plan, self.rows[train], rows, 0.2 * seconds)
+            train, held_out = np.split(np.arange(len(self.rows)), [len(train)])
+            seconds = deadline - self.budget.spent
+        elif self.run.done_folds() and len(train) < len(held_out) / 10:
             return None
         max_models = min(self.config.max_models, _MODELS_PER_FOLD)
-        with self._timed("validating"):
+        with self._timing("validating"):
             bag = bagging.fit(
                 self.learner, train, self.plan.hyperparameters, max_models, seconds, held_out
             )
         # With two objectives, the predictions are an even mix, which the gaps can shift later.
         each = list(bag.by_objective.values())
         return {
-            "rows": self.rows[held_out],
+            "rows": rows,
             "predictions": np.mean(each, axis=0),
             "gaps": each[0] - each[-1],
         }
 
     def fit_all_rows(self, first_share: float) -> tuple[Plan, Bag]:
         """The final plan and models, with their predictions for the test rows."""
-        if self._seconds_left > 2 * (self.spent[_CHOOSING] + self.spent[_BUILDING]):
-            del self.learner  # there may be no room for two matrices of features
-            plan = self._choose("final_plan.json", self.rows, time_share=0.35)
-            self.plan, self.learner = self._build(plan, time_share=0.4)
+        has_time = self._seconds_left > 2 * (self.spent[_CHOOSING] + self.spent[_BUILDING])
+        if has_time or not self.timed:
+            plan = self._choose("final_plan.json", self.rows, 0.35 * self._seconds_left)
+            self._build(plan, self.rows, self.data.test_positions, 0.4 * self._seconds_left)
         train = np.arange(len(self.rows))
         test = len(self.rows) + np.arange(len(self.data.test_positions))
-        with self._timed("bagging"):
+        with self._timing("bagging"):
             bag = bagging.fit(
                 self.learner,
                 train,
@@ -94,7 +108,7 @@ class Trainer(FoldFitter):
         return self.budget.left - 0.5 - 4e-6 * len(self.data.labels.values)
 
     @contextmanager
-    def _timed(self, step: str) -> Iterator[None]:
+    def _timing(self, step: str) -> Iterator[None]:
         started = self.budget.spent
         yield
         self.spent[step] += self.budget.spent - started
@@ -121,23 +135,30 @@ class Trainer(FoldFitter):
         )
         return rows, limits
 
-    def _choose(self, name: str, rows: np.ndarray, time_share: float) -> Plan:
+    def _choose(self, name: str, rows: np.ndarray, seconds: float, sample: int = _MAX_ROWS) -> Plan:
         """The plan is stored under `name`, so that a resumed job has the same features."""
+        vars(self).pop("learner", None)  # there may be no room for two matrices of features
         path = self.run.path / name
         if not path.exists():
             log.info("Choosing features on %d rows.", len(rows))
-            seconds = time_share * self._seconds_left
-            with self._timed(_CHOOSING):
-                plan = selection.choose(self.data, rows, self.config, self.limits, seconds)
+            limits = replace(self.limits, sample=min(sample, self.limits.sample))
+            with self._timing(_CHOOSING):
+                plan = selection.choose(self.data, rows, self.config, limits, seconds)
             files.write_json(path, plan.as_json())
         return Plan.from_json(files.read_json(path))
 
-    def _build(self, plan: Plan, time_share: float) -> tuple[Plan, Learner]:
-        """Returns the plan without the features that there was no time to build."""
+    def _build(self, plan: Plan, train: np.ndarray, others: np.ndarray, seconds: float) -> None:
+        """Set the learner, and the plan without the features that there was no time to build."""
         data = self.data
-        with self._timed(_BUILDING):
-            seconds = time_share * self._seconds_left
-            rows = np.append(self.rows, data.test_positions)
-            features, x = Builder(data.database, data.labels, rows).matrix(plan.features, seconds)
-            learner = Learner(features, x, data.y[self.rows], data.target, self.config.seed)
-        return replace(plan, features=features), learner
+        wanted = plan.features
+        if not self.timed:
+            encodings = untimed.target_encodings(data.history[train], len(data.target.classes))
+            wanted = [*encodings[: self.limits.features // 2], *wanted][: self.limits.features]
+        with self._timing(_BUILDING):
+            builder = Builder(data.database, data.labels, np.append(train, others))
+            features, x = builder.matrix(wanted, seconds)
+            for number, feature in enumerate(features):
+                if feature.op == "target" and not self.timed:
+                    x[:, number] = untimed.encode_out_of_fold(data, feature, train, others)
+            self.learner = Learner(features, x, data.y[train], data.target, self.config.seed)
+        self.plan = replace(plan, features=features)

@@ -15,6 +15,7 @@ from tfcomp.workflow.results import Result
 class HeldOut:
     id: np.ndarray  # the row's position in the file of labels
     fold: np.ndarray
+    group: np.ndarray  # one number for rows that had to share a fold
     time: np.ndarray
     y: np.ndarray
     predictions: np.ndarray  # (rows, outputs)
@@ -22,7 +23,8 @@ class HeldOut:
 
     @classmethod
     def load(cls, run: Run) -> "HeldOut":
-        return cls(**files.read_arrays(run.path / "rows.npz"))
+        stored = files.read_arrays(run.path / "rows.npz")
+        return cls(**{"group": stored["id"]} | stored)  # earlier releases had no groups
 
     def save(self, run: Run) -> None:
         files.write_arrays(run.path / "rows.npz", vars(self))
@@ -39,11 +41,11 @@ class HeldOut:
             metric=metric,
             ids=self.id,
             folds=self.fold,
-            groups=self.id,
+            groups=self.group,
             truth=self.y,
             columns=target.outputs,
             predictions=self.predictions,
-            scores=metric.row_scores(truth, self.predictions, self.fold, self.id),
+            scores=metric.row_scores(truth, self.predictions, self.fold, self.group),
             baseline=metric.baseline(truth, self.prior, self.fold),
             model={**description, "target": decided.as_json()},
             other_scores=target.other_scores(self.y, self.predictions),

@@ -10,8 +10,18 @@ from tfcomp.core import files
 from tfcomp.core.options import Seconds
 from tfcomp.inputs.findings import Finding
 from tfcomp.runs.run import Run
-from tfcomp.tasks.tables import checking, label_delay, memory, model, objectives, submission
+from tfcomp.scoring.splits import Given, Split
+from tfcomp.tasks.tables import (
+    checking,
+    label_delay,
+    memory,
+    model,
+    objectives,
+    submission,
+    untimed,
+)
 from tfcomp.tasks.tables.data import Inputs, read_inputs
+from tfcomp.tasks.tables.dealing import Deal
 from tfcomp.tasks.tables.held_out import HeldOut
 from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.settings import Config, TableSettings
@@ -26,7 +36,12 @@ if TYPE_CHECKING:
 def prepare(settings: TableSettings) -> "TableJob":
     """Read the input, ask about whatever it leaves ambiguous, and resolve the settings."""
     inputs = read_inputs(settings)
-    delay = _label_delay(settings, inputs)
+    deal = None
+    if not inputs.target.timed:
+        untimed.require_features(inputs.rows, inputs.schema, inputs.main.path)
+        deal = Deal.of(inputs, settings)
+        settings = Given(deal.groups, Split(deal.folds, deal.groups)).with_fold_count(settings)
+    delay = Seconds(0) if deal else _label_delay(settings, inputs)
     time_limit = settings.time_limit or inputs.time_budget
     config = Config(
         folds=settings.folds,
@@ -42,14 +57,14 @@ def prepare(settings: TableSettings) -> "TableJob":
     recorded = replace(
         settings,
         target=inputs.target.name,
-        time_column=inputs.schema.time_column,
+        time_column=untimed.as_flag(inputs.schema.time_column),
         problem=inputs.target.problem,
         metric=inputs.target.metric.name,
         label_delay=delay,
         time_limit=time_limit,
         model_seed=config.seed,
     )
-    data = TrainingRows(inputs, config)
+    data = TrainingRows(inputs, config, deal)
     return TableJob(recorded, config, data, checking.describe(inputs, data, config, time_limit))
 
 
@@ -118,9 +133,9 @@ class TableJob(Job):
         data = self.data
         results = [run.fold_result(fold) for fold in run.done_folds()]
         rows = np.concatenate([result["rows"] for result in results])
-        folds = data.timeline.folds[rows]
+        folds = data.split.folds[rows]
         priors = [
-            data.target.metric.prior(data.target.truth(data.y[data.timeline.training_rows(fold)]))
+            data.target.metric.prior(data.target.truth(data.y[data.split.training_rows(fold)]))
             for fold in range(self.config.folds)
         ]
         predictions = np.concatenate([result["predictions"] for result in results])
@@ -133,7 +148,8 @@ class TableJob(Job):
         held_out = HeldOut(
             id=data.order[rows],
             fold=folds,
-            time=data.timeline.times[rows],
+            group=data.groups[rows],
+            time=data.split.times[rows],
             y=data.y[rows],
             predictions=predictions,
             prior=np.array(priors)[folds],

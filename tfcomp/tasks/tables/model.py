@@ -16,7 +16,7 @@ from tfcomp.core.settings import ExportSettings
 from tfcomp.inputs.table import Table
 from tfcomp.inputs.writing import write_table
 from tfcomp.runs.run import Run
-from tfcomp.tasks.tables import exporting, keys, reading, sources, staleness, submission
+from tfcomp.tasks.tables import exporting, keys, reading, sources, staleness, submission, untimed
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.database import typed_rows
 from tfcomp.tasks.tables.features import Feature, vocabularies
@@ -85,10 +85,10 @@ class TableModel(AveragedModel[TablePredictSettings]):
 
     def predict(self, settings: TablePredictSettings) -> Prediction:
         settings.refuse(["precision"], "does not apply to tables")
-        tables = settings.required("tables")
-        path = settings.rows or sources.kdd_test_rows(tables) or settings.required("rows")
+        tables = settings.tables
+        path = settings.rows or (tables and sources.kdd_test_rows(tables))
         mark = self._as_trained("decimal_mark", settings.decimal_mark)
-        rows = reading.read(path, mark)
+        rows = reading.read(path or settings.required("rows"), mark)
         target = self.target.with_positive(settings.positive_class)
         layout = Layout.plan(rows, target, settings.sample_submission)
         outputs = self.averaged(lambda model: model._outputs(tables, rows, settings.dates, mark))
@@ -100,7 +100,9 @@ class TableModel(AveragedModel[TablePredictSettings]):
             return given
         return next(self.trained_models()).description.get(flag, "auto")
 
-    def _outputs(self, tables: Path, rows: Table, dates: str, decimal_mark: str) -> np.ndarray:
+    def _outputs(
+        self, tables: Path | None, rows: Table, dates: str, decimal_mark: str
+    ) -> np.ndarray:
         _, x = self.features(tables, rows, dates, decimal_mark)
         from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
 
@@ -109,16 +111,20 @@ class TableModel(AveragedModel[TablePredictSettings]):
         return boosting.predict(boosters, self.target, x)
 
     def features(
-        self, tables: Path, rows: Table, dates: str = "auto", decimal_mark: str = "auto"
+        self, tables: Path | None, rows: Table, dates: str = "auto", decimal_mark: str = "auto"
     ) -> tuple[list[Feature], np.ndarray]:
         """A trained model's features in the order of its inputs, and their `(rows, features)`."""
         dates = self._as_trained("dates", dates)
         decimal_mark = self._as_trained("decimal_mark", decimal_mark)
         schema = read_schema(self.folder / "schema.json")
+        if tables is None and len(schema.tables) > 1:
+            raise InputError("--tables is needed, since the run's features read side tables.")
+        if not self.target.timed:
+            rows = untimed.with_time(rows, is_new=True)
         frames = {
             keys.NEW_ROWS: typed_rows(rows, schema, dates),
             MAIN: pl.read_parquet(self.folder / HISTORY_FILE, glob=False),
-            **sources.read_side_tables(tables, schema, dates, decimal_mark),
+            **(sources.read_side_tables(tables, schema, dates, decimal_mark) if tables else {}),
         }
         frames = keys.harmonise(schema, frames)
         frames = keys.respell_as_trained(schema, frames, vocabularies(self.planned_features))

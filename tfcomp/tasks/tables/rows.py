@@ -1,4 +1,4 @@
-"""The training and test rows in the order of time, with their folds and their side tables."""
+"""The training and test rows, with their folds and their side tables."""
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,7 @@ from tfcomp.tasks.tables import keys, reading, staleness
 from tfcomp.tasks.tables.association import LabelledSample
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import typed_rows
+from tfcomp.tasks.tables.dealing import Deal
 from tfcomp.tasks.tables.leaks import LeakCheck
 from tfcomp.tasks.tables.schema import MAIN
 from tfcomp.tasks.tables.settings import Config
@@ -16,22 +17,26 @@ from tfcomp.tasks.tables.timeline import KNOWN, LABEL, Timeline, assemble
 
 
 class TrainingRows:
-    def __init__(self, inputs: Inputs, config: Config) -> None:
+    """The training rows are in the order of time or, if they have none, in that of the `deal`."""
+
+    def __init__(self, inputs: Inputs, config: Config, deal: Deal | None = None) -> None:
         schema = inputs.schema
         self.target = inputs.target
         self.layout = inputs.layout
         times = inputs.rows[schema.time_column].to_numpy()
-        self.order = np.argsort(times, kind="stable")  # each row's position in its file
-        self.timeline = Timeline.of(times[self.order], config.folds, config.label_delay)
+        # Each row's position in its file.
+        self.order = deal.order if deal else np.argsort(times, kind="stable")
+        self.groups = deal.groups if deal else self.order
+        self.split = deal or Timeline.of(times[self.order], config.folds, config.label_delay)
         self.y = inputs.y[self.order]
-        if np.ptp(self.y[self.timeline.training_rows(0)]) == 0:
+        if not deal and np.ptp(self.y[self.split.training_rows(0)]) == 0:
             raise InputError(
                 f"All rows before the first fold have one value of {self.target.name!r}. "
                 "Is --time_column right?"
             )
 
         history = inputs.rows[self.order].with_columns(
-            pl.Series(LABEL, self.y), pl.Series(KNOWN, self.timeline.known)
+            pl.Series(LABEL, self.y), pl.Series(KNOWN, self.split.known)
         )
         frames = {MAIN: history, **inputs.sides}
         if inputs.test:
@@ -59,9 +64,10 @@ class TrainingRows:
         schema = self.database.schema
         schema_json = earlier.schema_json(schema) if earlier else schema.as_json()
         layout = [self.layout.rows, self.layout.headings] if self.layout else []
+        folds = self.split.starts if isinstance(self.split, Timeline) else self.split.folds
         fingerprints = {
             "rows": reading.digest([self.history.drop(KNOWN)]),
-            "labels": files.digest(self.order, self.timeline.times, self.y, self.timeline.starts),
+            "labels": files.digest(self.order, self.split.times, self.y, folds),
             "tables": files.digest(schema_json, reading.digest(list(inputs.sides.values()))),
             "test rows": reading.digest([] if test is None else [test]),
             "submission's rows or columns": files.digest(*layout),

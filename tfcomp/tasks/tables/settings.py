@@ -29,11 +29,14 @@ class TableSettings(BinarySettings, FormatSettings, LabelFileSettings, TrainSett
     common = ("tables", "target", "time_column", "test_rows")
     fold_jobs = False
     tables: Path | None = place(
-        "A folder of CSV, Parquet or Excel tables, or a folder in the KDD Cup layout."
+        "A folder of CSV, Parquet or Excel tables, or a folder in the KDD Cup layout. Leave it out "
+        "if --labels is the only table."
     )
     target: str | None = option(None, "The column of --labels to predict.")
     time_column: str | None = option(
-        None, "The column of --labels that says when each prediction is made."
+        None,
+        "The column of --labels that says when each prediction is made, or none if the rows have "
+        "no order in time.",
     )
     test_rows: Path | None = place(
         "The rows to predict and write a submission for, with the same columns as --labels."
@@ -97,10 +100,11 @@ class TableSettings(BinarySettings, FormatSettings, LabelFileSettings, TrainSett
             raise InputError(
                 "--nofinish does not apply to tables: their folds share their features, in one job."
             )
-        for name in ("groups", "group_column", "fold_column", "folds_from"):
+        for name, instead in (("groups", "group_column"), ("folds_from", "fold_column")):
             if getattr(self, name):
                 raise InputError(
-                    f"--{name} does not apply to tables: their folds run forward in time."
+                    f"--{name} does not apply to tables, whose rows have no ids. For rows without "
+                    f"a time, pass --{instead}."
                 )
 
 

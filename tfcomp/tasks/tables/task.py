@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import EnsembleSettings
+from tfcomp.core.settings import EnsembleSettings, JobSettings
 from tfcomp.runs.run import Run
 from tfcomp.tasks.tables.settings import TablePredictSettings, TableSettings
 from tfcomp.workflow.task import Job, Task
@@ -22,7 +22,10 @@ class Tables(Task[TableSettings, TablePredictSettings, EnsembleSettings]):
     ensemble_settings = EnsembleSettings
 
     def accepts(self, flags: Mapping[str, object]) -> bool:
-        return bool(flags.get("tables"))
+        """Labels without images or events are one table."""
+        given = {name for name, value in flags.items() if value}
+        is_one_table = "labels" in given and given <= TableSettings.names() | JobSettings.names()
+        return "tables" in given or is_one_table
 
     def prepare(self, settings: TableSettings) -> Job:
         from tfcomp.tasks.tables import job
@@ -46,7 +49,7 @@ class Tables(Task[TableSettings, TablePredictSettings, EnsembleSettings]):
                 f"{models[0].run.path} was scored by the function {metric.name}. "
                 f"To run that function here, pass --metric={metric.name}."
             )
-        return AverageBlender(settings, models, forward=True)
+        return AverageBlender(settings, models, forward=models[0].target.timed)
 
     def explain(self, run: Run) -> "list[Exhibit]":
         from tfcomp.tasks.tables import explaining

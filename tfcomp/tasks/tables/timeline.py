@@ -19,7 +19,7 @@ _ROW = "tfcomp:row"
 _COPY = "tfcomp:copy"
 _HELD_OUT_SHARE = 0.3  # the latest rows
 _BLOCKS_BEFORE_FOLDS = 10
-_MIN_TRAINING_ROWS = 30
+MIN_TRAINING_ROWS = 30
 _NEAR_1970 = 10**13  # microseconds; such times are counts, and not dates
 
 
@@ -49,10 +49,10 @@ class Timeline:
         starts = np.clip(np.maximum.accumulate(starts - steps), 1, len(distinct) - folds) + steps
         timeline = cls(times, distinct[starts], round(delay * 1e6))
         training_rows = len(timeline.training_rows(0))
-        if training_rows < _MIN_TRAINING_ROWS:
+        if training_rows < MIN_TRAINING_ROWS:
             raise InputError(
                 f"Only {training_rows} rows have known labels before the first fold, "
-                f"and {_MIN_TRAINING_ROWS} are needed."
+                f"and {MIN_TRAINING_ROWS} are needed."
             )
         return timeline
 
