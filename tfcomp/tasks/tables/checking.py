@@ -29,6 +29,7 @@ def describe(
         *([_relations(data)] if inputs.sides else []),
         *(Finding("Columns", f"In the test rows, {line}") for line in data.key_drops),
         *_left_out(inputs),
+        *inputs.findings,
         _target(data),
         _folds(data, config.label_delay),
         *staleness.findings(data.database, len(data.y), data.test_positions),

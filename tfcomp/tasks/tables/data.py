@@ -1,6 +1,6 @@
 """Reading a training job's input: the rows, the target, the side tables and their schema."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,18 +9,27 @@ import polars as pl
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.core.options import Seconds
-from tfcomp.inputs.reader import Source
+from tfcomp.inputs.findings import Finding
 from tfcomp.inputs.table import Table
 from tfcomp.scoring.catalogue import TABLE_METRICS, metric_class
-from tfcomp.tasks.tables import columns, completion, inference, memory, reading, sources, untimed
+from tfcomp.tasks.tables import (
+    columns,
+    completion,
+    inference,
+    main_rows,
+    memory,
+    untimed,
+)
 from tfcomp.tasks.tables.database import typed, typed_rows
 from tfcomp.tasks.tables.earlier_runs import EarlierRun
 from tfcomp.tasks.tables.inference import Inferred
+from tfcomp.tasks.tables.main_rows import MainRows
 from tfcomp.tasks.tables.metrics import DEFAULTS
 from tfcomp.tasks.tables.overrides import Overrides, Place
-from tfcomp.tasks.tables.schema import MAIN, VERSION, Schema, from_kdd, read_schema
+from tfcomp.tasks.tables.question import Question
+from tfcomp.tasks.tables.schema import MAIN, VERSION, Schema
 from tfcomp.tasks.tables.settings import TableSettings
-from tfcomp.tasks.tables.sources import RESERVED_PREFIX, TableFolder
+from tfcomp.tasks.tables.sources import TableFolder
 from tfcomp.tasks.tables.submission import Layout
 from tfcomp.tasks.tables.target import Target, read_target
 from tfcomp.tasks.tables.times import DateOptions, check_zone
@@ -37,6 +46,8 @@ class Inputs:
     test: Table | None
     layout: Layout | None
     time_budget: Seconds | None  # from the KDD Cup's info.json
+    question: Question | None  # that the labels were made from
+    findings: Sequence[Finding]  # about that
     is_inferred: bool  # an inferred schema still has to be checked for leaks
     earlier: EarlierRun | None  # the run that is continued, if an earlier release began it
     overrides: Overrides
@@ -47,20 +58,12 @@ class Inputs:
     updated_in_place: set[str]  # the tables whose rows are known to change
 
 
-@dataclass(frozen=True)
-class _MainFiles:
-    rows: Table
-    labels: Table  # the same table, except in the KDD Cup's layout
-    test: Table | None
-    schema: Schema | None  # from --schema or info.json
-    time_budget: Seconds | None = None
-
-
 def read_inputs(settings: TableSettings) -> Inputs:
     check_zone(settings.time_zone)
     # The main rows are checked first, since the side tables take longer to read.
-    main = _read_main_files(settings)
+    main = main_rows.read(settings)
     earlier = EarlierRun.find(settings)
+    settings = main_rows.settings_for(main, settings)
     version = earlier.schema.version if earlier else VERSION
     schema = main.schema or (earlier.schema if earlier else None)
     target, y = _read_target(settings, main, schema, version)
@@ -85,6 +88,9 @@ def read_inputs(settings: TableSettings) -> Inputs:
         found = Inferred(earlier.schema, {})
     else:
         overrides = Overrides.of(settings.known_at, _ignored(settings, tables), tables)
+        if question := main.question:
+            ids = frozenset((name, question.entity) for name in (MAIN, question.event))
+            overrides = replace(overrides, ids=ids)
         found = _find_schema(settings, main, target.name, tables, overrides, version)
     if not (is_timed or schema or settings.time_column):
         untimed.ask_if_sides_are_dated(found.schema)
@@ -116,6 +122,8 @@ def read_inputs(settings: TableSettings) -> Inputs:
         test=main.test,
         layout=layout,
         time_budget=main.time_budget,
+        question=main.question,
+        findings=main.findings,
         is_inferred=schema is None,
         earlier=earlier,
         overrides=overrides,
@@ -127,45 +135,8 @@ def read_inputs(settings: TableSettings) -> Inputs:
     )
 
 
-def _read_main_files(settings: TableSettings) -> _MainFiles:
-    folder = settings.tables
-    schema = read_schema(settings.schema) if settings.schema else None
-    kdd = sources.kdd_folder(folder) if folder and not settings.labels else None
-    if folder and kdd:
-        path = kdd / "main_train.data"
-        test_path = settings.test_rows or sources.kdd_test_rows(folder)
-    else:
-        path = settings.required("labels")
-        test_path = settings.test_rows
-    both = [Source.of(one) for one in (path, test_path) if one]
-    memory.check_room(both, memory.limit_of(settings.memory_limit))
-
-    rows = reading.read(path, settings.decimal_mark)
-    if reserved := [name for name in rows.names if name.startswith(RESERVED_PREFIX)]:
-        raise InputError(
-            f"{path}: rename {reserved[0]!r}. Names that start with {RESERVED_PREFIX!r} are "
-            "tfcomp's own."
-        )
-    test = reading.read(test_path, settings.decimal_mark) if test_path else None
-    main = _MainFiles(rows, rows, test, schema)
-    if kdd:
-        main = _with_kdd_labels(main, kdd, settings.decimal_mark)
-    return main
-
-
-def _with_kdd_labels(main: _MainFiles, folder: Path, decimal_mark: str) -> _MainFiles:
-    labels = reading.read(folder / "main_train.solution", decimal_mark)
-    if labels.height != main.rows.height:
-        raise InputError(
-            f"{labels.path} has {labels.height} labels for the {main.rows.height} rows of "
-            f"{main.rows.path.name}."
-        )
-    schema, time_budget = from_kdd(folder / "info.json", labels.frame.columns[0])
-    return replace(main, labels=labels, schema=main.schema or schema, time_budget=time_budget)
-
-
 def _read_target(
-    settings: TableSettings, main: _MainFiles, schema: Schema | None, version: int
+    settings: TableSettings, main: MainRows, schema: Schema | None, version: int
 ) -> tuple[Target, np.ndarray]:
     if schema:
         _check_agrees("target", settings.target, schema.target)
@@ -256,7 +227,7 @@ def _table_folder(settings: TableSettings, rows: Table) -> TableFolder:
 
 def _find_schema(
     settings: TableSettings,
-    main: _MainFiles,
+    main: MainRows,
     target: str,
     tables: Mapping[str, Table],
     overrides: Overrides,
@@ -279,7 +250,7 @@ def _find_schema(
 
 
 def _absent_from_test(
-    main: _MainFiles, target: str, time_column: str | None, optional: set[str | None]
+    main: MainRows, target: str, time_column: str | None, optional: set[str | None]
 ) -> set[Place]:
     """Columns that only the training rows have filled in were recorded with the outcome."""
     if main.test is None:

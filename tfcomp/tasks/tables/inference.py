@@ -38,6 +38,7 @@ class _Draft:
             column: "ignore" if (name, column) in overrides.ignored else columns.infer(raw, column)
             for column in raw.names
         }
+        self.kinds |= {column: "category" for table, column in overrides.ids if table == name}
         self.times = TimeColumns()
         self.numeric_years: dict[str, TimeFormat] = {}  # they date the table if nothing else does
         self.time: str | None = None

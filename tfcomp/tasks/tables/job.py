@@ -17,6 +17,7 @@ from tfcomp.tasks.tables import (
     memory,
     model,
     objectives,
+    reading,
     submission,
     untimed,
 )
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 def prepare(settings: TableSettings) -> "TableJob":
     """Read the input, ask about whatever it leaves ambiguous, and resolve the settings."""
     inputs = read_inputs(settings)
+    question = inputs.question
     deal = None
     if not inputs.target.timed:
         untimed.require_features(inputs.rows, inputs.schema, inputs.main.path)
@@ -57,7 +59,9 @@ def prepare(settings: TableSettings) -> "TableJob":
     recorded = replace(
         settings,
         target=inputs.target.name,
-        time_column=untimed.as_flag(inputs.schema.time_column),
+        time_column=question.time_column
+        if question
+        else untimed.as_flag(inputs.schema.time_column),
         problem=inputs.target.problem,
         metric=inputs.target.metric.name,
         label_delay=delay,
@@ -71,6 +75,8 @@ def prepare(settings: TableSettings) -> "TableJob":
 def _label_delay(settings: TableSettings, inputs: Inputs) -> Seconds:
     if settings.label_delay is not None:
         return settings.label_delay
+    if settings.horizon:
+        return settings.horizon
     if inputs.schema.version == 1:  # runs of that version had no delay unless it was given
         return Seconds(0)
     in_name = label_delay.in_name(inputs.target.name)
@@ -106,6 +112,8 @@ class TableJob(Job):
 
         if not (run.path / "schema.json").exists():
             files.write_json(run.path / "schema.json", self.data.database.schema.as_json())
+        if self.data.made_labels is not None:
+            reading.write(run.path / "labels.csv", self.data.made_labels)
         self._trainer = Trainer(run, self.config, self.data, budget)
         return self._trainer
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,14 +19,17 @@ from tfcomp.runs.run import Run
 from tfcomp.tasks.tables import exporting, keys, reading, sources, staleness, submission, untimed
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.database import typed_rows
+from tfcomp.tasks.tables.events import Events
 from tfcomp.tasks.tables.features import Feature, vocabularies
 from tfcomp.tasks.tables.held_out import HeldOut
+from tfcomp.tasks.tables.question import Question
 from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.schema import MAIN, read_schema
 from tfcomp.tasks.tables.settings import Config, TablePredictSettings
 from tfcomp.tasks.tables.submission import Layout, Prediction
 from tfcomp.tasks.tables.target import Target
 from tfcomp.tasks.tables.timeline import HISTORY_FILE, assemble
+from tfcomp.tasks.tables.times import DateOptions
 from tfcomp.workflow.averaging import AveragedModel
 from tfcomp.workflow.results import Result
 
@@ -59,6 +62,7 @@ def save(
         "dates": config.dates,
         "decimal_mark": config.decimal_mark,
         "key_matches": data.key_matches,
+        "question": asdict(data.question) if data.question else None,
         "crc32c": checksums,
     }
 
@@ -86,13 +90,25 @@ class TableModel(AveragedModel[TablePredictSettings]):
     def predict(self, settings: TablePredictSettings) -> Prediction:
         settings.refuse(["precision"], "does not apply to tables")
         tables = settings.tables
-        path = settings.rows or (tables and sources.kdd_test_rows(tables))
         mark = self._as_trained("decimal_mark", settings.decimal_mark)
-        rows = reading.read(path or settings.required("rows"), mark)
+        rows = self._rows(settings, mark)
         target = self.target.with_positive(settings.positive_class)
         layout = Layout.plan(rows, target, settings.sample_submission)
         outputs = self.averaged(lambda model: model._outputs(tables, rows, settings.dates, mark))
         return Prediction(layout, outputs)
+
+    def _rows(self, settings: TablePredictSettings, mark: str) -> Table:
+        """From a file or, for a question, the entities that are active now."""
+        model = next(self.trained_models())
+        question = model.description.get("question")
+        if settings.rows or not question:
+            settings.refuse(["as_of"], "applies only to a run from a question, without --rows")
+            path = settings.rows or (settings.tables and sources.kdd_test_rows(settings.tables))
+            return reading.read(path or settings.required("rows"), mark)
+        zone = read_schema(model.folder / "schema.json").time_zone
+        options = DateOptions(self._as_trained("dates", settings.dates), zone)
+        events = Events(Question(**question), settings.required("tables"), mark, options)
+        return events.rows_to_score(events.now(settings.as_of))
 
     def _as_trained(self, flag: str, given: str) -> str:
         """--dates and --decimal_mark keep their values from training, unless given again."""

@@ -14,6 +14,7 @@ Place = tuple[str, str]  # a table and a column; the column is "" for the whole 
 class Overrides:
     known_at: dict[Place, str]
     ignored: set[Place]
+    ids: frozenset[Place] = frozenset()  # categories whatever they hold, as a question's entity is
 
     @classmethod
     def of(

@@ -10,6 +10,7 @@ from tfcomp.tasks.tables.association import LabelledSample
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import typed_rows
 from tfcomp.tasks.tables.dealing import Deal
+from tfcomp.tasks.tables.features import AGGREGATES, Feature, with_parts
 from tfcomp.tasks.tables.leaks import LeakCheck
 from tfcomp.tasks.tables.schema import MAIN
 from tfcomp.tasks.tables.settings import Config
@@ -23,6 +24,8 @@ class TrainingRows:
         schema = inputs.schema
         self.target = inputs.target
         self.layout = inputs.layout
+        self.question = inputs.question
+        self.made_labels = inputs.main.frame if inputs.question else None
         times = inputs.rows[schema.time_column].to_numpy()
         # Each row's position in its file.
         self.order = deal.order if deal else np.argsort(times, kind="stable")
@@ -58,6 +61,13 @@ class TrainingRows:
             self.database = LeakCheck(self.database, sample, inputs).run(config.label_delay)
         self.database = staleness.as_stale_as(self.database, len(self.y), self.test_positions)
         self.fingerprints = self._fingerprints(inputs, test)
+
+    def can_use(self, feature: Feature) -> bool:
+        """A question's rows stop at the last cut-off, so new rows would find gaps among them."""
+        return not self.question or not any(
+            part.op in AGGREGATES and part.op != "target" and not part.source
+            for part in with_parts([feature])
+        )
 
     def _fingerprints(self, inputs: Inputs, test: pl.DataFrame | None) -> dict[str, str]:
         earlier = inputs.earlier

@@ -84,7 +84,7 @@ def choose(
         allowed = time_share * (deadline - started)
         if kept and allowed < 0.1:
             break
-        proposed = propose(list(kept))[: limits.candidates]
+        proposed = list(filter(data.can_use, propose(list(kept))))[: limits.candidates]
         extended = sample.extend(kept, proposed, deadline=started + 0.7 * allowed)
         if len(extended) == len(kept):
             continue

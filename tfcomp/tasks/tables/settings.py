@@ -1,5 +1,6 @@
 """The flags of the tables task as they are given, and the values that they resolve to."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,59 @@ class FormatSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings(BinarySettings, FormatSettings, LabelFileSettings, TrainSettings):
+class AsOfSettings(Settings):
+    as_of: str = option(
+        "",
+        "For a question, the time at which the active entities are scored, such as 2024-12-31. "
+        "The default is the end of the events.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionSettings(AsOfSettings):
+    """In place of --labels."""
+
+    entity: str = option(
+        "", "To make labels from events: the column of --event that names a customer or the like."
+    )
+    event: str = option("", "The table in --tables whose rows are the events.")
+    aggregate: str = option(
+        "",
+        "The label, over an entity's events within --horizon: any, none, count, or sum, mean, min, "
+        "max or distinct of an SQL expression, as in sum(price*quantity).",
+    )
+    horizon: Seconds | None = option(None, "How far ahead a label looks, such as 30d.", least=1)
+    where: str = option("", "An SQL condition for the rows that count as events, as in quantity>0.")
+    active: Seconds | None = option(
+        None,
+        "Entities are labelled and scored if they had an event within this time. The default is "
+        "six horizons.",
+        least=1,
+    )
+    every: str = option(
+        "auto",
+        "The spacing of the past cut-offs: month, or a time such as 7d. auto suits the data.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        needed = ("entity", "event", "aggregate", "horizon")
+        missing = [f"--{name}" for name in needed if not getattr(self, name)]
+        has_extras = self.where or self.active or self.as_of or self.every != "auto"
+        if missing and (has_extras or len(missing) < len(needed)):
+            raise InputError(f"To make labels from events, also pass {' and '.join(missing)}.")
+        try:
+            is_spacing = self.every in ("auto", "month") or 1 <= Seconds(self.every) < math.inf
+        except ValueError:
+            is_spacing = False
+        if not is_spacing:
+            raise InputError(f"--every={self.every}: expected month, or a time such as 7d.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings(
+    QuestionSettings, BinarySettings, FormatSettings, LabelFileSettings, TrainSettings
+):
     title = "tables"
     common = ("tables", "target", "time_column", "test_rows")
     fold_jobs = False
@@ -32,11 +85,13 @@ class TableSettings(BinarySettings, FormatSettings, LabelFileSettings, TrainSett
         "A folder of CSV, Parquet or Excel tables, or a folder in the KDD Cup layout. Leave it out "
         "if --labels is the only table."
     )
-    target: str | None = option(None, "The column of --labels to predict.")
+    target: str | None = option(
+        None, "The column of --labels to predict, or a name for a question's."
+    )
     time_column: str | None = option(
         None,
         "The column of --labels that says when each prediction is made, or none if the rows have "
-        "no order in time.",
+        "no order in time. For a question, the column of --event that dates an event.",
     )
     test_rows: Path | None = place(
         "The rows to predict and write a submission for, with the same columns as --labels."
@@ -100,6 +155,12 @@ class TableSettings(BinarySettings, FormatSettings, LabelFileSettings, TrainSett
             raise InputError(
                 "--nofinish does not apply to tables: their folds share their features, in one job."
             )
+        if self.horizon and self.labels:
+            raise InputError("Pass either --labels, or a question with --horizon that makes them.")
+        if self.horizon and self.label_delay is not None and self.label_delay < self.horizon:
+            raise InputError(
+                "--label_delay cannot be shorter than --horizon, which is its default."
+            )
         for name, instead in (("groups", "group_column"), ("folds_from", "fold_column")):
             if getattr(self, name):
                 raise InputError(
@@ -109,10 +170,13 @@ class TableSettings(BinarySettings, FormatSettings, LabelFileSettings, TrainSett
 
 
 @dataclass(frozen=True, kw_only=True)
-class TablePredictSettings(BinarySettings, FormatSettings, ProbabilitySettings):
+class TablePredictSettings(AsOfSettings, BinarySettings, FormatSettings, ProbabilitySettings):
     title = "tables"
     tables: Path | None = place("The folder of tables, with their current contents.")
-    rows: Path | None = place("The rows to predict, with the same columns as the training rows.")
+    rows: Path | None = place(
+        "The rows to predict, with the same columns as the training rows. For a question, the "
+        "default is the active entities."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -111,12 +111,17 @@ class Prediction:
             raise InputError(f"{target.name!r} holds numbers, which are in `scores`.")
         return target.metric.labels(self._outputs, target.decision)
 
+    @property
+    def frame(self) -> pl.DataFrame:
+        """What `--output` holds."""
+        return self._layout.frame(self._outputs)
+
     def __len__(self) -> int:
         return len(self.scores)
 
     def write(self, settings: TablePredictSettings) -> None:
         if settings.output:
-            reading.write(settings.output, self._layout.frame(self._outputs))
+            reading.write(settings.output, self.frame)
         if settings.probabilities:
             reading.write(settings.probabilities, self._layout.frame(self._outputs, by_class=True))
 

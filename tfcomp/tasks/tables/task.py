@@ -25,7 +25,7 @@ class Tables(Task[TableSettings, TablePredictSettings, EnsembleSettings]):
         """Labels without images or events are one table."""
         given = {name for name, value in flags.items() if value}
         is_one_table = "labels" in given and given <= TableSettings.names() | JobSettings.names()
-        return "tables" in given or is_one_table
+        return "tables" in given or "horizon" in given or is_one_table
 
     def prepare(self, settings: TableSettings) -> Job:
         from tfcomp.tasks.tables import job
