@@ -21,7 +21,7 @@ ODD_NAMES = ["*", "^a$", 'b["c"].{d}', "likes[length]"]
 
 
 @pytest.fixture(scope="module")
-def fraud(tmp_path_factory):
+def fraud(tmp_path_factory, few_trees):
     """Fraud goes with a large amount and a risky user. The run is inside the folder of tables."""
     home = tmp_path_factory.mktemp("fraud")
     random = np.random.default_rng(0)

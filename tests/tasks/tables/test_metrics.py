@@ -110,7 +110,7 @@ def test_grades_are_cut_in_the_order_of_their_numbers_and_classes_are_ranked():
 
 
 @pytest.fixture
-def flags(tmp_path):
+def flags(tmp_path, few_trees):
     rows = pd.DataFrame({"date": pd.date_range("2020", periods=500), "x": X[:500, 0]})
     rows[400:].to_csv(tmp_path / "test.csv", index=False)
     rows.assign(y=np.where(SKEWED[:500] > 3, "yes", "no"))[:400].to_csv(tmp_path / "train.csv")

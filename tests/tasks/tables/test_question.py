@@ -114,7 +114,7 @@ def test_refusals(made, flags, message):
         made(**flags)
 
 
-def test_a_run_waits_for_its_labels_and_scores_the_entities_of_later_tables(tmp_path):
+def test_a_run_waits_for_its_labels_and_scores_the_entities_of_later_tables(tmp_path, few_trees):
     # Each sale is dated a month before it is made too, which must not date the table.
     sales = SALES.assign(created=SALES.sold - 30 * DAY)
     earlier = {"sales": sales[sales.sold < "2024-08-01"]}

@@ -71,7 +71,7 @@ def test_an_encoding_has_neither_its_own_label_nor_a_held_out_one(job):
         assert values[row] == pytest.approx(expected, abs=1e-6)
 
 
-def test_a_run_scores_every_row_without_its_label_and_predicts_its_submission(tmp_path):
+def test_a_run_scores_every_row_without_its_label_and_predicts_its_submission(tmp_path, few_trees):
     rows = ROWS.assign(k=NAMES, y=(ROWS.a + WHO % 2 + ROWS.y > 0.7) * 1, part=ROWS.index % 2)
     flags = {"fold_column": "part", "max_models": 1, "test_rows": rows[["a", "k"]][:50]}
     run = api.train(labels=rows, **flags, run=tmp_path / "a")

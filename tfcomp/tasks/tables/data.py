@@ -67,8 +67,8 @@ def read_inputs(settings: TableSettings) -> Inputs:
     version = earlier.schema.version if earlier else VERSION
     schema = main.schema or (earlier.schema if earlier else None)
     target, y = _read_target(settings, main, schema, version)
-    if settings.sample_submission and not main.test:
-        raise InputError("--sample_submission needs --test_rows.")
+    if not main.test:
+        settings.refuse(["sample_submission", "reasons"], "needs --test_rows")
     layout = Layout.plan(main.test, target, settings.sample_submission) if main.test else None
     is_timed = _is_timed(settings, main.rows, schema, target.name)
     target = replace(target, timed=is_timed)

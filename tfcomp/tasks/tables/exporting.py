@@ -10,7 +10,7 @@ import polars as pl
 
 from tfcomp.core import files
 from tfcomp.tasks.tables.features import AGGREGATES, Feature, with_parts
-from tfcomp.tasks.tables.schema import MAIN, Schema, read_schema
+from tfcomp.tasks.tables.schema import MAIN, Schema
 from tfcomp.tasks.tables.timeline import HISTORY_FILE, KNOWN, LABEL
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def write(model: "TableModel", folder: Path) -> set[str]:
         return exported
 
     shutil.copytree(model.folder, folder, ignore=shutil.ignore_patterns(HISTORY_FILE))
-    needed = history_columns(model.planned_features, read_schema(folder / "schema.json"))
+    needed = history_columns(model.planned_features, model.schema)
     if needed:
         history = pl.read_parquet(model.folder / HISTORY_FILE, glob=False)
         kept = pl.DataFrame([cells for cells in history if cells.name in needed])

@@ -24,6 +24,7 @@ from tfcomp.tasks.tables import (
 from tfcomp.tasks.tables.data import Inputs, read_inputs
 from tfcomp.tasks.tables.dealing import Deal
 from tfcomp.tasks.tables.held_out import HeldOut
+from tfcomp.tasks.tables.reasons import Explained
 from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.settings import Config, TableSettings
 from tfcomp.workflow.planning import Budget
@@ -102,6 +103,7 @@ class TableJob(Job):
         self.fingerprints = data.fingerprints
         self._trainer: Trainer | None = None
         self._test_predictions = np.empty(0)
+        self._explained: list[Explained] = []
 
     def folds(self) -> Sequence[int]:
         """The latest fold is most like new data, so a time limit drops the earliest ones."""
@@ -122,6 +124,10 @@ class TableJob(Job):
         trainer = self._trainer or self.start(run, budget)
         held_out, first_share = self._held_out(run)
         plan, bag = trainer.fit_all_rows(first_share)
+        if self.settings.reasons:
+            x = trainer.learner.x[len(trainer.rows) :].copy()
+            schema = self.data.database.schema
+            self._explained = [Explained(bag.boosters, bag.target, schema, plan.features, x)]
         self._trainer = None  # this frees the matrix of features
         self._test_predictions = bag.predictions
         description = model.save(run, self.config, self.data, plan, bag.boosters)
@@ -166,4 +172,10 @@ class TableJob(Job):
 
     def write_test(self, run: Run) -> None:
         if self.data.layout:
-            submission.save_test(self.data.layout, run, self._test_predictions)
+            submission.save_test(
+                self.data.layout,
+                run,
+                self._test_predictions,
+                self._explained,
+                self.settings.reasons,
+            )

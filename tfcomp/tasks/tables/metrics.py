@@ -70,7 +70,7 @@ class TableMetric(Metric):
                     decision = self.tune(truth[others], predictions[others])
                 else:
                     decision = self._tune_without_labels(predictions[own])
-                answers[own] = self._chosen(predictions[own], decision)
+                answers[own] = self.chosen(predictions[own], decision)
         return self.inner.row_scores(self._truth(truth), answers, folds, groups)
 
     def tune(self, truth: np.ndarray, outputs: np.ndarray) -> list[float]:
@@ -93,7 +93,7 @@ class TableMetric(Metric):
             return blend.CutPoints(grades).fit(probabilities, truth).cuts_.tolist()
         return blend.ClassWeights(self.inner).fit(probabilities, truth).weights_.tolist()
 
-    def _chosen(self, outputs: np.ndarray, decision: Sequence[float]) -> np.ndarray:
+    def chosen(self, outputs: np.ndarray, decision: Sequence[float]) -> np.ndarray:
         """Booleans `(rows, classes)`."""
         probabilities = self._by_class(outputs)
         if isinstance(self.inner, QuadraticKappa):
@@ -107,7 +107,7 @@ class TableMetric(Metric):
         if self.inner.top_k:
             ranked = likeliest(self._by_class(outputs), self.inner.top_k)
             return np.array([" ".join(row) for row in classes[ranked]])
-        return classes[self._chosen(outputs, decision).argmax(1)]
+        return classes[self.chosen(outputs, decision).argmax(1)]
 
     def describe(self, decision: Sequence[float]) -> dict[str, object]:
         """For metrics.json."""

@@ -1,7 +1,7 @@
 """A table run as a model: a plan of features and a bag of LightGBM models, or weighted members."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,8 +23,9 @@ from tfcomp.tasks.tables.events import Events
 from tfcomp.tasks.tables.features import Feature, vocabularies
 from tfcomp.tasks.tables.held_out import HeldOut
 from tfcomp.tasks.tables.question import Question
+from tfcomp.tasks.tables.reasons import Explained
 from tfcomp.tasks.tables.rows import TrainingRows
-from tfcomp.tasks.tables.schema import MAIN, read_schema
+from tfcomp.tasks.tables.schema import MAIN, Schema, read_schema
 from tfcomp.tasks.tables.settings import Config, TablePredictSettings
 from tfcomp.tasks.tables.submission import Layout, Prediction
 from tfcomp.tasks.tables.target import Target
@@ -83,6 +84,10 @@ class TableModel(AveragedModel[TablePredictSettings]):
         return folder
 
     @cached_property
+    def schema(self) -> Schema:
+        return read_schema(self.folder / "schema.json")
+
+    @cached_property
     def planned_features(self) -> list[Feature]:
         stored = files.read_json(self.folder / "plan.json")["features"]
         return [Feature.from_json(feature) for feature in stored]
@@ -94,8 +99,28 @@ class TableModel(AveragedModel[TablePredictSettings]):
         rows = self._rows(settings, mark)
         target = self.target.with_positive(settings.positive_class)
         layout = Layout.plan(rows, target, settings.sample_submission)
-        outputs = self.averaged(lambda model: model._outputs(tables, rows, settings.dates, mark))
-        return Prediction(layout, outputs)
+        explained: dict[TableModel, Explained] = {}
+
+        def predict_with(model: TableModel) -> np.ndarray:
+            features, x = model.features(tables, rows, settings.dates, mark)
+            from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
+
+            names = [name for name in model.description["crc32c"] if name.startswith("lightgbm_")]
+            boosters = [boosting.load(model.folder / name) for name in names]
+            if settings.reasons:
+                explained[model] = Explained(boosters, model.target, model.schema, features, x)
+            return boosting.predict(boosters, model.target, x)
+
+        outputs = self.averaged(predict_with)
+        weighted = (replace(explained[model], weight=weight) for model, weight in self._weights())
+        return Prediction(layout, outputs, weighted, settings.reasons)
+
+    def _weights(self, own: float = 1) -> Iterator[tuple["TableModel", float]]:
+        """Each trained model, and its weight in the prediction."""
+        if not self.members:
+            yield self, own
+        for member, entry in zip(self.members, self.description.get("members", ()), strict=True):
+            yield from member._weights(own * entry["weight"])
 
     def _rows(self, settings: TablePredictSettings, mark: str) -> Table:
         """From a file or, for a question, the entities that are active now."""
@@ -105,8 +130,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
             settings.refuse(["as_of"], "applies only to a run from a question, without --rows")
             path = settings.rows or (settings.tables and sources.kdd_test_rows(settings.tables))
             return reading.read(path or settings.required("rows"), mark)
-        zone = read_schema(model.folder / "schema.json").time_zone
-        options = DateOptions(self._as_trained("dates", settings.dates), zone)
+        options = DateOptions(self._as_trained("dates", settings.dates), model.schema.time_zone)
         events = Events(Question(**question), settings.required("tables"), mark, options)
         return events.rows_to_score(events.now(settings.as_of))
 
@@ -116,23 +140,13 @@ class TableModel(AveragedModel[TablePredictSettings]):
             return given
         return next(self.trained_models()).description.get(flag, "auto")
 
-    def _outputs(
-        self, tables: Path | None, rows: Table, dates: str, decimal_mark: str
-    ) -> np.ndarray:
-        _, x = self.features(tables, rows, dates, decimal_mark)
-        from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
-
-        names = [name for name in self.description["crc32c"] if name.startswith("lightgbm_")]
-        boosters = [boosting.load(self.folder / name) for name in names]
-        return boosting.predict(boosters, self.target, x)
-
     def features(
         self, tables: Path | None, rows: Table, dates: str = "auto", decimal_mark: str = "auto"
     ) -> tuple[list[Feature], np.ndarray]:
         """A trained model's features in the order of its inputs, and their `(rows, features)`."""
         dates = self._as_trained("dates", dates)
         decimal_mark = self._as_trained("decimal_mark", decimal_mark)
-        schema = read_schema(self.folder / "schema.json")
+        schema = self.schema
         if tables is None and len(schema.tables) > 1:
             raise InputError("--tables is needed, since the run's features read side tables.")
         if not self.target.timed:

@@ -34,6 +34,17 @@ class AsOfSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReasonSettings(Settings):
+    reasons: int = option(
+        0,
+        "How many of the features that moved its score most to give for each predicted row. train "
+        "writes reasons.csv in the run, and predict adds them to --output.",
+        least=0,
+        below=100,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class QuestionSettings(AsOfSettings):
     """In place of --labels."""
 
@@ -76,7 +87,12 @@ class QuestionSettings(AsOfSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(
-    QuestionSettings, BinarySettings, FormatSettings, LabelFileSettings, TrainSettings
+    ReasonSettings,
+    QuestionSettings,
+    BinarySettings,
+    FormatSettings,
+    LabelFileSettings,
+    TrainSettings,
 ):
     title = "tables"
     common = ("tables", "target", "time_column", "test_rows")
@@ -170,7 +186,9 @@ class TableSettings(
 
 
 @dataclass(frozen=True, kw_only=True)
-class TablePredictSettings(AsOfSettings, BinarySettings, FormatSettings, ProbabilitySettings):
+class TablePredictSettings(
+    ReasonSettings, AsOfSettings, BinarySettings, FormatSettings, ProbabilitySettings
+):
     title = "tables"
     tables: Path | None = place("The folder of tables, with their current contents.")
     rows: Path | None = place(

@@ -1,5 +1,6 @@
 """Predictions as files: the layout of a submission, and the test rows that a run stores."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from tfcomp.inputs import binary
 from tfcomp.inputs.table import Table
 from tfcomp.inputs.values import as_text
 from tfcomp.runs.run import Run
-from tfcomp.tasks.tables import reading
+from tfcomp.tasks.tables import reading, reasons
+from tfcomp.tasks.tables.reasons import Explained
 from tfcomp.tasks.tables.settings import TablePredictSettings
 from tfcomp.tasks.tables.target import Target
 
@@ -69,7 +71,7 @@ class Layout:
     def frame(self, outputs: np.ndarray, by_class: bool = False) -> pl.DataFrame:
         """The submission for a model's `(rows, outputs)`."""
         answers = [
-            pl.Series(f"{name}_" if name in self.given.columns else name, values)
+            _beside(self.given, pl.Series(name, values))
             for name, values in self._answers(outputs[self.rows], by_class).items()
         ]
         return self.given.hstack(answers)
@@ -88,21 +90,34 @@ class Layout:
         return {heading: target.metric.labels(outputs, target.decision)}
 
 
+def _beside(frame: pl.DataFrame, cells: pl.Series) -> pl.Series:
+    """A new column, under a name that the frame does not have."""
+    return _beside(frame, cells.alias(f"{cells.name}_")) if cells.name in frame.columns else cells
+
+
 class Prediction:
     """What `api.predict` returns: `scores` of shape `(rows, names)`, in the order of the rows.
 
-    For classes, `labels` has the answers that serve the run's metric.
+    For classes, `labels` has the answers that serve the run's metric. `reasons` has a list for each
+    row, if any were asked for.
     """
 
-    def __init__(self, layout: Layout, outputs: np.ndarray) -> None:
+    def __init__(
+        self, layout: Layout, outputs: np.ndarray, models: Iterable[Explained] = (), count: int = 0
+    ) -> None:
         self._layout = layout
         self._outputs = outputs
+        self._reason_count = count
         target = layout.target
         self.names = target.outputs
         self.scores = outputs
         if target.problem == "binary":
             self.names = target.score_names
             self.scores = target.probabilities(outputs)[:, [target.scored_class(self.names[0])]]
+        if target.problem == "binary" and len(layout.headings) == 1 and not target.writes_labels:
+            # A sample's heading may choose the class whose score is written, and so is explained.
+            target = target.with_positive(target.classes[target.scored_class(layout.headings[0])])
+        self.reasons = reasons.strongest(models, target, outputs, count) if count else []
 
     @property
     def labels(self) -> np.ndarray:
@@ -114,7 +129,9 @@ class Prediction:
     @property
     def frame(self) -> pl.DataFrame:
         """What `--output` holds."""
-        return self._layout.frame(self._outputs)
+        frame = self._layout.frame(self._outputs)
+        why = reasons.as_columns(self.reasons, self._reason_count)
+        return frame.hstack([_beside(frame, cells[self._layout.rows]) for cells in why])
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -126,11 +143,15 @@ class Prediction:
             reading.write(settings.probabilities, self._layout.frame(self._outputs, by_class=True))
 
 
-def save_test(layout: Layout, run: Run, outputs: np.ndarray) -> None:
+def save_test(
+    layout: Layout, run: Run, outputs: np.ndarray, models: Iterable[Explained] = (), count: int = 0
+) -> None:
     """The rows are stored with the submission, so that an ensemble can write its own."""
     # The run's own target has the decision, which was tuned after the layout was planned.
     stored = files.read_json(run.path / "model.json")["target"]
     layout = replace(layout, target=Target.from_json(stored))
+    if count:
+        reading.write(run.path / "reasons.csv", Prediction(layout, outputs, models, count).frame)
     reading.write(run.path / "test_rows.parquet", layout.given)
     arrays = {"scores": outputs[layout.rows], "headings": layout.headings}
     files.write_arrays(run.path / "test_rows.npz", arrays)

@@ -40,6 +40,11 @@ def with_time(rows: Table, is_new: bool) -> Table:
     return replace(rows, frame=rows.frame.hstack([times]))
 
 
+def date_of(age: float) -> str:
+    """The day that lies this many seconds before the rows. A float32 age is some minutes out."""
+    return str(np.datetime64(round((_FUTURE - age + 600) // 86_400), "D"))
+
+
 def as_flag(time_column: str) -> str:
     return NONE if time_column == TIME else time_column
 
