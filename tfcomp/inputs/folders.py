@@ -90,7 +90,7 @@ def _share_columns(paths: Collection[Path]) -> bool:
 
 
 def _add_folder(found: Folder, folder: Path, taken: Collection[Path]) -> None:
-    if (folder / "run.json").exists() or next(folder.glob("*/run.json"), None):
+    if next(folder.rglob("run.json"), None):
         found.left_out[folder] = "a folder of tfcomp's runs"
         return
     files = [path for path in sorted(folder.rglob("*")) if path.is_file() and path not in taken]

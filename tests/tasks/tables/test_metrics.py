@@ -120,7 +120,7 @@ def flags(tmp_path, few_trees):
 
 
 def test_a_tuned_threshold_reaches_the_submission_predict_and_an_ensemble(flags, tmp_path):
-    metric = {"metric": "sklearn.metrics:balanced_accuracy_score"}
+    metric = {"metric": lambda y, chosen: np.mean((y == chosen) * np.where(y == "yes", 4, 1))}
     run = api.train(**flags, **metric, answers="labels", run=tmp_path / "a")
     twin = shutil.copytree(run.path, tmp_path / "b")
     with pytest.raises(InputError, match="To run that function here"):
@@ -129,7 +129,7 @@ def test_a_tuned_threshold_reaches_the_submission_predict_and_an_ensemble(flags,
     for one in (run, both):
         result = api.predict(run=one.path, tables=flags["tables"], rows=flags["test_rows"])
         weights = one.metrics["decision_weights"]
-        assert weights["no"] < 0.4 and one.metrics["oof"] > 0.6
+        assert weights["no"] < 0.4 and one.metrics["oof"] > one.metrics["baseline"]
         expected = np.where(result.scores[:, 0] > weights["no"], "yes", "no").tolist()
         assert pd.read_csv(one.path / "submission.csv").y.tolist() == expected
         assert result.labels.tolist() == expected

@@ -89,6 +89,8 @@ def _label_delay(settings: TableSettings, inputs: Inputs) -> Seconds:
 
 
 class TableJob(Job):
+    settings: TableSettings
+
     def __init__(
         self,
         settings: TableSettings,

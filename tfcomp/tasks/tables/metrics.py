@@ -15,6 +15,7 @@ from tfcomp.scoring.ranking import likeliest
 
 DEFAULTS = {"binary": "auc", "multiclass": "log_loss", "regression": "mean_squared_error"}
 _SIMULATED_ROWS = 10_000
+_MAX_TUNING_ROWS = 200_000
 
 
 class Unscaled(Scale):
@@ -74,7 +75,8 @@ class TableMetric(Metric):
         return self.inner.row_scores(self._truth(truth), answers, folds, groups)
 
     def tune(self, truth: np.ndarray, outputs: np.ndarray) -> list[float]:
-        return self._tune(self._truth(truth), self._by_class(outputs))
+        some = slice(None, None, 1 + len(truth) // _MAX_TUNING_ROWS)
+        return self._tune(self._truth(truth[some]), self._by_class(outputs[some]))
 
     def _tune_without_labels(self, outputs: np.ndarray) -> list[float]:
         """On labels that are drawn from the probabilities, as if those were exactly right."""

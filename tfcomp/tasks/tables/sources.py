@@ -79,10 +79,6 @@ class TableFolder:
 
     def read_all(self, main: Table, target: str) -> tuple[dict[str, Table], dict[str, str]]:
         sources, left_out = self._find(self.path, [])
-        for name, source in list(sources.items()):
-            if any(self._is_in_a_run(path) for path in source.files):
-                left_out[source.path.name] = "a folder of tfcomp's runs"
-                del sources[name]
         tables = {}
         for name, table in self._read(sources).items():
             if reason := _reason_to_leave_out(name, table, main, target):
@@ -121,10 +117,6 @@ class TableFolder:
     def _read(self, sources: dict[str, Source]) -> dict[str, Table]:
         memory.check_room(sources.values(), self.memory_limit)
         return {name: reading.read(source, self.decimal_mark) for name, source in sources.items()}
-
-    def _is_in_a_run(self, path: Path) -> bool:
-        subfolders = [folder for folder in path.parents if self.path in folder.parents]
-        return any((folder / "run.json").exists() for folder in subfolders)
 
 
 def _reason_to_leave_out(name: str, table: Table, main: Table, target: str) -> str:
