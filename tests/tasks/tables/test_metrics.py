@@ -73,6 +73,20 @@ def test_forecasts_are_never_negative_and_do_not_depend_on_the_unit_or_the_cores
     np.testing.assert_allclose(1024 * in_thousands, bag.by_objective["tweedie"], rtol=1e-3)
 
 
+def test_linear_leaves_do_not_depend_on_the_units_of_the_features():
+    features = [Feature("hour"), Feature("day"), Feature("category")]
+    x = np.column_stack([np.exp(X[:, 0]), np.where(ROWS % 9, X[:, 1], np.nan), ROWS % 3])
+    y = 5 * x[:, 0] + 4 * (ROWS % 3 == 1) + np.nan_to_num(x[:, 1])
+    recipes = [Hyperparameters(4, 0.3, 30, objective="linear")]
+
+    def forecast(units):
+        learner = Learner(features, (x * units).astype(np.float32), y, numbers("rmse", y), 0)
+        return bagging.fit(learner, ROWS, recipes, 1, np.inf, ROWS).predictions[:, 0]
+
+    assert reference.r2_score(y, forecast(1)) > 0.995
+    np.testing.assert_allclose(forecast([2**40, 2**-20, 1]), forecast(1), rtol=1e-6)
+
+
 @pytest.mark.parametrize("share", [0.25, 0.5, 0.75, 1])
 def test_objectives_are_mixed_as_the_evidence_says(share):
     gaps = X[:, :1]

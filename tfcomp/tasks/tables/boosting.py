@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tfcomp.core.machine import CORES, passive_waiting
-from tfcomp.tasks.tables import objectives
+from tfcomp.tasks.tables import linear_leaves, objectives
 from tfcomp.tasks.tables.features import Feature
 from tfcomp.tasks.tables.objectives import LINEAR
 from tfcomp.tasks.tables.target import Target
@@ -67,6 +67,8 @@ class Learner:
         self.seed = seed
         self.objectives = objectives.to_try(target)
         self._categories = [number for number, one in enumerate(features) if one.op == "category"]
+        self._rows_for_bins = slice(0, len(y), 1 + len(y) // _ROWS_FOR_BINS)
+        self._scales = np.ones(x.shape[1], np.float32)  # for linear leaves
         self._binned: dict[bool, Dataset] = {}
         self._binning = threading.Lock()
         self._data(self.objectives[0])
@@ -90,10 +92,13 @@ class Learner:
         with self._binning:
             if is_linear not in self._binned:
                 x = self.x
+                if is_linear:
+                    self._scales = linear_leaves.scales(x[self._rows_for_bins], self._categories)
+                    x = x / self._scales
                 count = len(self.y)
                 parameters = self._data_parameters(objective)
                 parameters["num_threads"] = 1 if is_linear else _threads(x)
-                sample = np.ascontiguousarray(x[: count : 1 + count // _ROWS_FOR_BINS])
+                sample = np.ascontiguousarray(x[self._rows_for_bins])
                 dataset = partial(Dataset, categorical_feature=self._categories, params=parameters)
                 labels = np.append(objectives.labels(self.target, self.y), np.zeros(len(x) - count))
                 self._binned[is_linear] = dataset(x, labels, reference=dataset(sample)).construct()
@@ -111,6 +116,7 @@ class Learner:
         """One model, whose `number` varies the seed. With validation rows, it stops early."""
         deadline = time.perf_counter() + seconds
         hyper = replace(hyper, objective=hyper.objective or self.objectives[0])
+        is_linear = hyper.objective == LINEAR
         random = np.random.default_rng([self.seed, number])
         sample, log_odds = self._sample(rows, math.inf, random)
         if validation is None and hyper.work:
@@ -124,7 +130,7 @@ class Learner:
                 sample, log_odds = self._sample(rows, max(row_rounds / rounds, 2000), random)
 
         # The sums for linear leaves would depend on the number of threads.
-        threads = 1 if hyper.objective == LINEAR else _threads(self.x, max_threads)
+        threads = 1 if is_linear else _threads(self.x, max_threads)
         parameters = self._data_parameters(hyper.objective) | {"num_threads": threads}
         data = self._data(hyper.objective).subset(sample, parameters)  # type: ignore[arg-type]
         data.construct()
@@ -135,14 +141,16 @@ class Learner:
         stopping = None
         if validation is not None:
             target = self.target.bounded_by(self.y[rows])
-            stopping = _EarlyStopping(
-                self.x[validation], self.y[validation], target, hyper.objective
-            )
+            x = self.x[validation] / (self._scales if is_linear else 1)
+            stopping = _EarlyStopping(x, self.y[validation], target, hyper.objective)
         started = time.perf_counter()
         rounds_done = _boost(booster, hyper.rounds, log_odds, deadline, stopping)
         work = (time.perf_counter() - started) / (len(sample) * self.x.shape[1] * rounds_done)
         if stopping:
             return Fitted(booster, stopping.best_loss, stopping.best_round, work)
+        if is_linear:
+            text = linear_leaves.in_original_units(booster.model_to_string(), self._scales)
+            booster = Booster(model_str=text)
         return Fitted(booster, math.inf, rounds_done, work)
 
     def _sample(
@@ -207,7 +215,9 @@ class Learner:
         """Change one hyperparameter at a time, and keep each change that lowers the loss."""
         deadline = time.perf_counter() + seconds
         best = Hyperparameters(leaves=8 if len(rows) < 30_000 else 31, rounds=_MAX_ROUNDS)
-        best = replace(best, objective=objective, leaves=3 if objective == LINEAR else best.leaves)
+        best = replace(best, objective=objective)
+        if objective == LINEAR:
+            best = replace(best, leaves=3, rate=0.1)
         losses: dict[Hyperparameters, float] = {}
         measured = {}
         for change in self._changes(best):

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from typing import NamedTuple
 
 import polars as pl
@@ -107,6 +108,7 @@ def _week_or_quarter(words: str) -> _Day | None:
     return None
 
 
+@lru_cache(2**14)  # a column's days are read several times, and tables share most of theirs
 def _day(text: str, order: str) -> _Day:
     """Raises a ValueError if the text is no date."""
     words = names.words(text)

@@ -49,7 +49,7 @@ def parameters(objective: str, target: Target, y: np.ndarray, penalty: float) ->
     """LightGBM's, for a model of these labels. `penalty` shrinks a leaf as so many rows would."""
     metric = target.metric.inner
     if objective == LINEAR:
-        return {"objective": "regression", "lambda_l2": penalty, "linear_lambda": 1}
+        return {"objective": "regression", "lambda_l2": penalty, "linear_lambda": 1 + len(y) / 500}
     if objective == "tweedie" and not y.any():  # LightGBM would refuse
         objective = "regression"
     found: dict[str, object] = {"objective": objective, "lambda_l2": penalty}
