@@ -8,7 +8,7 @@ import pytest
 
 from tfcomp import api
 from tfcomp.tasks.tables import bagging, reasons
-from tfcomp.tasks.tables.boosting import Hyperparameters, Learner
+from tfcomp.tasks.tables.boosting import Hyperparameters, Learner, predict
 from tfcomp.tasks.tables.features import Feature
 from tfcomp.tasks.tables.schema import MAIN, Schema, TableSchema
 from tfcomp.tasks.tables.target import Target
@@ -36,12 +36,14 @@ GRADE = (X[:, 0] > 3e6) + X[:, 1].astype(float)
 def test_effects_add_up_to_the_distance_from_the_average_row(target, y):
     rows = np.arange(300)
     learner = Learner(FEATURES, X, y * 1.0, target, 0)
-    bag = bagging.fit(learner, rows, [Hyperparameters(4, 0.3, 10)], 2, np.inf, rows)
+    recipes = [Hyperparameters(4, 0.3, 10, objective=name) for name in learner.objectives]
+    bag = bagging.fit(learner, rows, recipes, 2, np.inf, rows)
+    outputs = predict(bag.boosters, target, X)  # without the bounds of the labels
     model = reasons.Explained(bag.boosters, target, SCHEMA, FEATURES, X)
-    found = reasons.strongest([model], target, bag.predictions, 2)
-    chosen = bag.predictions.argmax(1)
-    starts = bag.predictions.max(1) - [sum(one.effect for one in row) for row in found]
-    assert pd.Series(starts).groupby(chosen).std().max() < 1e-3 < bag.predictions.std()
+    found = reasons.strongest([model], target, outputs, 2)
+    chosen = outputs.argmax(1)
+    starts = outputs.max(1) - [sum(one.effect for one in row) for row in found]
+    assert pd.Series(starts).groupby(chosen).std().max() < 1e-3 < outputs.std()
     assert all(abs(row[0].effect) >= abs(row[-1].effect) for row in found)
     assert {one[:2] for one in found[0]} == {
         ("time since seen", f"{X[0, 0] / 86_400:.0f} days"),

@@ -30,7 +30,7 @@ def in_turn(recipes: Sequence[Hyperparameters], first_share: float) -> list[list
     for recipe in recipes:
         by_objective.setdefault(recipe.objective, []).append(recipe)
     kinds = list(by_objective.values())
-    rounds = {0.25: (0, 1, 1, 1), 0.5: (0, 1), 0.75: (0, 1, 0, 0), 1: (0,)}
+    rounds = {0.5: (0, 1), 0.75: (0, 1, 0, 0), 1: (0,)}
     return [kinds[kind] for kind in rounds[first_share]] if kinds[1:] else kinds
 
 
@@ -65,7 +65,8 @@ def fit(
         # A model that is loaded from its text no longer holds the training data in memory.
         booster = Booster(model_str=booster.model_to_string())
         outputs = predict([booster], target, x, np.append(to_predict, rows[-2000:]), threads)
-        return recipe.objective, booster, outputs[: len(to_predict)], outputs[len(to_predict) :]
+        objective = recipe.objective or learner.objectives[0]
+        return objective, booster, outputs[: len(to_predict)], outputs[len(to_predict) :]
 
     growing = _Growing(target)
     with ThreadPoolExecutor(workers) as pool:

@@ -66,6 +66,7 @@ class Learner:
         self.target = target
         self.seed = seed
         self.objectives = objectives.to_try(target)
+        self._has_long_tail = target.long_tailed and "tweedie" in self.objectives
         self._categories = [number for number, one in enumerate(features) if one.op == "category"]
         self._rows_for_bins = slice(0, len(y), 1 + len(y) // _ROWS_FOR_BINS)
         self._scales = np.ones(x.shape[1], np.float32)  # for linear leaves
@@ -173,7 +174,7 @@ class Learner:
     ) -> dict[str, object]:
         rows = len(sample)
         # The few large labels of a long tail need leaves of their own.
-        small_leaves = hyper.light or (self.target.long_tailed and hyper.objective != LINEAR)
+        small_leaves = hyper.light or (self._has_long_tail and hyper.objective != LINEAR)
         least_rows = np.clip(rows / (10 if hyper.objective == LINEAR else 100), 3, 100)
         penalty = 0.1 if hyper.light else 10
         return {
@@ -217,7 +218,7 @@ class Learner:
         best = Hyperparameters(leaves=8 if len(rows) < 30_000 else 31, rounds=_MAX_ROUNDS)
         best = replace(best, objective=objective)
         if objective == LINEAR:
-            best = replace(best, leaves=3, rate=0.1)
+            best = replace(best, leaves=3, rate=0.1, rounds=_MAX_ROUNDS // 5)
         losses: dict[Hyperparameters, float] = {}
         measured = {}
         for change in self._changes(best):
@@ -239,19 +240,19 @@ class Learner:
         self, start: Hyperparameters
     ) -> list[Callable[[Hyperparameters], Hyperparameters]]:
         timed = self.target.timed
-        is_tree = start.objective != LINEAR
         # Random splits seldom fall in a long tail, and leaves are small there anyway.
-        is_usual = is_tree and not self.target.long_tailed
         changes: list[tuple[bool, Callable[[Hyperparameters], Hyperparameters]]] = [
             (True, lambda best: best),
-            (is_tree and timed, lambda best: replace(best, recency=4)),
-            (is_usual, lambda best: replace(best, random_splits=True)),
-            (is_tree, lambda best: replace(best, leaves=start.leaves // 2)),
+            (timed, lambda best: replace(best, recency=4)),
+            (not self._has_long_tail, lambda best: replace(best, random_splits=True)),
+            (True, lambda best: replace(best, leaves=start.leaves // 2)),
             (True, lambda best: replace(best, leaves=start.leaves * 3)),
-            (is_tree and timed, lambda best: replace(best, recency=8)),
-            (is_usual and not timed, lambda best: replace(best, light=True)),
-            (is_tree, lambda best: replace(best, rate=0.02)),
+            (timed, lambda best: replace(best, recency=8)),
+            (not (timed or self._has_long_tail), lambda best: replace(best, light=True)),
+            (True, lambda best: replace(best, rate=0.02)),
         ]
+        if start.objective == LINEAR:  # with more leaves, its forecasts for usual rows are noisy
+            del changes[1:]
         return [change for applies, change in changes if applies]
 
 
@@ -322,3 +323,14 @@ def predict(
             raw = booster.predict(inputs, raw_score=True, num_threads=_threads(inputs, max_threads))
             total[batch] += _outputs(booster, target, np.reshape(raw, (len(inputs), -1)))
     return total / len(boosters)
+
+
+def contributions(booster: Booster, x: np.ndarray) -> np.ndarray:
+    """Shapley values of the raw outputs, laid out as LightGBM's `pred_contrib`."""
+    if not booster.params.get("linear_tree"):
+        return np.asarray(booster.predict(x, pred_contrib=True, num_threads=CORES))
+    text = booster.model_to_string()
+    found = contributions(Booster(model_str=linear_leaves.with_constant_leaves(text)), x)
+    leaves = np.reshape(booster.predict(x, pred_leaf=True, num_threads=CORES), (len(x), -1))
+    found[:, :-1] += linear_leaves.slope_contributions(text, x, leaves)
+    return found

@@ -106,7 +106,8 @@ def first_share(errors: np.ndarray, gaps: np.ndarray) -> float:
 
     `errors` are the labels less an even mix's predictions, and `gaps` are the first objective's
     predictions less the second's. The least-squares share is shrunk towards a half by its standard
-    error, which is large if a few rows decide it.
+    error, which is large if a few rows decide it. It is never less, since linear leaves can
+    extrapolate wildly on rows unlike any that were held out.
     """
     spread = (gaps**2).sum()
     if not spread:
@@ -114,4 +115,4 @@ def first_share(errors: np.ndarray, gaps: np.ndarray) -> float:
     shift = (gaps * errors).sum() / spread
     variance = ((gaps * (errors - shift * gaps)) ** 2).sum() / spread**2
     share = 0.5 + shift * _SHARE_PRIOR**2 / (_SHARE_PRIOR**2 + variance)
-    return float(np.clip(round(4 * share) / 4, 0.25, 1))  # linear leaves cannot give reasons
+    return float(np.clip(round(4 * share) / 4, 0.5, 1))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import polars as pl
 
-from tfcomp.core.machine import CORES
 from tfcomp.tasks.tables import objectives, untimed
 from tfcomp.tasks.tables.features import Feature, duration
 from tfcomp.tasks.tables.schema import Schema
@@ -47,8 +46,9 @@ class Explained:
 
 def effects(model: Explained, explained: np.ndarray) -> np.ndarray:
     """`(rows, features)` for each row's `explained` output, in that output's units."""
-    # LightGBM has no Shapley values for linear leaves.
-    boosters = [one for one in model.boosters if not one.params.get("linear_tree")][:_MODELS]
+    from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
+
+    boosters = model.boosters[:_MODELS]
     target = model.target
     x = model.x
     outputs = len(target.outputs)
@@ -58,7 +58,7 @@ def effects(model: Explained, explained: np.ndarray) -> np.ndarray:
         rows = slice(start, start + step)
         inputs = np.ascontiguousarray(x[rows])
         for booster in boosters:
-            raw = booster.predict(inputs, pred_contrib=True, num_threads=CORES)
+            raw = boosting.contributions(booster, inputs)
             shapley = np.reshape(raw, (len(inputs), outputs, -1))  # the last is the average row's
             link = objectives.link(booster.params["objective"], target)
             slopes = _mean_slopes(link, shapley[..., -1], shapley.sum(-1), explained[rows])
