@@ -68,6 +68,7 @@ REFERENCES = {
     replace(COUNT, op="overdue"): lambda s: s.age.min() / gap(s),
     replace(COUNT, half_life=DAY): lambda s: weights(s).sum(),
     replace(COUNT, tenure=DAY): lambda s: len(s) and len(s) / (s.age.max() / DAY + 1),
+    replace(COUNT, where=RETURNS, window=DAY): lambda s: (s.units[s.age <= DAY] < 0).sum(),
     replace(COUNT, where=RETURNS): lambda s: (s.units < 0).sum(),
     replace(COUNT, op="since_last", where=RETURNS): lambda s: s.age[s.units < 0].min(),
     replace(COUNT, where=(Condition("rating", ">", "0"),)): lambda s: (s.rating > 0).sum(),
@@ -92,9 +93,8 @@ REFERENCES = {
     replace(COUNT, op="pending", column="rating", window=DAY): lambda s: s.waits[
         s.age <= DAY
     ].sum(),
-    replace(COUNT, op="distinct", column="sku", window=DAY): (
-        lambda s: s.sku[s.age <= DAY].nunique()
-    ),
+    replace(UNITS, op="min", where=RETURNS): lambda s: s.units[s.units < 0].min(),
+    replace(UNITS, op="max", factor="rating"): lambda s: (s.units * s.rating).max(),
 }
 
 users = st.sampled_from(["u", "u", "v", None])

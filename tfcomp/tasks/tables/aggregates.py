@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from tfcomp.tasks.tables.as_of import AsOfIndex, take
 from tfcomp.tasks.tables.features import Feature
@@ -45,7 +44,7 @@ class Aggregate:
 
     def _count_rows(self) -> np.ndarray:
         if self.feature.half_life:
-            return self._total("rows", lambda: np.ones(len(self.index.rows)))
+            return self._total("rows", lambda: np.ones(len(self.index.rows), bool))
         start, end = self._span()
         return end - start
 
@@ -65,8 +64,11 @@ class Aggregate:
         return self.index.cached((self.feature.values, "missing"), lambda: np.isnan(self._values()))
 
     def _filled(self) -> np.ndarray:
-        values = self._values()
-        return values if np.isfinite(values).all() else np.nan_to_num(values)
+        def fill() -> np.ndarray:
+            values = self._values()
+            return values if np.isfinite(values).all() else np.nan_to_num(values)
+
+        return self.index.cached((self.feature.values, "filled"), fill)
 
     def _span(self) -> tuple[np.ndarray, np.ndarray]:
         return self.index.span(self.feature.window, self.feature.last, self.feature.future)
@@ -131,18 +133,13 @@ class Aggregate:
         start, end = self._span()
         if op == "pending":
             return index.count_open(self.read(), feature.window).astype(float)
-        if op == "distinct" and feature.window:
-            # Each value is counted at its last row: the one whose next row has not come yet.
-            return index.count_open(index.next_times(self.read()), feature.window).astype(float)
         if op == "distinct":
             is_new = self._total((feature.values, op), lambda: index.is_new(self.read()))
             return is_new.astype(float)
-        if op in ("min", "max"):
-            neutral = np.inf if op == "min" else -np.inf
-            function = pl.Expr.cum_min if op == "min" else pl.Expr.cum_max
-            values = self._values()
-            extremes = index.running(np.where(np.isnan(values), neutral, values), function)
-            return take(extremes, np.where(end > start, end - 1, -1), np.nan)
+        if op == "max":
+            return index.greatest(self._values(), feature.future)
+        if op == "min":
+            return -index.greatest(-self._values(), feature.future)
         if op == "missing":
             return 1 - self._count_values() / (end - start)
         if op == "sum":

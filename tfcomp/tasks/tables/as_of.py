@@ -5,16 +5,16 @@ is a difference of two running totals. The totals restart with each key, so not 
 depends on later rows.
 """
 
+import copy
+import threading
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
 
 import numpy as np
 import polars as pl
 
 NEVER = np.iinfo(np.int64).max  # the time of a row whose time is missing
 ALWAYS = -(2**62)  # the time of a row in a table without dates
-_CACHED_ARRAYS = 8
-_CACHED_DECAYS = 4
+_CACHED_ARRAYS = 10
 _LARGEST_ADDEND = 1e200
 
 
@@ -39,12 +39,54 @@ def _single_codes(
     return np.split(keys, [rows])
 
 
-def _decay_bands(keys: np.ndarray, times: np.ndarray, half_life: int) -> np.ndarray:
-    """`total[i] - decay[i] * total[i - 1] = value[i]` is a bidiagonal system of equations."""
-    half_lives = np.maximum(np.diff(times), 0) / (half_life * 1e6)
-    bands = np.ones((2, len(keys)), order="F")
-    bands[1, :-1] = np.where(np.diff(keys) == 0, -np.exp2(-half_lives), 0)
-    return bands
+def _count_before(flags: np.ndarray) -> np.ndarray:
+    """How many flags are set before each position, and at last in all."""
+    counts = np.zeros(len(flags) + 1, np.int64)
+    counts[1:] = flags  # summing the flags themselves would convert them slowly
+    return np.cumsum(counts, out=counts)
+
+
+def _running(
+    keys: np.ndarray, values: np.ndarray, function: Callable[[pl.Expr], pl.Expr]
+) -> np.ndarray:
+    """A function such as `pl.Expr.cum_max`, which restarts with each of the sorted keys."""
+    frame = pl.DataFrame({"key": keys, "value": values}).set_sorted("key")
+    return frame.select(function(pl.col("value")).over("key")).to_series().to_numpy()
+
+
+class _Moments:
+    """The runs of an index's rows that share a key and a time, as the lines of an invoice do.
+
+    A query sees all of a run or none of it, so each is reduced to one value first.
+    """
+
+    def __init__(self, index: "AsOfIndex", keys: np.ndarray) -> None:
+        self._starts = np.flatnonzero(index.changes(index.times))
+        self._keys = keys[self._starts]
+        seconds = np.diff(index.times[self._starts]) / 1e6
+        self._seconds_to_next = np.where(np.diff(self._keys) == 0, seconds, np.inf)
+        self._latest = self._last_runs(index.first, index.now)
+
+    def _last_runs(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        return np.where(end > start, np.searchsorted(self._starts, end) - 1, -1)
+
+    def weighted_total(self, values: np.ndarray, half_life: int) -> np.ndarray:
+        from scipy.linalg.blas import dtbsv  # slow to load, and not every model needs it
+
+        if not len(values):
+            return np.zeros(len(self._latest))
+        sums = np.add.reduceat(values, self._starts, dtype=float)
+        # An infinite total would spill into the next key, even with a decay of 0.
+        sums = np.nan_to_num(sums, copy=False).clip(-_LARGEST_ADDEND, _LARGEST_ADDEND)
+        # total[i] - decay[i] * total[i - 1] = sum[i] is a bidiagonal system of equations.
+        bands = np.ones((2, len(sums)), order="F")
+        bands[1, :-1] = -np.exp2(-self._seconds_to_next / half_life)
+        return take(dtbsv(1, bands, sums, lower=1, diag=1), self._latest, 0)
+
+    def greatest(self, values: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        each = np.fmax.reduceat(values, self._starts) if len(values) else values
+        running = _running(self._keys, np.fmax(each, -np.inf), pl.Expr.cum_max)
+        return take(running, self._last_runs(start, end), -np.inf)
 
 
 class AsOfIndex:
@@ -74,7 +116,8 @@ class AsOfIndex:
         # several times faster than `argsort`.
         stride = len(by_time) + 1
         self._packed = np.sort(theirs[by_time] * stride + np.arange(len(by_time)))
-        self._keys, time_ranks = np.divmod(self._packed, stride)
+        self._keys = self._packed // stride  # several times faster than `divmod`
+        time_ranks = self._packed - self._keys * stride
         self.rows = by_time[time_ranks]
         self.times = self._times_in_order[time_ranks]
 
@@ -84,8 +127,23 @@ class AsOfIndex:
         self._query_offsets = sorted_keys * stride
         self.first = self._search(np.zeros(len(ours), np.int64))
         self.now = self.before(query_times)
-        self._decays = lru_cache(_CACHED_DECAYS)(partial(_decay_bands, self._keys, self.times))
-        self._cache: dict[Hashable, np.ndarray] = {}
+        self._found_moments: _Moments | None = None
+        self._caches = threading.local()
+
+    def restricted(self, is_kept: np.ndarray) -> "AsOfIndex":
+        """The same index with only some of its `rows`, which need no new sorting."""
+        other = copy.copy(self)
+        kept = np.flatnonzero(is_kept)
+        other._packed = self._packed[kept]
+        other._keys = self._keys[kept]
+        other.rows = self.rows[kept]
+        other.times = self.times[kept]
+        kept_before = _count_before(is_kept)
+        other.first = kept_before[self.first]
+        other.now = kept_before[self.now]
+        other._found_moments = None
+        other._caches = threading.local()
+        return other
 
     def _search(self, time_ranks: np.ndarray) -> np.ndarray:
         order = self._query_order
@@ -98,11 +156,12 @@ class AsOfIndex:
         return self._search(np.searchsorted(self._times_in_order, times))
 
     def cached(self, name: Hashable, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        """The most recently used arrays are kept."""
-        self._cache[name] = self._cache.pop(name) if name in self._cache else compute()
-        while len(self._cache) > _CACHED_ARRAYS:
-            del self._cache[next(iter(self._cache))]
-        return self._cache[name]
+        """Each thread keeps the arrays that it has used most recently."""
+        cache = vars(self._caches).setdefault("arrays", {})
+        cache[name] = cache.pop(name) if name in cache else compute()
+        while len(cache) > _CACHED_ARRAYS:
+            del cache[next(iter(cache))]
+        return cache[name]
 
     def span(
         self, window: int = 0, last: int = 0, future: bool = False
@@ -128,11 +187,6 @@ class AsOfIndex:
     def earliest(self) -> np.ndarray:
         return take(self.rows, np.where(self.now > self.first, self.first, -1), -1)
 
-    def running(self, values: np.ndarray, function: Callable[[pl.Expr], pl.Expr]) -> np.ndarray:
-        """A function such as `pl.Expr.cum_max` of values in the order of `rows`, key by key."""
-        frame = pl.DataFrame({"key": self._keys, "value": values}).set_sorted("key")
-        return frame.select(function(pl.col("value")).over("key")).to_series().to_numpy()
-
     def total(
         self, name: Hashable, values: Callable[[], np.ndarray], start: np.ndarray, end: np.ndarray
     ) -> np.ndarray:
@@ -141,14 +195,24 @@ class AsOfIndex:
         def accumulate() -> np.ndarray:
             x = values()
             # Counts are exact, so they need not restart with each key.
-            sums = np.cumsum(x) if x.dtype == bool else self.running(x, pl.Expr.cum_sum)
-            return np.append(sums, 0)  # for the index -1
+            return _count_before(x) if x.dtype == bool else _running(self._keys, x, pl.Expr.cum_sum)
 
         sums = self.cached(name, accumulate)
         if sums.dtype.kind == "i":
-            return sums[end - 1] - sums[start - 1]
-        earlier = 0 if start is self.first else sums[np.where(start > self.first, start - 1, -1)]
+            return sums[end] - sums[start]
+        if not len(sums):
+            return np.zeros(len(end))
+        earlier = 0 if start is self.first else np.where(start > self.first, sums[start - 1], 0)
         return np.where(end > start, sums[end - 1] - earlier, 0)
+
+    def greatest(self, values: np.ndarray, future: bool) -> np.ndarray:
+        """Of all that each query sees, passing over NaN. It is minus infinity if there is none."""
+        start, end = self.span(future=future)
+        return self._moments().greatest(values, start, end)
+
+    def _moments(self) -> _Moments:
+        self._found_moments = self._found_moments or _Moments(self, self._keys)
+        return self._found_moments
 
     def weighted_total(
         self, name: Hashable, values: Callable[[], np.ndarray], half_life: int
@@ -157,16 +221,8 @@ class AsOfIndex:
 
         The weights halve with every `half_life` seconds before that row.
         """
-        from scipy.linalg.blas import dtbsv  # slow to load, and not every model needs it
-
-        def accumulate() -> np.ndarray:
-            # An infinite total would spill into the next key, even with a decay of 0.
-            x = np.clip(values(), -_LARGEST_ADDEND, _LARGEST_ADDEND, dtype=float)
-            bands = self._decays(half_life)
-            totals = dtbsv(1, bands, x, lower=1, diag=1, overwrite_x=1) if len(x) else x
-            return take(totals, np.where(self.now > self.first, self.now - 1, -1), 0)
-
-        return self.cached((name, half_life), accumulate)
+        moments = self._moments()
+        return self.cached((name, half_life), lambda: moments.weighted_total(values(), half_life))
 
     def count_open(self, ends: np.ndarray, window: int) -> np.ndarray:
         """How many rows each query sees that have not ended yet. `ends` is in the order of `rows`.
@@ -179,26 +235,13 @@ class AsOfIndex:
         ended = AsOfIndex([self._keys], ends, [self._query_keys], self.query_times)
         return (self.now - self.first) - (ended.now - ended.first)
 
-    def _pairs(self, codes: np.ndarray) -> np.ndarray:
-        return self._keys * (codes.max(initial=0) + 2) + codes + 1
-
     def is_new(self, codes: np.ndarray) -> np.ndarray:
         """Whether each of `rows` is the first of its key to have that code."""
-        return pl.Series(self._pairs(codes)).is_first_distinct().to_numpy() & (codes >= 0)
-
-    def next_times(self, codes: np.ndarray) -> np.ndarray:
-        """When each of `rows` is followed by one with its key and code.
-
-        A row without a code stands for no value at all, and so gets a time before any query.
-        """
-        pairs = self._pairs(codes)
-        order = np.argsort(pairs, kind="stable")
-        is_followed = np.diff(pairs[order]) == 0
-        times = np.full(len(codes), NEVER)
-        times[order[:-1][is_followed]] = self.times[order[1:][is_followed]]
-        return np.where(codes >= 0, times, ALWAYS)
+        pairs = pl.Series(self._keys * (codes.max(initial=0) + 2) + codes + 1)
+        return pairs.is_first_distinct().to_numpy() & (codes >= 0)
 
     def changes(self, values: np.ndarray) -> np.ndarray:
         """Whether each of `rows` is the first of its key, or differs from the one before it."""
-        is_first = np.diff(self._keys, prepend=-1) != 0
-        return is_first | (values != np.roll(values, 1))
+        found = np.ones(len(values), bool)
+        found[1:] = (self._keys[1:] != self._keys[:-1]) | (values[1:] != values[:-1])
+        return found

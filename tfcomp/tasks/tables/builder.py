@@ -2,15 +2,19 @@
 
 import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial, reduce
+from itertools import chain, groupby
 
 import numpy as np
 import polars as pl
 
+from tfcomp.core.machine import CORES
 from tfcomp.tasks.tables import texts
 from tfcomp.tasks.tables.aggregates import Aggregate, target_effect
 from tfcomp.tasks.tables.as_of import ALWAYS, NEVER, AsOfIndex, take
+from tfcomp.tasks.tables.cells import meets, numbers, position_in_list
 from tfcomp.tasks.tables.database import Database, Labels, codes_of
 from tfcomp.tasks.tables.features import AGGREGATES, ARITHMETIC, CALENDAR, Condition, Feature, Links
 from tfcomp.tasks.tables.schema import MAIN, Link, last_table
@@ -18,6 +22,8 @@ from tfcomp.tasks.tables.schema import MAIN, Link, last_table
 _LARGEST = float(np.finfo(np.float32).max)
 _OPERATORS = {"minus": np.subtract, "over": np.divide, "times": np.multiply}
 _CACHED_ROWS = 4_000_000  # in all indexes together
+# Threads would wait for Python's lock on shorter tables, and take much memory on longer ones.
+_ROWS_FOR_THREADS = range(50_000, 2_000_000)
 _Timing = frozenset[tuple[str, str]]  # tables, each with a time at which a column is filled in
 
 
@@ -26,15 +32,15 @@ def in_cheap_order(features: Sequence[Feature]) -> list[Feature]:
 
     This is also the order of a model's inputs, so it must not change for stored features.
     """
-
-    def values_of(feature: Feature) -> Hashable:
-        return feature.group, feature.values
-
     first: dict[Hashable, int] = {}
     for number, feature in enumerate(features):
         first.setdefault(feature.group, number)
-        first.setdefault(values_of(feature), number)
-    return sorted(features, key=lambda feature: (first[feature.group], first[values_of(feature)]))
+        first.setdefault(_totals_of(feature), number)
+    return sorted(features, key=lambda feature: (first[feature.group], first[_totals_of(feature)]))
+
+
+def _totals_of(feature: Feature) -> Hashable:
+    return feature.group, feature.values
 
 
 class Builder:
@@ -49,6 +55,8 @@ class Builder:
         self.times = database.times[MAIN][self.rows]
         longest = max(map(len, database.frames.values()))
         is_large = longest > 500_000
+        self._threads = min(CORES, 4) if longest in _ROWS_FOR_THREADS else 1
+        self._texts = lru_cache(2)(self._read_texts)
         self._index = lru_cache(min(max(_CACHED_ROWS // longest, 2), 64))(self._make_index)
         self._history_index = lru_cache(2 if is_large else 64)(self._make_history_index)
         self._reached_rows = lru_cache(8 if is_large else 64)(self._follow)
@@ -61,27 +69,46 @@ class Builder:
             values = self._compute(feature)
         return np.where(np.abs(values) <= _LARGEST, values, np.nan).astype(np.float32)
 
+    def each(
+        self, features: Sequence[Feature], deadline: float, at_least: int = 1
+    ) -> Iterator[tuple[Feature, np.ndarray]]:
+        """The features that there is time for, with their values, in the cheap order."""
+
+        def build_in_time(run: list[tuple[int, Feature]]) -> list[tuple[Feature, np.ndarray]]:
+            return [
+                (feature, self.build(feature))
+                for number, feature in run
+                if number < at_least or time.perf_counter() < deadline
+            ]
+
+        # A thread takes all the features that share running totals.
+        numbered = enumerate(in_cheap_order(features))
+        runs = [list(run) for _, run in groupby(numbered, lambda one: _totals_of(one[1]))]
+        if self._threads == 1:
+            yield from chain.from_iterable(build_in_time([one]) for run in runs for one in run)
+        else:
+            with ThreadPoolExecutor(self._threads) as pool:
+                yield from chain.from_iterable(pool.map(build_in_time, runs))
+        self._clear_caches()
+
     def matrix(
         self, features: Sequence[Feature], seconds: float = math.inf
     ) -> tuple[list[Feature], np.ndarray]:
         """The features that there was time for, at least one, and their `(rows, features)`."""
-        deadline = time.perf_counter() + seconds
         matrix = np.empty((len(self.rows), len(features)), np.float32, order="F")
         built: list[Feature] = []
-        for feature in in_cheap_order(features):
-            if built and time.perf_counter() > deadline:
-                break
-            matrix[:, len(built)] = self.build(feature)
+        for feature, values in self.each(features, time.perf_counter() + seconds):
+            matrix[:, len(built)] = values
             built.append(feature)
-        self.clear_caches()
         return built, matrix[:, : len(built)]
 
-    def clear_caches(self) -> None:
+    def _clear_caches(self) -> None:
         for builder in (self, self.history):
             builder._index.cache_clear()
             builder._history_index.cache_clear()
             builder._reached_rows.cache_clear()
             builder._values.cache_clear()
+            builder._texts.cache_clear()
 
     def _compute(self, feature: Feature) -> np.ndarray:
         op = feature.op
@@ -97,18 +124,29 @@ class Builder:
             return (self.times - self._now(last_table(feature.source))) / 1e6
         if op == "position":
             item, items = feature.inputs
-            return _position_in_list(self._cells(item), self._cells(items))
+            return position_in_list(self._cells(item), self._cells(items))
+        if feature.text:
+            return self._measure(feature)
         cells = self._cells(feature)
         if op == "age":
             ages = (self.times - cells.cast(pl.Float64).to_numpy()) / 1e6
             return np.where(ages >= 0, ages, np.nan)  # a date still to come would tell the future
         if op == "category":
-            numbers = range(len(feature.vocabulary))
+            codes = range(len(feature.vocabulary))
             encoded = cells.cast(pl.String).replace_strict(
-                feature.vocabulary, numbers, default=None, return_dtype=pl.Float64
+                feature.vocabulary, codes, default=None, return_dtype=pl.Float64
             )
             return encoded.to_numpy()
-        return _numbers(cells, feature)
+        return numbers(cells, feature.equals)
+
+    def _read_texts(self, column: Feature) -> texts.Texts:
+        if column.source:
+            return texts.Texts(self.database.frames[last_table(column.source)][column.column])
+        return texts.Texts(self._cells(column))
+
+    def _measure(self, feature: Feature) -> np.ndarray:
+        column = Feature("value", feature.hops, feature.source, feature.column)
+        return self._texts(column).measure(feature.text, feature.equals)
 
     def _find_now(self, table: str) -> np.ndarray:
         """The time from which each row looks back at a table, or for MAIN at the labels."""
@@ -169,6 +207,11 @@ class Builder:
         A row counts from the time when all the columns that are read of it have been filled in.
         """
         database = self.database
+        if where:
+            index, rows = self._index(hops, source, (), timing)
+            frame = database.frames[Feature("count", hops, source).row_table]
+            is_kept = np.all([meets(frame, one)[index.rows] for one in where], axis=0)
+            return index.restricted(is_kept), rows[is_kept]
         near = source[0]
         far = source[-1]
 
@@ -191,9 +234,9 @@ class Builder:
             table = near.table
             parents = database.parents(near.table, far)
             times = np.maximum(times_of(table), take(times, parents, NEVER))
-        for condition in where:
-            times = np.where(_meets(database.frames[table], condition), times, NEVER)
-        index = AsOfIndex(codes, times, self._key(hops, near.ours), self._now(table))
+        now = self._now(table)
+        times = np.where(times < now.max(initial=ALWAYS), times, NEVER)  # no row sees the others
+        index = AsOfIndex(codes, times, self._key(hops, near.ours), now)
         return index, index.rows if parents is None else parents[index.rows]
 
     def _make_history_index(self, keys: tuple[Feature, ...], of_labels: bool) -> AsOfIndex:
@@ -235,7 +278,7 @@ class Builder:
         cells = database.frames[table][feature.column]
         if feature.op == "distinct":
             return codes_of(cells)[rows]
-        values = _numbers(cells, feature)[rows]
+        values = (self._measure(feature) if feature.text else numbers(cells, feature.equals))[rows]
         if other := feature.factor or feature.divisor:
             others = database.frames[feature.row_table][other].to_numpy()[own_rows]
             values = values * others if feature.factor else values / others
@@ -274,35 +317,3 @@ class Builder:
         pairs = texts.words(self._cells(feature)).to_frame("word").with_row_index()
         pairs = pairs.explode("word").drop_nulls()
         return pairs["index"].to_numpy(), pairs["word"].cast(pl.Categorical)
-
-
-def _meets(frame: pl.DataFrame, condition: Condition) -> np.ndarray:
-    cells = frame[condition.column]
-    if condition.comparison == "=":
-        return (cells == condition.value).fill_null(False).to_numpy()
-    compare = np.less if condition.comparison == "<" else np.greater
-    return compare(cells.to_numpy(), float(condition.value))
-
-
-def _numbers(cells: pl.Series, feature: Feature) -> np.ndarray:
-    equals = feature.equals
-    if feature.text:
-        cells = texts.measure(cells, feature.text, equals)
-    elif equals is not None:
-        cells = cells.list.contains(equals) if cells.dtype == pl.List else cells == equals
-    return cells.cast(pl.Float64).to_numpy()
-
-
-def _position_in_list(item: pl.Series, items: pl.Series) -> np.ndarray:
-    """Where each row's item first appears in its list: -1 if nowhere, and NaN without a list."""
-    numbering = pl.int_ranges(0, items.list.len(), eager=True)
-    pairs = pl.DataFrame({"item": item.cast(pl.String), "items": items, "position": numbering})
-    found = (
-        pairs.with_row_index()
-        .explode("items", "position")
-        .filter(pl.col("item") == pl.col("items"))
-        .unique("index", keep="first")
-    )
-    positions = np.where(items.is_null().to_numpy(), np.nan, -1)
-    positions[found["index"].to_numpy()] = found["position"].to_numpy()
-    return positions

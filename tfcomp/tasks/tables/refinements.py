@@ -113,7 +113,7 @@ class Events:
             for word in self.statistics.frequent_words(self.table, column)[:8]:
                 yield replace(mean, text=texts.WORD, equals=word)
         if self.windows:
-            yield from self._current_state()
+            yield from self._pending()
 
     def _in_rank(self, columns: Sequence[str]) -> list[str]:
         return [one for one in dict.fromkeys([*self.ranked, *columns]) if one in columns]
@@ -178,15 +178,11 @@ class Events:
             yield total
             yield from list(self._over_time(total))[::2]
 
-    def _current_state(self) -> Iterator[Feature]:
-        """Rows that wait for a value, such as open tickets, and how varied the recent rows are."""
-        lengths = (self.half_lives[-3:-2] or self.half_lives[:1]) + self.windows[:2]
+    def _pending(self) -> Iterator[Feature]:
+        """Rows that wait for a value, such as open tickets."""
         late: dict[str, str] = {}  # one column for each time
         for column in self.database.schema.tables[self.table].known_at:
             if when := self.database.when_known(self.table, column):
                 late.setdefault(when, column)
-        for column, window in product(list(late.values())[:2], (0, *lengths)):
+        for column, window in product(list(late.values())[:2], (0, *self.half_lives[1:])):
             yield replace(self.count, op="pending", column=column, window=window)
-        categories = self.statistics.varying_columns(self.table, pl.Categorical)
-        for column in [one for one in self.ranked if one in categories][:2]:
-            yield replace(self.count, op="distinct", column=column, window=self.windows[0])

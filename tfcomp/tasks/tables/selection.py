@@ -1,24 +1,30 @@
 """Choosing features in stages, and hyperparameters for them, on a sample of the rows."""
 
 import logging
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
 
 from tfcomp.core import files
-from tfcomp.tasks.tables.boosting import Hyperparameters, Learner
-from tfcomp.tasks.tables.builder import Builder, in_cheap_order
+from tfcomp.tasks.tables import objectives
+from tfcomp.tasks.tables.boosting import Booster, Hyperparameters, Learner, predict
+from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.candidates import Candidates
 from tfcomp.tasks.tables.features import Feature
 from tfcomp.tasks.tables.rows import TrainingRows
+from tfcomp.tasks.tables.schema import MAIN
 from tfcomp.tasks.tables.settings import Config
 
 _TRAINING_SHARE = 0.8  # of the sample; its latest rows are for validation
-_ENOUGH_ROWS = 20_000  # beyond these, the sample has a quarter of the rows
+_ENOUGH_CELLS = 25_000_000  # rows times candidates, unless that is under a quarter of the rows
+_MIN_SAMPLE = 20_000
+_TRUSTED_STAGES = 2  # they are kept unless they harm; the later ones mostly add noise
+_VALIDATION_PARTS = 40
+_STANDARD_ERRORS = 1.5
 _KEPT_GAIN = 0.99
 _MIN_FEATURES = 10
 Columns = dict[Feature, np.ndarray]  # each feature's values on the sample
@@ -63,38 +69,42 @@ def choose(
 ) -> Plan:
     """A plan that depends only on the labels of `rows`. Its most important features come first."""
     deadline = time.perf_counter() + seconds
-    size = min(limits.sample, max(_ENOUGH_ROWS, len(rows) // 4))
+    until = int(data.database.times[MAIN][rows].max()) + 1
+    candidates = Candidates(data.database, until, config.look_ahead)
+    basic = list(filter(data.can_use, candidates.basic()))
+    size = min(limits.sample, max(_ENOUGH_CELLS // (len(basic) + 100), _MIN_SAMPLE, len(rows) // 4))
     rows = np.sort(np.random.default_rng(config.seed).permutation(rows)[:size])
     sample = _Sample(data, rows, config.seed)
-    candidates = Candidates(data.database, int(sample.builder.times[-1]) + 1, config.look_ahead)
     classes = len(data.target.classes)
     # Each stage has a share of the time that is left, and proposes features given those so far.
     stages: list[tuple[str, float, Callable[[list[Feature]], list[Feature]]]] = [
-        ("joins, counts and calendar", 0.45, lambda _: candidates.basic()),
+        ("joins, counts and calendar", 0.45, lambda _: basic),
         ("products, filters and recent means", 0.3, candidates.refinements),
         ("keys crossed with columns", 0.2, candidates.key_crosses),
         ("pairs and time bins", 0.2, candidates.pairs),
         ("target encodings", 0.25, lambda best: candidates.target_encodings(best, classes)),
     ]
     kept: Columns = {}
-    best_loss = math.inf
+    losses = np.empty(0)
     records = []
-    for name, time_share, propose in stages:
+    for number, (name, time_share, propose) in enumerate(stages):
         started = time.perf_counter()
         allowed = time_share * (deadline - started)
         if kept and allowed < 0.1:
             break
         proposed = list(filter(data.can_use, propose(list(kept))))[: limits.candidates]
-        extended = sample.extend(kept, proposed, deadline=started + 0.7 * allowed)
+        extended = sample.extend(kept, proposed, deadline=started + 0.65 * allowed)
         if len(extended) == len(kept):
             continue
-        pruned = sample.prune(extended, limits.features, 0.2 * allowed)
-        loss = sample.validation_loss(pruned, 0.1 * allowed)
         record = StageRecord(stage=name, tried=len(extended) - len(kept), kept=0)
-        if loss < best_loss or not kept:
-            record["kept"] = len(pruned.keys() - kept.keys())
-            kept = pruned
-            best_loss = loss
+        needs_proof = bool(kept) and number >= _TRUSTED_STAGES
+        if not needs_proof or _is_lower(sample.losses(extended, 0.1 * allowed), losses):
+            pruned = sample.prune(extended, limits.features, 0.2 * allowed)
+            new_losses = sample.losses(pruned, 0.1 * allowed)
+            if not (kept and _is_lower(losses, new_losses)):
+                record["kept"] = len(pruned.keys() - kept.keys())
+                kept = pruned
+                losses = new_losses
         records.append(record)
         log.info("  %s: kept %d of %d features", name, record["kept"], record["tried"])
     if not kept:  # no feature varies, but LightGBM needs one
@@ -127,17 +137,14 @@ class _Sample:
         """Add the proposed features that are neither constant nor copies, while there is time."""
         extended = dict(columns)
         digests = {files.digest(values) for values in columns.values()}
-        for feature in in_cheap_order(proposed):
-            has_enough = len(extended) > max(len(columns), 8)
-            if has_enough and time.perf_counter() > deadline:
-                break
-            values = self.builder.build(feature)
+        for feature, values in self.builder.each(
+            proposed, deadline, at_least=max(30 - len(columns), 1)
+        ):
             digest = files.digest(values)
             bits = values.view(np.int32)  # as bits, NaN equals NaN
             if digest not in digests and (bits != bits[0]).any():
                 extended[feature] = values
                 digests.add(digest)
-        self.builder.clear_caches()
         return extended
 
     def prune(self, columns: Columns, max_features: int, seconds: float) -> Columns:
@@ -153,6 +160,20 @@ class _Sample:
         features = list(columns)
         return {features[number]: columns[features[number]] for number in order[:count]}
 
-    def validation_loss(self, columns: Columns, seconds: float) -> float:
+    def losses(self, columns: Columns, seconds: float) -> np.ndarray:
+        """One model's loss on each of several parts of the validation rows."""
+        learner = self.learner(columns)
         hyper = Hyperparameters(rate=0.1, recency=3)
-        return self.learner(columns).fit(self.training, hyper, 0, seconds, self.validation).loss
+        fitted = learner.fit(self.training, hyper, 0, seconds, self.validation)
+        best = Booster(model_str=fitted.booster.model_to_string(fitted.rounds))
+        outputs = predict([best], self.target, learner.x, self.validation)
+        y = self.y[self.validation]
+        count = min(_VALIDATION_PARTS, len(y))
+        loss = partial(objectives.loss, learner.objectives[0], self.target)
+        return np.array([loss(y[part::count], outputs[part::count]) for part in range(count)])
+
+
+def _is_lower(losses: np.ndarray, others: np.ndarray) -> bool:
+    """By more than chance. On a few thousand rows, another seed changes a loss by a percent."""
+    gains = others - losses
+    return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))

@@ -1,7 +1,9 @@
 """Short texts, such as titles and descriptions: their words, and measures of their form."""
 
+import numpy as np
 import polars as pl
 
+from tfcomp.tasks.tables.database import codes_of
 from tfcomp.tasks.tables.keys import folded
 
 WORD = "word"  # as a feature's `text`: whether the text has the word in `equals`
@@ -29,16 +31,26 @@ def is_text(cells: pl.Series) -> bool:
     return len(letters) >= _MIN_WORDS * len(distinct) and letters.is_duplicated().any()
 
 
-def measure(cells: pl.Series, what: str, word: str | None) -> pl.Series:
-    """One of `MEASURES` of each text, or whether it has a word. Each text is read only once."""
-    distinct = cells.drop_nulls().unique()
-    text = folded(distinct.cast(pl.String))
-    if what == WORD:
-        values = text.str.extract_all(_WORD).list.contains(word)
-    elif what == "characters":
-        values = text.str.len_chars()
-    else:
-        values = text.str.count_matches(_WORD if what == "words" else r"\d")
-    return cells.to_physical().replace_strict(
-        distinct.to_physical(), values.cast(pl.Float64), default=None, return_dtype=pl.Float64
-    )
+class Texts:
+    """A column of texts, each of which is read only once however often it occurs."""
+
+    def __init__(self, cells: pl.Series) -> None:
+        distinct = cells.unique().drop_nulls()
+        self._texts = folded(distinct.cast(pl.String))
+        self._words = self._texts.str.extract_all(_WORD)
+        codes = codes_of(distinct)
+        positions = np.full(codes.max(initial=0) + 2, -1)  # the last is for a missing text
+        positions[codes] = np.arange(len(codes))
+        self._positions = positions[codes_of(cells)]
+
+    def measure(self, what: str, word: str | None) -> np.ndarray:
+        """One of `MEASURES` of each text, or whether it has a word."""
+        if what == WORD:
+            values = self._words.list.contains(word)
+        elif what == "words":
+            values = self._words.list.len()
+        elif what == "characters":
+            values = self._texts.str.len_chars()
+        else:
+            values = self._texts.str.count_matches(r"\d")
+        return np.append(values.to_numpy(), np.nan)[self._positions]
