@@ -46,7 +46,10 @@ def typed_rows(raw: Table, schema: Schema, dates: str) -> pl.DataFrame:
     frame = typed(raw, schema, MAIN, dates)
     time = schema.time_column
     in_file = schema.tables[MAIN].format_of(time).parts.get("year", time)
-    problem = "leaves the row without a time. Fill it in, or remove the row."
+    problem = (
+        "leaves the row without a time. Fill it in, remove the row or, if the order of the rows "
+        "does not matter, train with --time_column=none."
+    )
     raw.refuse(raw.column(in_file), frame[time].is_null(), problem)
     return frame
 

@@ -58,7 +58,9 @@ class Events:
         frame = frame.filter(matches.cast(pl.Boolean)).drop_nulls(["entity", "time"])
         self.frame = frame.cast({"entity": pl.String}).sort("time", maintain_order=True)
         if self.frame.is_empty():
-            raise InputError(f"{self.raw.path} has no row with an entity and a time for --where.")
+            raise InputError(
+                f"{self.raw.path} has no row that has an entity and a time, and meets any --where."
+            )
 
     def _times(self, column: str) -> tuple[TimeFormat, pl.Series]:
         form = time_columns.main_format(self.raw, column)

@@ -242,7 +242,8 @@ def _main_time_column(
         ]
     if len(candidates) != 1 or candidates[0] == target:
         raise InputError(
-            f"Pass --time_column: which column of {main.path} says when a prediction is made?"
+            f"Pass --time_column: which column of {main.path} says when a prediction is made? If "
+            "the rows have no order in time, pass --time_column=none."
             f"{listing(candidates or list(kinds))}"
         )
     time = candidates[0]
