@@ -85,7 +85,7 @@ class Trainer(FoldFitter):
     def fit_all_rows(self, first_share: float) -> tuple[Plan, Bag]:
         """The final plan and models, with their predictions for the test rows."""
         has_time = self._seconds_left > 2 * (self.spent[_CHOOSING] + self.spent[_BUILDING])
-        if has_time or not self.timed:
+        if not self.timed or (has_time and selection.may_find_more(self.data)):
             plan = self._choose("final_plan.json", self.rows, 0.35 * self._seconds_left)
             self._build(plan, self.rows, self.data.test_positions, 0.4 * self._seconds_left)
         train = np.arange(len(self.rows))

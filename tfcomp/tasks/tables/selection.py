@@ -114,6 +114,20 @@ def choose(
     return Plan(list(kept), tuned, records)
 
 
+def may_find_more(data: TrainingRows) -> bool:
+    """Whether choosing on all rows is worth its time, after a choice on those before the folds."""
+    rows = data.split.training_rows(0)
+    if len(rows) < _MIN_SAMPLE:
+        return True
+    times = data.database.times
+    end_of_choice = times[MAIN][rows[-1]]
+    end_of_labels = times[MAIN][len(data.y) - 1]
+    # A table that began late has had no fair trial.
+    return any(
+        np.sum(one <= end_of_choice) < np.sum(one <= end_of_labels) / 3 for one in times.values()
+    )
+
+
 class _Sample:
     """The rows on which features are tried, in the order of time."""
 
