@@ -9,7 +9,9 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from tfcomp.tasks.tables.as_of import NEVER
 from tfcomp.tasks.tables.builder import Builder
+from tfcomp.tasks.tables.candidates import Candidates
 from tfcomp.tasks.tables.database import Database, Labels
 from tfcomp.tasks.tables.dates import DAY
 from tfcomp.tasks.tables.features import Condition, Feature
@@ -19,7 +21,7 @@ HOUR = 3600
 SCHEMA = Schema(
     "y",
     {
-        MAIN: TableSchema({"user": "category", "t": "time", "note": "category"}, "t"),
+        MAIN: TableSchema(dict.fromkeys(["user", "sku", "note"], "category") | {"t": "time"}, "t"),
         "sales": TableSchema(
             dict.fromkeys(["user", "sku", "title"], "category")
             | dict.fromkeys(["units", "rating"], "number")
@@ -31,6 +33,7 @@ SCHEMA = Schema(
     },
     [
         Relation(MAIN, ["user"], "sales", ["user"], "many_to_many"),
+        Relation(MAIN, ["sku"], "products", ["sku"], "many_to_one"),
         Relation("sales", ["sku"], "products", ["sku"], "many_to_one"),
     ],
 )
@@ -171,6 +174,42 @@ def test_words_are_encoded_by_the_labels_known_by_then(rows):
         each = [np.array([y for has, y in known if word in has]) for word in WORDS.get(text, ())]
         expected.append(sum((ys.sum() - len(ys) * overall) / (len(ys) + 20) for ys in each))
     np.testing.assert_allclose(Builder(database, labels).build(feature), expected, atol=1e-7)
+
+
+def test_each_kind_is_proposed_where_it_fits():
+    random = np.random.default_rng(0)
+
+    def rows(**choices):
+        choices |= {"user": list("uvwxyz"), "sku": list(PRICES), "t": range(0, 90 * DAY, HOUR)}
+        return [
+            {name: random.choice(one).item() for name, one in choices.items()} for _ in range(90)
+        ]
+
+    notes = [f"{colour} mug {size}" for colour in ("red", "tan", "blue") for size in range(40)]
+    sold = rows(units=[-1.0, 2.0, 5.0], rating=[1.0, 3.0], rated=[80 * DAY])
+    stages = Candidates(database_of(rows(note=notes), sold), NEVER, look_ahead=False)
+    first = stages.basic()
+    later = [*stages.refinements(first), *stages.target_encodings(first, 2)]
+    assert set(map(str, first + later)) >= {
+        "distinct days of sales per day since the first",
+        "characters in note",
+        "note with 'red'",
+        "earlier mean target by the words of note",
+        "sum of sales.units * rating",
+        "mean sales.units / rating",
+        "sum of sales.products.price * units",
+        "count of sales where units < 0",
+        "count of rows still awaiting sales.rating",
+        "count of sales(user+sku)",
+    }
+    assert not any("mug" in str(feature) for feature in first)  # every note has it
+
+
+def test_texts_may_all_be_missing():
+    database = database_of([{"t": 0}], [])
+    builder = Builder(database, Labels(np.zeros(1), database.times[MAIN]))
+    assert np.isnan(builder.build(Feature("has", column="note", text="word", equals="red")))
+    assert builder.build(Feature("target", keys=(Feature("words", column="note"),))) == 0
 
 
 def test_names():

@@ -34,6 +34,7 @@ def world(shop):
     features, x = Builder(database, labels).matrix(
         [
             *first,
+            *stages.refinements(first),
             *stages.key_crosses(first),
             *stages.pairs(first),
             *stages.target_encodings(first, 2),
@@ -82,6 +83,9 @@ def test_features_are_what_their_names_say(shop, world):
             - 3599.999,
             "users.latest orders.amount": orders.amount.tail(1).max(),
             "count of users.orders.items": len(items),
+            "sum of users.orders.amount where state = paid": orders.amount[
+                orders.state == "paid"
+            ].sum(),
             "distinct users.orders.state": orders.state.nunique(),
             "mean users.latest orders.items.products.price": items[
                 items.order_id.isin(orders.order_id.tail(1))

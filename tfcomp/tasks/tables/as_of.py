@@ -86,7 +86,7 @@ class _Moments:
     def greatest(self, values: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         each = np.fmax.reduceat(values, self._starts) if len(values) else values
         running = _running(self._keys, np.fmax(each, -np.inf), pl.Expr.cum_max)
-        return take(running, self._last_runs(start, end), -np.inf)
+        return take(running, self._last_runs(start, end), np.nan)
 
 
 class AsOfIndex:
@@ -206,7 +206,7 @@ class AsOfIndex:
         return np.where(end > start, sums[end - 1] - earlier, 0)
 
     def greatest(self, values: np.ndarray, future: bool) -> np.ndarray:
-        """Of all that each query sees, passing over NaN. It is minus infinity if there is none."""
+        """Of all that each query sees: NaN without rows, and minus infinity if all are NaN."""
         start, end = self.span(future=future)
         return self._moments().greatest(values, start, end)
 
