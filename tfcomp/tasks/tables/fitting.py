@@ -24,6 +24,7 @@ from tfcomp.workflow.task import FoldFitter
 _MAX_ROWS = 4_000_000  # models train on the latest of the rows, but features read all of them
 _MAX_SAMPLE_PER_FOLD = 40_000
 _MODELS_PER_FOLD = 6
+_ROWS_FOR_TWO_MODELS = 30_000  # on more rows, further models hardly change a fold's score
 _FOLDS_SHARE = 0.3  # of the time that is left once the features are built
 _CHOOSING = "choosing features and tuning"
 _BUILDING = "building features"
@@ -69,7 +70,8 @@ class Trainer(FoldFitter):
             seconds = deadline - self.budget.spent
         elif self.run.done_folds() and len(train) < len(held_out) / 10:
             return None
-        max_models = min(self.config.max_models, _MODELS_PER_FOLD)
+        is_large = len(train) > _ROWS_FOR_TWO_MODELS
+        max_models = min(self.config.max_models, 2 if is_large else _MODELS_PER_FOLD)
         with self._timing("validating"):
             bag = bagging.fit(
                 self.learner, train, self.plan.hyperparameters, max_models, seconds, held_out
