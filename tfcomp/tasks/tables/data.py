@@ -12,14 +12,7 @@ from tfcomp.core.options import Seconds
 from tfcomp.inputs.findings import Finding
 from tfcomp.inputs.table import Table
 from tfcomp.scoring.catalogue import TABLE_METRICS, metric_class
-from tfcomp.tasks.tables import (
-    columns,
-    completion,
-    inference,
-    main_rows,
-    memory,
-    untimed,
-)
+from tfcomp.tasks.tables import columns, completion, inference, main_rows, memory, untimed
 from tfcomp.tasks.tables.database import typed, typed_rows
 from tfcomp.tasks.tables.earlier_runs import EarlierRun
 from tfcomp.tasks.tables.inference import Inferred
@@ -192,8 +185,8 @@ def _is_timed(settings: TableSettings, rows: Table, schema: Schema | None, targe
             "does not apply to rows with a time, whose folds run forward in it. If their order "
             f"does not matter, pass --time_column={untimed.NONE}",
         )
-    else:
-        settings.refuse(["label_delay"] * bool(settings.label_delay), "needs rows with a time")
+    elif settings.label_delay:
+        raise InputError("--label_delay needs rows with a time.")
     return is_timed
 
 

@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 def prepare(settings: TableSettings) -> "TableJob":
     """Read the input, ask about whatever it leaves ambiguous, and resolve the settings."""
     inputs = read_inputs(settings)
-    question = inputs.question
     deal = None
     if not inputs.target.timed:
         untimed.require_features(inputs.rows, inputs.schema, inputs.main.path)
@@ -57,12 +56,11 @@ def prepare(settings: TableSettings) -> "TableJob":
         max_models=settings.max_models,
         seed=settings.seed if settings.model_seed is None else settings.model_seed,
     )
+    time_column = untimed.as_flag(inputs.schema.time_column)
     recorded = replace(
         settings,
         target=inputs.target.name,
-        time_column=question.time_column
-        if question
-        else untimed.as_flag(inputs.schema.time_column),
+        time_column=inputs.question.time_column if inputs.question else time_column,
         problem=inputs.target.problem,
         metric=inputs.target.metric.name,
         label_delay=delay,

@@ -1,5 +1,6 @@
 """Times that are written as numbers: 20241231, 202412, spreadsheet days, seconds since 1970."""
 
+import numpy as np
 import polars as pl
 
 from tfcomp.tasks.tables.dates import DAY
@@ -21,6 +22,7 @@ SPELLINGS = {
 # These can be recognised from the size of the numbers alone.
 EVIDENT = ("yyyymmdd", "unix_time", "spreadsheet_days", "yyyymm")
 _PLACEHOLDERS = [0, -1, 99991231, 99999999, 29991231, 19000101, 10101, 999912, 9999, 2958465]
+_SMALLEST = 101  # as yymmdd, the first day of 2000
 _SPREADSHEET_1970 = 25_569
 _FORMATS = {  # the possible numbers of digits, and the pattern once they are padded
     "yyyymmdd": ((8, 10, 12, 14), "%Y%m%d%H%M%S"),
@@ -77,6 +79,8 @@ def _digits(numbers: pl.Series, spelling: str) -> pl.Series | None:
     if spelling == "yyyyq":
         first_month = numbers % 10 * 3 - 2
         return _digits(numbers // 10 * 100 + first_month, "yyyymm")
+    if not all(str(one).startswith(("18", "19", "20")) for one in numbers[:5].to_list() if one):
+        return None  # most numbers fail on the first rows
     lengths, pattern = _FORMATS[spelling]
     text = numbers.cast(pl.Int64, strict=False).cast(pl.String)
     fits = text.str.len_bytes().is_in(lengths) & text.str.contains("^(18|19|20)")
@@ -91,6 +95,8 @@ def read(numbers: pl.Series, spelling: str) -> pl.Series | None:
     """Microseconds since 1970, or None if the numbers cannot be in this spelling."""
     if spelling == "count":
         return _microseconds(numbers * 1e6)
+    if 0 < np.nanmax(np.abs(numbers.to_numpy()), initial=0) < _SMALLEST:
+        return None
     numbers = without_placeholders(numbers)
     times: pl.Series | None = None
     if spelling == "unix_time":
