@@ -29,7 +29,7 @@ def read(name: str) -> tuple[pd.DataFrame, str]:
 
 
 def plain_lightgbm(x: pd.DataFrame, y: pd.Series, folds: np.ndarray, has_classes: bool) -> float:
-    x = x.astype({name: "category" for name in x.select_dtypes(exclude="number")})
+    x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
     scores = []
     for fold in np.unique(folds):
         own = folds == fold

@@ -154,6 +154,8 @@ def _days(texts: list[str], order: str) -> dict[str, _Day]:
 
 def _day_and_clock(text: pl.Series) -> pl.DataFrame:
     """The text of the day, the microseconds from its start in UTC, and whether there is a zone."""
+    if text.str.contains(r"^\d{4}-\d\d-\d\d$").all(ignore_nulls=False):  # the usual case is quick
+        return text.to_frame("day").with_columns(clock=pl.lit(0, pl.Int64), has_zone=False)
     text = text.str.replace(r"^(\d{8})T(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
     # C's ctime writes the year after the time of day.
     text = text.str.replace(r"^(.+) (\d+:[\d:]+(?: UTC| GMT)?) (\d{4})$", "$1 $3 $2")
@@ -182,6 +184,8 @@ def _day_and_clock(text: pl.Series) -> pl.DataFrame:
 
 def look_like_dates(text: pl.Series) -> bool:
     """Whether most cells do. A few different words among them, such as "pending", are allowed."""
+    if not text.str.contains(r"\d").any():
+        return False
     some = text.filter(~text.str.contains(_PLACEHOLDER))
     if not len(some):
         return False
