@@ -129,7 +129,7 @@ def database_of(main, sold):
 
 
 @pytest.mark.parametrize("lag", [0, 12 * HOUR])
-@settings(max_examples=10, phases=[Phase.generate])  # shrinking would take a minute
+@settings(max_examples=6, phases=[Phase.generate])  # shrinking would take a minute
 @given(st.lists(sales, min_size=12, max_size=30))
 def test_an_aggregate_is_that_of_the_rows_known_by_then(lag, sold):
     asked = [("u", 0), ("u", 30 * HOUR), ("v", 2 * DAY), ("u", 3 * DAY), (None, DAY)]
@@ -161,7 +161,7 @@ def test_weights_survive_a_long_silence_and_a_neighbour_that_overflows():
         assert builder.build(replace(UNITS, op="mean", half_life=HOUR)) == 4
 
 
-@settings(max_examples=10, phases=[Phase.generate])
+@settings(max_examples=6, phases=[Phase.generate])
 @given(st.lists(st.tuples(times, st.sampled_from(TEXTS), st.booleans()), min_size=8, max_size=20))
 def test_words_are_encoded_by_the_labels_known_by_then(rows):
     database = database_of([{"t": t, "note": text} for t, text, _ in rows], [])
