@@ -84,7 +84,7 @@ class KeyColumn:
     @cached_property
     def is_numbered(self) -> bool:
         """Whether its values are whole numbers that are not negative."""
-        return bool(self.sampled_values.str.contains(r"^\d+$").all())
+        return bool(self.sampled_values.str.contains("^[0-9]+$").all())
 
     @cached_property
     def numbers(self) -> np.ndarray:

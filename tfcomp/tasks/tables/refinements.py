@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, permutations, product
+from itertools import combinations, islice, permutations, product
 
 import polars as pl
 
@@ -93,7 +93,8 @@ class Events:
 
     def refined(self) -> Iterator[Feature]:
         numbers = [replace(self.count, column=one) for one in self._numbers(self.table)[:_NUMBERS]]
-        products = list(self._combined("factor"))
+        pairs = self._pairs()
+        products = [replace(self.count, column=one, factor=other) for one, other in pairs]
         for values in products + numbers:
             yield from self._means(values)
             yield replace(values, op="sum")
@@ -101,8 +102,9 @@ class Events:
         for values in products:
             yield from (replace(values, op="sum", window=window) for window in self.windows)
             yield from (replace(values, op=op) for op in ("min", "max"))
-        for values in self._combined("divisor"):
-            yield from self._means(values)[:3:2]
+        for one, other in pairs:
+            ratio = replace(self.count, op="mean", column=one, divisor=other)
+            yield from (replace(ratio, half_life=length) for length in (0, *self.half_lives[1:2]))
         for column, value in self.shares[:2]:
             yield from self._means(replace(self.count, column=column, equals=value))
         for condition in self._conditions()[:_CONDITIONS]:
@@ -133,19 +135,12 @@ class Events:
         latest = [replace(mean, last=count) for count in _LAST_ROWS if self.windows]
         return [mean, *weighted, *latest]
 
-    def _combined(self, role: str) -> Iterator[Feature]:
-        """Products or ratios of two columns, which may be an item's and its product's."""
+    def _pairs(self) -> list[tuple[str, str]]:
+        """Columns to multiply and divide, which may be a product's price and its item's units."""
         amounts = [one for one in self._numbers(self.table) if not names.suggests_time(one)]
-        ours = amounts[:_NUMBERS]
         if self.count.row_table == self.table:
-            pairs = list(combinations(ours, 2))
-        else:
-            pairs = list(product(ours, self._numbers(self.count.row_table)[:2]))
-        for column, other in pairs:
-            if role == "factor":
-                yield replace(self.count, column=column, factor=other)
-            else:
-                yield replace(self.count, column=column, divisor=other)
+            return list(combinations(amounts[:_NUMBERS], 2))
+        return list(product(amounts[:_NUMBERS], self._numbers(self.count.row_table)[:2]))
 
     def _conditions(self) -> list[Condition]:
         """Signs of numbers, and values of categories that have few, if they part the rows."""
@@ -176,7 +171,7 @@ class Events:
         for values in amounts:
             total = replace(values, op="sum", where=count.where)
             yield total
-            yield from list(self._over_time(total))[::2]
+            yield from islice(self._over_time(total), 0, None, 2)  # neighbours are much alike
 
     def _pending(self) -> Iterator[Feature]:
         """Rows that wait for a value, such as open tickets."""

@@ -64,6 +64,8 @@ def _share_found(column: KeyColumn, key: KeyColumn) -> float:
         # As if the values were random letters. Short codes, such as grades, match too easily.
         length = min(key.values.str.len_chars().to_numpy().mean(), 10)
         density = len(key.values) / 26**length
+    elif len(key.numbers) > _MAX_DENSITY * key.numbers.max(initial=-1):
+        return 0  # the usual case, which is settled without reading the column
     elif names.suggests_time(column.name) or not column.is_numbered:
         return 0
     else:
