@@ -40,7 +40,8 @@ JOBS = {
     "churn": ("retail", "", ["--target=churn", "--label_delay=30d"], 0.73),
     "spend": ("retail", "_spend", ["--target=spend", "--label_delay=30d", "--metric=rmse"], 960),
     "flights": ("flights", "", ["--target=late", "--label_delay=1d", KNOWN_AT], 0.715),
-    "frozen": ("f1", "", ["--target=dnf"], 0.73),
+    # Drivers got their permanent numbers from 2014 on, so having one tells who will last.
+    "frozen": ("f1", "", ["--target=dnf", "--ignore=drivers.number"], 0.73),
     "f1": ("f1", "", ["--target=dnf"], 0.832),
     "kdd": ("kdd", "", [], 0.691),
 }
