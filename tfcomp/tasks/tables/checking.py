@@ -4,14 +4,16 @@ import numpy as np
 
 from tfcomp.inputs import findings
 from tfcomp.inputs.findings import Finding
-from tfcomp.tasks.tables import keys, known_at
+from tfcomp.tasks.tables import keys, known_at, objectives, staleness
 from tfcomp.tasks.tables.columns import KINDS
 from tfcomp.tasks.tables.data import Inputs
 from tfcomp.tasks.tables.database import Database
 from tfcomp.tasks.tables.dates import DAY
+from tfcomp.tasks.tables.dealing import Deal
 from tfcomp.tasks.tables.rows import TrainingRows
 from tfcomp.tasks.tables.schema import TableSchema
 from tfcomp.tasks.tables.settings import Config
+from tfcomp.tasks.tables.untimed import TIME
 
 _MAX_TABLES_IN_SUMMARY = 12
 
@@ -20,14 +22,17 @@ def describe(
     inputs: Inputs, data: TrainingRows, config: Config, time_limit: float | None
 ) -> list[Finding]:
     first_file, *other_files = inputs.files
+    count = f"{len(inputs.files)} tables were read; " if other_files else ""
     return [
-        Finding("Files", f"{len(inputs.files)} tables were read; {first_file}", other_files),
+        Finding("Files", count + first_file, other_files),
         *_tables(data.database),
-        _relations(data),
+        *([_relations(data)] if inputs.sides else []),
         *(Finding("Columns", f"In the test rows, {line}") for line in data.key_drops),
         *_left_out(inputs),
+        *inputs.findings,
         _target(data),
         _folds(data, config.label_delay),
+        *staleness.findings(data.database, len(data.y), data.test_positions),
         _plan(data, config, time_limit),
     ]
 
@@ -51,13 +56,15 @@ def _table(database: Database, name: str) -> Finding:
             facts.append(f"{column} from {when}")
     details = []
     for kind in KINDS:
-        if columns := [_with_format(table, column) for column in table.of_kind(kind)]:
+        if columns := [_with_format(table, one) for one in table.of_kind(kind) if one != TIME]:
             details.append(f"{kind}: {', '.join(columns)}")
     return Finding("Columns", "; ".join(facts), details)
 
 
 def _dating(database: Database, name: str) -> str:
     table = database.schema.tables[name]
+    if table.time == TIME:
+        return "without a time"
     if not table.time:
         return "dated by the rows that it points to" if name in database.dated else "without dates"
     text = f"dated by {table.time}"
@@ -98,7 +105,9 @@ def _relations(data: TrainingRows) -> Finding:
         name = keys.describe(relation)
         kind = relation.type.replace("_", " ")
         lines.append(f"{name}: {kind}; {data.key_matches[name]:.0%} match")
-    return Finding("Columns", f"{len(lines)} relations", lines)
+    by_values = [keys.describe(one) for one in data.database.schema.relations if one.found_by]
+    found = f", of which the values showed: {'; '.join(by_values)}" if by_values else ""
+    return Finding("Columns", f"{len(lines)} relations{found}", lines)
 
 
 def _left_out(inputs: Inputs) -> list[Finding]:
@@ -126,7 +135,9 @@ def _target(data: TrainingRows) -> Finding:
 
 
 def _folds(data: TrainingRows, label_delay: float) -> Finding:
-    timeline = data.timeline
+    timeline = data.split
+    if isinstance(timeline, Deal):
+        return timeline.finding
     lines = []
     for fold, start in enumerate(timeline.starts):
         if data.database.schema.counts_time:
@@ -145,6 +156,9 @@ def _plan(data: TrainingRows, config: Config, time_limit: float | None) -> Findi
         f"up to {config.max_features} features and {config.max_models} LightGBM models, "
         f"scored by {data.target.metric.name}"
     )
+    losses = [objectives.DESCRIPTIONS[name] for name in objectives.to_try(data.target)]
+    if not data.target.classes:
+        text += f" and trained on {' and '.join(losses)}"
     if time_limit:
         text += f", within {time_limit:g} s"
     if data.layout:

@@ -46,7 +46,10 @@ def typed_rows(raw: Table, schema: Schema, dates: str) -> pl.DataFrame:
     frame = typed(raw, schema, MAIN, dates)
     time = schema.time_column
     in_file = schema.tables[MAIN].format_of(time).parts.get("year", time)
-    problem = "leaves the row without a time. Fill it in, or remove the row."
+    problem = (
+        "leaves the row without a time. Fill it in, remove the row or, if the order of the rows "
+        "does not matter, train with --time_column=none."
+    )
     raw.refuse(raw.column(in_file), frame[time].is_null(), problem)
     return frame
 
@@ -64,6 +67,9 @@ class Database:
         }
         self.times: dict[str, np.ndarray] = {}  # from when each row of a table is visible
         self.dated: set[str] = set()
+        # For stale tables: how long before each main row the table seems to end. Under MAIN, that
+        # is for the labels.
+        self.lags: dict[str, np.ndarray] = {}
         for name, table in schema.tables.items():
             frame = self.frames[name]
             if table.time:
@@ -93,6 +99,19 @@ class Database:
         other = copy.copy(self)
         other.schema = replace(self.schema, tables=self.schema.tables | {name: table})
         return other
+
+    def with_lags(self, lags: dict[str, np.ndarray]) -> "Database":
+        """The same rows, with these tables stale."""
+        other = copy.copy(self)
+        for name in lags.keys() - {MAIN}:
+            other = other.with_timing(name, replace(self.schema.tables[name], stale=True))
+        other.lags = lags
+        return other
+
+    @property
+    def day(self) -> int:
+        """In microseconds. Where times are plain numbers, each step counts as a day."""
+        return 10**6 * (1 if self.schema.counts_time else DAY)
 
     def when_known(self, name: str, column: str) -> str:
         """The expression for when a column is filled in; "" if it is known with its row."""

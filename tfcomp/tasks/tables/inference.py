@@ -38,6 +38,7 @@ class _Draft:
             column: "ignore" if (name, column) in overrides.ignored else columns.infer(raw, column)
             for column in raw.names
         }
+        self.kinds |= {column: "category" for table, column in overrides.ids if table == name}
         self.times = TimeColumns()
         self.numeric_years: dict[str, TimeFormat] = {}  # they date the table if nothing else does
         self.time: str | None = None
@@ -203,8 +204,8 @@ def infer_schema(
     left_out |= {(name, ""): "no key links it to the rows" for name in drafts if name not in linked}
     relations = [relation for relation in relations if relation.left in linked]
     for relation in relations:
-        kinds[relation.left][relation.left_key[0]] = "category"
-        kinds[relation.right][relation.right_key[0]] = "category"
+        kinds[relation.left] |= dict.fromkeys(relation.left_key, "category")
+        kinds[relation.right] |= dict.fromkeys(relation.right_key, "category")
 
     def current_schema() -> Schema:
         schemas = {name: draft.schema() for name, draft in drafts.items() if name in linked}
@@ -241,7 +242,8 @@ def _main_time_column(
         ]
     if len(candidates) != 1 or candidates[0] == target:
         raise InputError(
-            f"Pass --time_column: which column of {main.path} says when a prediction is made?"
+            f"Pass --time_column: which column of {main.path} says when a prediction is made? If "
+            "the rows have no order in time, pass --time_column=none."
             f"{listing(candidates or list(kinds))}"
         )
     time = candidates[0]

@@ -1,8 +1,8 @@
 """A table run as a model: a plan of features and a bag of LightGBM models, or weighted members."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,23 +16,26 @@ from tfcomp.core.settings import ExportSettings
 from tfcomp.inputs.table import Table
 from tfcomp.inputs.writing import write_table
 from tfcomp.runs.run import Run
-from tfcomp.tasks.tables import exporting, keys, reading, sources, submission
+from tfcomp.tasks.tables import exporting, keys, reading, sources, staleness, submission, untimed
 from tfcomp.tasks.tables.builder import Builder
 from tfcomp.tasks.tables.database import typed_rows
+from tfcomp.tasks.tables.events import Events
 from tfcomp.tasks.tables.features import Feature, vocabularies
 from tfcomp.tasks.tables.held_out import HeldOut
+from tfcomp.tasks.tables.question import Question
+from tfcomp.tasks.tables.reasons import Explained
 from tfcomp.tasks.tables.rows import TrainingRows
-from tfcomp.tasks.tables.schema import MAIN, read_schema
+from tfcomp.tasks.tables.schema import MAIN, Schema, read_schema
 from tfcomp.tasks.tables.settings import Config, TablePredictSettings
 from tfcomp.tasks.tables.submission import Layout, Prediction
 from tfcomp.tasks.tables.target import Target
 from tfcomp.tasks.tables.timeline import HISTORY_FILE, assemble
+from tfcomp.tasks.tables.times import DateOptions
 from tfcomp.workflow.averaging import AveragedModel
 from tfcomp.workflow.results import Result
 
 if TYPE_CHECKING:
-    from lightgbm import Booster
-
+    from tfcomp.tasks.tables.boosting import Booster
     from tfcomp.tasks.tables.selection import Plan
 
 log = logging.getLogger(__name__)
@@ -57,10 +60,10 @@ def save(
     lines = [(str(plan.features[number]), f"{shares[number]:.6f}") for number in ranked]
     write_table(run.path / "importance.csv", ("feature", "share_of_gain"), lines)
     return {
-        "target": data.target.as_json(),
         "dates": config.dates,
         "decimal_mark": config.decimal_mark,
         "key_matches": data.key_matches,
+        "question": asdict(data.question) if data.question else None,
         "crc32c": checksums,
     }
 
@@ -81,20 +84,55 @@ class TableModel(AveragedModel[TablePredictSettings]):
         return folder
 
     @cached_property
+    def schema(self) -> Schema:
+        return read_schema(self.folder / "schema.json")
+
+    @cached_property
     def planned_features(self) -> list[Feature]:
         stored = files.read_json(self.folder / "plan.json")["features"]
         return [Feature.from_json(feature) for feature in stored]
 
     def predict(self, settings: TablePredictSettings) -> Prediction:
         settings.refuse(["precision"], "does not apply to tables")
-        tables = settings.required("tables")
-        path = settings.rows or sources.kdd_test_rows(tables) or settings.required("rows")
+        tables = settings.tables
         mark = self._as_trained("decimal_mark", settings.decimal_mark)
-        rows = reading.read(path, mark)
+        rows = self._rows(settings, mark)
         target = self.target.with_positive(settings.positive_class)
         layout = Layout.plan(rows, target, settings.sample_submission)
-        outputs = self.averaged(lambda model: model._outputs(tables, rows, settings.dates, mark))
-        return Prediction(layout, outputs)
+        explained: dict[TableModel, Explained] = {}
+
+        def predict_with(model: TableModel) -> np.ndarray:
+            features, x = model.features(tables, rows, settings.dates, mark)
+            from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
+
+            names = [name for name in model.description["crc32c"] if name.startswith("lightgbm_")]
+            boosters = [boosting.load(model.folder / name) for name in names]
+            if settings.reasons:
+                explained[model] = Explained(boosters, model.target, model.schema, features, x)
+            return boosting.predict(boosters, model.target, x)
+
+        outputs = self.averaged(predict_with)
+        weighted = (replace(explained[model], weight=weight) for model, weight in self._weights())
+        return Prediction(layout, outputs, weighted, settings.reasons)
+
+    def _weights(self, own: float = 1) -> Iterator[tuple["TableModel", float]]:
+        """Each trained model, and its weight in the prediction."""
+        if not self.members:
+            yield self, own
+        for member, entry in zip(self.members, self.description.get("members", ()), strict=True):
+            yield from member._weights(own * entry["weight"])
+
+    def _rows(self, settings: TablePredictSettings, mark: str) -> Table:
+        """From a file or, for a question, the entities that are active now."""
+        model = next(self.trained_models())
+        question = model.description.get("question")
+        if settings.rows or not question:
+            settings.refuse(["as_of"], "applies only to a run from a question, without --rows")
+            path = settings.rows or (settings.tables and sources.kdd_test_rows(settings.tables))
+            return reading.read(path or settings.required("rows"), mark)
+        options = DateOptions(self._as_trained("dates", settings.dates), model.schema.time_zone)
+        events = Events(Question(**question), settings.required("tables"), mark, options)
+        return events.rows_to_score(events.now(settings.as_of))
 
     def _as_trained(self, flag: str, given: str) -> str:
         """--dates and --decimal_mark keep their values from training, unless given again."""
@@ -102,24 +140,21 @@ class TableModel(AveragedModel[TablePredictSettings]):
             return given
         return next(self.trained_models()).description.get(flag, "auto")
 
-    def _outputs(self, tables: Path, rows: Table, dates: str, decimal_mark: str) -> np.ndarray:
-        _, x = self.features(tables, rows, dates, decimal_mark)
-        from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
-
-        names = [name for name in self.description["crc32c"] if name.startswith("lightgbm_")]
-        return boosting.predict([boosting.load(self.folder / name) for name in names], x)
-
     def features(
-        self, tables: Path, rows: Table, dates: str = "auto", decimal_mark: str = "auto"
+        self, tables: Path | None, rows: Table, dates: str = "auto", decimal_mark: str = "auto"
     ) -> tuple[list[Feature], np.ndarray]:
         """A trained model's features in the order of its inputs, and their `(rows, features)`."""
         dates = self._as_trained("dates", dates)
         decimal_mark = self._as_trained("decimal_mark", decimal_mark)
-        schema = read_schema(self.folder / "schema.json")
+        schema = self.schema
+        if tables is None and len(schema.tables) > 1:
+            raise InputError("--tables is needed, since the run's features read side tables.")
+        if not self.target.timed:
+            rows = untimed.with_time(rows, is_new=True)
         frames = {
             keys.NEW_ROWS: typed_rows(rows, schema, dates),
             MAIN: pl.read_parquet(self.folder / HISTORY_FILE, glob=False),
-            **sources.read_side_tables(tables, schema, dates, decimal_mark),
+            **(sources.read_side_tables(tables, schema, dates, decimal_mark) if tables else {}),
         }
         frames = keys.harmonise(schema, frames)
         frames = keys.respell_as_trained(schema, frames, vocabularies(self.planned_features))
@@ -129,6 +164,8 @@ class TableModel(AveragedModel[TablePredictSettings]):
         for line in keys.drops(self.description.get("key_matches", {}), matches):
             log.warning("%s Are the ids spelt as they were, and the tables up to date?", line)
         database, labels, positions = assemble(schema, frames, history, new_rows)
+        for line in staleness.changes(database, len(history), positions):
+            log.warning("%s", line)
         return Builder(database, labels, positions).matrix(self.planned_features)
 
     def export(self, folder: Path, settings: ExportSettings) -> str:
@@ -142,8 +179,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
     def result_like(self, run: Run, rows: np.ndarray, predictions: np.ndarray) -> Result:
         held_out = replace(HeldOut.load(self.run).take(rows), predictions=predictions)
         held_out.save(run)
-        description = {name: self.description[name] for name in ("target", "dates")}
-        return held_out.result(self.target, description)
+        return held_out.result(self.target, {"dates": self.description["dates"]})
 
     def test_ids(self) -> np.ndarray | None:
         return submission.stored_ids(self.run)

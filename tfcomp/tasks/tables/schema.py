@@ -18,8 +18,9 @@ MAIN = "main"  # the table of rows to predict; all others are side tables
 # Raise the version whenever the same files would give another schema or other values. Runs keep
 # the version that they began with. Since version 2, times have formats, and a value means the same
 # however a file stores it. Since version 3, more spellings of months are read, and categories
-# match in any letter case.
-VERSION = 3
+# match in any letter case. Since version 4, relations are also found by values, and stale tables
+# are noticed.
+VERSION = 4
 RELATIONS = ("one_to_one", "many_to_one", "one_to_many", "many_to_many")
 _WRITTEN_IF_EMPTY = ("columns", "time", "known_after", "relations")
 _KDD_KINDS = {"num": "number", "cat": "category", "multi-cat": "multi_category", "time": "time"}
@@ -35,6 +36,7 @@ class TableSchema:
     # Whether a main row that has a row's key sees it from the start of that row's day.
     known_when_named: bool = False
     formats: dict[str, TimeFormat] = field(default_factory=dict)  # of the times
+    stale: bool = False  # whether features count from its latest row, and not from the main row
 
     def of_kind(self, kind: str) -> list[str]:
         return [name for name in self.columns if self.columns[name] == kind]
@@ -62,6 +64,7 @@ class Relation:
     right: str
     right_key: list[str]
     type: str
+    found_by: str = ""  # "values", if the names alone did not suggest it
 
 
 @dataclass(frozen=True)
@@ -176,6 +179,8 @@ class Schema:
                 TimeExpression.parse(when, table.columns)
             except ValueError as error:
                 yield f"{name}.{column} is known at {when}, but {error}"
+        if table.stale and name == MAIN:
+            yield f"the table {MAIN!r} cannot be stale"
         if not (isinstance(table.known_after, int | float) and table.known_after >= 0):
             yield f"{name}: known_after must be 0 or more seconds"
 
