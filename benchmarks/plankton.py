@@ -83,10 +83,8 @@ def main():
     for name, path in runs.items():
         metrics = api.Run.open(path).metrics
         table[name] = {f"validation {key}": value for key, value in metrics["scores"].items()}
-        table[name] |= {
-            f"test {key}": value
-            for key, value in class_scores(api.Run(path), args.test_labels).items()
-        }
+        on_test = class_scores(api.Run(path), args.test_labels)
+        table[name] |= {f"test {key}": value for key, value in on_test.items()}
         table[name]["seconds"] = metrics["seconds"]
     print(pd.DataFrame(table).T.round(4).to_string())
 

@@ -81,7 +81,9 @@ def resolve(
     if recipe == "fast":
         rate_factor = backbone.fine_tuning_rate / _NEW_LAYER_RATE
         optimizer = replace(optimizer, backbone_rate_factor=rate_factor)
-    elif recipe == "full" and network.folded:
+    elif recipe == "middle":
+        optimizer = replace(optimizer, backbone_rate_factor=0.6)
+    elif recipe == "full" and network.folded:  # the first layers suit any image, and move least
         optimizer = replace(optimizer, backbone_rate_factor=0.3, first_layer_share=0.2)
     planned_folds = tuple(range(flags.folds))
     if flags.only_folds and flags.finish:  # with --nofinish, other jobs train the other folds
