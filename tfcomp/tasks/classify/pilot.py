@@ -118,7 +118,8 @@ def _sizes_to_try(
         return [usual]
     own_pixels = np.median(data.sizes.prod(1))
     sizes = []
-    for zoom in (1 / _ZOOM, 1, _ZOOM):
+    # A set that is large enough for trained stages gains more from size than a sample can show.
+    for zoom in (1, _ZOOM) if config.network.trained_stages else (1 / _ZOOM, 1, _ZOOM):
         height, width = (8 * round(zoom * side / 8) for side in usual)
         is_sensible = _LEAST_SIDE**2 <= height * width <= _MOST_ENLARGEMENT**2 * own_pixels
         if zoom == 1 or is_sensible:
