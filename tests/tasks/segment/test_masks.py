@@ -8,6 +8,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment.annotations import UNSURE, exclude_each_other
 from tfcomp.tasks.segment.data import read_training_images
 from tfcomp.tasks.segment.settings import ShardSettings
 from tfcomp.tasks.segment.submission import Layout
@@ -32,6 +33,13 @@ def test_coding_agrees_with_a_pixel_loop(plates, mask):
     assert rle.spell(rle.encode(mask)) == text
     assert (rle.decode(rle.parse(text, mask.size), *mask.shape) == mask).all()
     assert rle.overlap(rle.encode(mask), rle.encode(mask[::-1])) == (mask & mask[::-1]).sum()
+
+
+def test_classes_exclude_each_other_unless_one_lies_on_another():
+    stain = np.array([[0, 1000]])
+    assert exclude_each_other([{0: stain, 1: np.array([[999, 100]]), UNSURE: stain}], 2)
+    assert not exclude_each_other([{0: stain, 1: np.array([[500, 5]])}], 2)
+    assert not exclude_each_other([{0: stain}], 1)
 
 
 @pytest.fixture

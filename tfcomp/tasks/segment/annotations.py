@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tfcomp.tasks.segment import rle
 
 ONE_CLASS = "defect"
 UNSURE = -1  # in place of a class: the pixels that count neither in the loss nor in the score
+_SLIGHT_OVERLAP = 0.02  # of a class's pixels
 Masks = Mapping[int, np.ndarray]  # one image's runs, by class number; empty ones are left out
 
 
@@ -35,6 +37,19 @@ def areas_of(masks: Sequence[Masks], classes: int) -> np.ndarray:
         for class_id, runs in defects(one).items():
             areas[row, class_id] = rle.area(runs)
     return areas
+
+
+def exclude_each_other(masks: Sequence[Masks], classes: int) -> bool:
+    """Whether there are several classes, and a pixel has one of them at most.
+
+    Outlines that were drawn one by one overlap a little where they meet. Each class is judged by
+    its own area, so that a crack that lies within a large stain is not overlooked.
+    """
+    shared = np.zeros(classes, np.int64)
+    for one in masks:
+        for (first, ours), (second, theirs) in combinations(defects(one).items(), 2):
+            shared[[first, second]] += rle.overlap(ours, theirs)
+    return classes > 1 and bool((shared <= _SLIGHT_OVERLAP * areas_of(masks, classes).sum(0)).all())
 
 
 def stored_size(image: ImageFile) -> tuple[int, int]:

@@ -16,12 +16,19 @@ from tfcomp.images.views import turn
 from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import ids_for
 from tfcomp.tasks.segment import rle
-from tfcomp.tasks.segment.annotations import UNSURE, Masks, areas_of, defects, stored_size
+from tfcomp.tasks.segment.annotations import (
+    UNSURE,
+    Masks,
+    areas_of,
+    defects,
+    exclude_each_other,
+    stored_size,
+)
+from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_files import read_masks
 from tfcomp.tasks.segment.mask_pixels import MAX_CLASSES
 from tfcomp.tasks.segment.mask_rows import read_annotations
 from tfcomp.tasks.segment.mask_table import Form, read_mask_table, refuse_json
-from tfcomp.tasks.segment.settings import ShardSettings
 from tfcomp.tasks.segment.unannotated import are_clean
 
 _TABLE_FLAGS = ("mask_column", "class_column", "mask_format", "run_order", "run_start")
@@ -67,6 +74,11 @@ class MaskedImages:
         return any(UNSURE in masks for masks in self.masks)
 
     @cached_property
+    def exclusive_classes(self) -> bool:
+        """Whether there are several classes, and hardly any pixel has two of them."""
+        return exclude_each_other(self.masks, len(self.classes))
+
+    @cached_property
     def fingerprints(self) -> dict[str, str]:
         runs = (masks[class_id] for masks in self.masks for class_id in sorted(masks))
         return {
@@ -79,7 +91,7 @@ def sizes_of(images: list[decode.ImageFile]) -> np.ndarray:
     return np.array([(image.height, image.width) for image in images]).reshape(-1, 2)
 
 
-def read_training_images(settings: ShardSettings) -> MaskedImages:
+def read_training_images(settings: MaskSettings) -> MaskedImages:
     folder = settings.required("images")
     _check_flags(settings)
     names, skipped = decode.scan_folder(folder)
@@ -138,7 +150,7 @@ def read_training_images(settings: ShardSettings) -> MaskedImages:
     return MaskedImages(folder, ids, names, images, masks, read.classes, form, findings)
 
 
-def _check_flags(settings: ShardSettings) -> None:
+def _check_flags(settings: MaskSettings) -> None:
     if settings.masks and settings.labels:
         raise InputError("Give the masks once: with --masks or with --labels.")
     if settings.masks:

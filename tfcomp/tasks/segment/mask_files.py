@@ -20,13 +20,13 @@ from tfcomp.tasks.segment.annotations import (
     sort_classes,
     stored_size,
 )
+from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_pixels import Histogram, read_histogram, spell
-from tfcomp.tasks.segment.settings import ShardSettings
 
 _MASK_SUFFIX = re.compile(r"[_. -](mask|label|gt|seg|segmentation)$", re.IGNORECASE)
 
 
-def _in_class_folders(settings: ShardSettings, masks: list[str], names: Sequence[str]) -> bool:
+def _in_class_folders(settings: MaskSettings, masks: list[str], names: Sequence[str]) -> bool:
     if settings.mask_folders != "auto":
         return settings.mask_folders == "classes"
     if not all("/" in name for name in masks):
@@ -46,7 +46,7 @@ def _image_of(name: str, index: IdIndex, by_folder: bool) -> int:
 
 
 def _fit(
-    settings: ShardSettings,
+    settings: MaskSettings,
     found: Sequence[str],
     files: Sequence[Histogram],
     images: Sequence[decode.ImageFile],
@@ -82,7 +82,7 @@ def _describe(legend: mask_legend.Legend, by_folder: bool) -> Finding:
 
 
 def read_masks(
-    settings: ShardSettings,
+    settings: MaskSettings,
     names: Sequence[str],
     images: Sequence[decode.ImageFile],
 ) -> Annotations:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_coding import Coding
 from tfcomp.tasks.segment.mask_pixels import (
     COLOUR,
@@ -19,7 +20,6 @@ from tfcomp.tasks.segment.mask_pixels import (
     read_pixels,
     spell,
 )
-from tfcomp.tasks.segment.settings import ShardSettings
 
 _VOC_VOID = COLOUR + 0xE0E0C0  # the colour of index 255 in Pascal VOC's palette
 
@@ -70,7 +70,7 @@ def _listed(values: Sequence[int]) -> str:
     return f"{first} ..." if len(values) > 8 else first
 
 
-def _given(settings: ShardSettings, flag: str, areas: Counter[int]) -> int:
+def _given(settings: MaskSettings, flag: str, areas: Counter[int]) -> int:
     value = parse_value(flag, getattr(settings, flag))
     if value and value not in areas:
         held = _listed(sorted(areas))
@@ -78,7 +78,7 @@ def _given(settings: ShardSettings, flag: str, areas: Counter[int]) -> int:
     return value
 
 
-def _background(files: Sequence[Regions], areas: Counter[int], settings: ShardSettings) -> int:
+def _background(files: Sequence[Regions], areas: Counter[int], settings: MaskSettings) -> int:
     """Defects are islands, so the background has most of the area and of the images' sides."""
     if settings.background != "auto":
         return _given(settings, "background", areas)
@@ -131,7 +131,7 @@ def _unsure(
     files: Sequence[Regions],
     marked: list[int],
     background: int,
-    settings: ShardSettings,
+    settings: MaskSettings,
 ) -> int | None:
     if len(marked) < 2:
         return None
@@ -157,7 +157,7 @@ def _unsure(
     )
 
 
-def choose(files: Sequence[Regions], settings: ShardSettings) -> Legend:
+def choose(files: Sequence[Regions], settings: MaskSettings) -> Legend:
     areas: Counter[int] = Counter()
     for file in files:
         areas.update({value: rle.area(runs) for value, runs in file.runs.items()})

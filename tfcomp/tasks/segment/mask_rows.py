@@ -12,10 +12,10 @@ from tfcomp.images import decode
 from tfcomp.inputs.findings import Finding, left_out
 from tfcomp.tasks.segment import mask_cells, rle
 from tfcomp.tasks.segment.annotations import Annotations, gather, sort_classes, stored_size
+from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_cells import Cell
 from tfcomp.tasks.segment.mask_table import Form, MaskTable
 from tfcomp.tasks.segment.run_order import RunConventions
-from tfcomp.tasks.segment.settings import ShardSettings
 
 _FORMAT_NAMES = {"runs": "run lengths", "counts": "alternating counts", "polygons": "polygons"}
 T = TypeVar("T")
@@ -97,7 +97,7 @@ def _form_of_runs(
     cells: Mapping[int, Cell],
     formats: Mapping[int, str],
     conventions: RunConventions,
-    settings: ShardSettings,
+    settings: MaskSettings,
     where: str,
 ) -> tuple[Form, Finding]:
     """The order and the first pixel of these cells, which all hold runs or counts."""
@@ -122,7 +122,7 @@ def _form_of_runs(
 
 
 def read_annotations(
-    read: MaskTable, settings: ShardSettings, images: Sequence[decode.ImageFile]
+    read: MaskTable, settings: MaskSettings, images: Sequence[decode.ImageFile]
 ) -> tuple[Annotations, Form]:
     """The masks, and the form for submissions. Several rows for one image and class are joined."""
     classes = _classes(read)

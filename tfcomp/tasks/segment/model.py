@@ -19,12 +19,12 @@ from tfcomp.nets import hardware
 from tfcomp.runs.run import Run
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.config import InferenceConfig
+from tfcomp.tasks.segment.file_settings import SegmentPredictSettings
 from tfcomp.tasks.segment.maps import Maps, MapStore
 from tfcomp.tasks.segment.mask_table import Form
 from tfcomp.tasks.segment.prediction import MaskPrediction, read_folder
 from tfcomp.tasks.segment.preparation import working_size
 from tfcomp.tasks.segment.rules import Rule, decide
-from tfcomp.tasks.segment.settings import SegmentPredictSettings
 from tfcomp.workflow.model import Model
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from tfcomp.inputs.writing import write_table
 from tfcomp.tasks.segment import pictures, rle
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.data import sizes_of
+from tfcomp.tasks.segment.file_settings import SegmentPredictSettings
 from tfcomp.tasks.segment.mask_table import Form
-from tfcomp.tasks.segment.settings import SegmentPredictSettings
 from tfcomp.tasks.segment.submission import Layout
 
 

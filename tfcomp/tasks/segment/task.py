@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.runs.run import Run
-from tfcomp.tasks.segment.settings import SegmentPredictSettings, SegmentSettings, ShardSettings
+from tfcomp.tasks.segment.file_settings import SegmentPredictSettings
+from tfcomp.tasks.segment.settings import SegmentSettings, ShardSettings
 from tfcomp.workflow.task import Job, Task
 
 if TYPE_CHECKING:

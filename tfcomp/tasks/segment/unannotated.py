@@ -11,7 +11,7 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.images import decode
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.annotations import Annotations, Masks, defects
-from tfcomp.tasks.segment.settings import ShardSettings
+from tfcomp.tasks.segment.file_settings import MaskSettings
 
 _CLEAN_NAME = re.compile(
     r"(?<![a-z])(?<!not.)(?<!no.)"
@@ -114,7 +114,7 @@ def _stops_halfway(names: Sequence[str], listed: np.ndarray) -> bool:
 
 
 def are_clean(
-    settings: ShardSettings,
+    settings: MaskSettings,
     names: Sequence[str],
     images: Sequence[decode.ImageFile],
     read: Annotations,

@@ -1,0 +1,95 @@
+"""The flags that say how masks are read, and which files a prediction is written to."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfcomp.core.options import option, place
+from tfcomp.core.settings import ProbabilitySettings
+from tfcomp.images.settings import ImageSettings, NewImageSettings
+from tfcomp.inputs.settings import IdSettings, LabelFileSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskSettings(IdSettings, LabelFileSettings, ImageSettings):
+    title = "masks"
+    masks: Path | None = place(
+        "A folder of mask files named like the images, with one file for each image or one "
+        "subfolder for each class."
+    )
+    mask_values: str = option(
+        "auto",
+        "What the pixels of mask files mean. binary: there is one kind of defect. classes: each "
+        "value or colour other than the background is a class. indices: each palette index is a "
+        "class, whatever its colour.",
+        choices=("auto", "binary", "classes", "indices"),
+        shapes_result=False,
+    )
+    background: str = option(
+        "auto",
+        "The value or colour in mask files that means no defect, such as 2 or white.",
+        shapes_result=False,
+    )
+    unsure_value: str = option(
+        "auto",
+        "The value or colour in mask files of pixels that the loss and the score ignore, or none.",
+        shapes_result=False,
+    )
+    without_mask: str = option(
+        "auto",
+        "How to treat images that have no mask file or row. clean: they have no defect. "
+        "leave_out: they are not annotated yet.",
+        choices=("auto", "clean", "leave_out"),
+        shapes_result=False,
+    )
+    mask_column: str = option(
+        "", "The column of --labels that holds the masks.", shapes_result=False
+    )
+    class_column: str = option(
+        "",
+        "The column of --labels that holds each mask's class, or none if there is one class.",
+        shapes_result=False,
+    )
+    mask_format: str = option(
+        "auto",
+        "What the numbers in --labels mean. runs: pairs of start and length. counts: alternating "
+        "lengths of background and defect. polygons: x and y of each corner. boxes_xywh and "
+        "boxes_xyxy: rectangles, which are filled.",
+        choices=("auto", "runs", "counts", "polygons", "boxes_xywh", "boxes_xyxy"),
+        shapes_result=False,
+    )
+    run_order: str = option(
+        "auto",
+        "Whether run lengths go down the columns or along the rows.",
+        choices=("auto", "columns", "rows"),
+        shapes_result=False,
+    )
+    run_start: str = option(
+        "auto",
+        "Whether run lengths number the pixels from 0 or from 1.",
+        choices=("auto", "0", "1"),
+        shapes_result=False,
+    )
+    mask_folders: str = option(
+        "auto",
+        "Whether the subfolders of --masks are classes, or repeat the subfolders of --images.",
+        choices=("auto", "classes", "nested"),
+        shapes_result=False,
+    )
+    masks_fit: str = option(
+        "auto",
+        "For images with an EXIF orientation: whether the masks fit them as they are shown or as "
+        "they are stored.",
+        choices=("auto", "shown", "stored"),
+        shapes_result=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentPredictSettings(NewImageSettings, ProbabilitySettings):
+    title = "masks"
+    masks: Path | None = place(
+        "A new folder for the masks as PNG files, with a subfolder for each class.", "output folder"
+    )
+    overlays: Path | None = place(
+        "A new folder for the images with their predicted masks drawn on them.", "output folder"
+    )
