@@ -12,6 +12,7 @@ _EXTRAS = {
     "distributed": "cluster",
     "lightgbm": "tables",
     "psutil": "tables",
+    "pycocotools": "segment",
     "pydicom": "dicom",
 }
 

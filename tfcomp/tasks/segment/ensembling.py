@@ -13,6 +13,7 @@ from tfcomp.runs.run import Run
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.maps import MapStore
 from tfcomp.tasks.segment.model import SegmentModel
+from tfcomp.tasks.segment.prediction import Folder, MaskPrediction
 from tfcomp.tasks.segment.rules import decide
 from tfcomp.tasks.segment.scoring import Dice, Rows, make_result, parse_masks
 from tfcomp.tasks.segment.submission import Layout
@@ -108,15 +109,14 @@ class MaskBlender(ensembling.Blender):
 
     def write_test(self, run: Run) -> None:
         model = SegmentModel(run)
-        sizes = files.read_arrays(self.leader.run.path / "test_rows.npz")["sizes"]
+        folder = Folder.load(self.leader.run, self.layout)
         stores = {
             member: MapStore([self.models[member].run.path / "test_maps.npz"])
             for member in self.used
         }
         orders = self.members.test_orders
-        masks = []
-        for row in self.layout.images.tolist():
-            maps = [store[int(orders[member][row])] for member, store in stores.items()]
-            masks.append(model.decide(maps, sizes[row]))
-        path = run.path / "submission.csv"
-        self.layout.write(path, model.classes, masks, sizes[self.layout.images])
+        by_image = (
+            [store[int(orders[member][row])] for member, store in stores.items()]
+            for row in self.layout.images.tolist()
+        )
+        MaskPrediction.from_maps(folder, model.classes, by_image, model.decide).write_to_run(run)

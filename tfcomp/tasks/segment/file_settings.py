@@ -90,6 +90,16 @@ class SegmentPredictSettings(NewImageSettings, ProbabilitySettings):
     masks: Path | None = place(
         "A new folder for the masks as PNG files, with a subfolder for each class.", "output folder"
     )
+    index_masks: Path | None = place(
+        "A new folder for one PNG file for each image, whose pixels are class numbers.",
+        "output folder",
+    )
+    defects: Path | None = place(
+        "A CSV to write with a row for each defect: image, class, box, area, length and "
+        "confidence.",
+        "output file",
+    )
+    coco: Path | None = place("A COCO JSON file to write the defects to.", "output file")
     overlays: Path | None = place(
         "A new folder for the images with their predicted masks drawn on them.", "output folder"
     )

@@ -45,6 +45,7 @@ class Form:
     order: str = "columns"  # or "rows"
     first_pixel: int = 1
     counts: bool = False  # COCO's lengths of background and defect in turn, in place of pairs
+    class_numbers: Sequence[int] = ()  # those of the annotation tool, if it gave any
 
     def cells(self, image: str, class_name: str) -> list[str]:
         """The cells of a row that come before its mask."""

@@ -22,7 +22,7 @@ from tfcomp.tasks.segment.config import InferenceConfig
 from tfcomp.tasks.segment.file_settings import SegmentPredictSettings
 from tfcomp.tasks.segment.maps import Maps, MapStore
 from tfcomp.tasks.segment.mask_table import Form
-from tfcomp.tasks.segment.prediction import MaskPrediction, read_folder
+from tfcomp.tasks.segment.prediction import TEST_FILES, MaskPrediction, read_folder
 from tfcomp.tasks.segment.preparation import working_size
 from tfcomp.tasks.segment.rules import Rule, decide
 from tfcomp.workflow.model import Model
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class SegmentModel(Model[SegmentPredictSettings]):
-    training_only = ("*maps.npz",)
+    training_only = ("*maps.npz", *TEST_FILES)
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -71,12 +71,7 @@ class SegmentModel(Model[SegmentPredictSettings]):
         gated = len(self.voters) == 1 or not self.gates_first
         by_voter = [voter.predict_maps(folder.images, precision, gated) for voter in self.voters]
         by_image = counted("Predicting", zip(*by_voter, strict=True), len(folder.images))
-        gates = []
-        masks = []
-        for maps, size in zip(by_image, folder.sizes, strict=True):
-            gates.append(np.mean([one.gate for one in maps], axis=0))
-            masks.append(self.decide(maps, size))
-        return MaskPrediction(folder, self.classes, np.array(gates), masks)
+        return MaskPrediction.from_maps(folder, self.classes, by_image, self.decide)
 
     def export(self, folder: Path, settings: ExportSettings) -> str:
         precision = hardware.detect(settings.precision).precision

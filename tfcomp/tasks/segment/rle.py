@@ -20,6 +20,20 @@ def decode(runs: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
 
 
+def place(patch: np.ndarray, top: int, left: int, height: int) -> np.ndarray:
+    """The runs of a boolean patch that lies within an image of this height."""
+    line = len(patch) + 1  # a blank row ends each run within its column
+    runs = encode(np.pad(patch, ((0, 1), (0, 0))))
+    column, row = np.divmod(runs[:, 0], line)
+    return union(np.column_stack([(left + column) * height + top + row, runs[:, 1]]))
+
+
+def to_counts(runs: np.ndarray, pixels: int) -> list[int]:
+    """COCO's notation: the lengths of background and defect in turn."""
+    counts = np.diff(np.cumsum(runs, axis=1).ravel(), prepend=0, append=pixels)
+    return np.trim_zeros(counts, "b").tolist()
+
+
 def parse(text: str, pixels: int) -> np.ndarray:
     """The runs that `spell` wrote."""
     return from_pairs(np.array(text.split(), np.int64).reshape(-1, 2), pixels)

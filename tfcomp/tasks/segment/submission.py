@@ -21,8 +21,7 @@ def _spell(runs: np.ndarray, form: Form, height: int, width: int) -> str:
         runs = rle.encode(rle.decode(runs, height, width).T)
     if not form.counts:
         return rle.spell(runs, form.first_pixel)
-    counts = np.diff(np.cumsum(runs, axis=1).ravel(), prepend=0, append=height * width)
-    return " ".join(map(str, np.trim_zeros(counts, "b").tolist()))
+    return " ".join(map(str, rle.to_counts(runs, height * width)))
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from tfcomp.tasks.segment import defaults, maps, pictures, tuning
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.data import MaskedImages, read_training_images, sizes_of
 from tfcomp.tasks.segment.model import SegmentModel
-from tfcomp.tasks.segment.prediction import Folder, read_folder
+from tfcomp.tasks.segment.prediction import Folder, MaskPrediction, read_folder
 from tfcomp.tasks.segment.records import write_records
 from tfcomp.tasks.segment.scoring import Rows, make_result
 from tfcomp.tasks.segment.settings import SegmentSettings
@@ -131,17 +131,16 @@ class SegmentJob(Job):
         if self.test is None:
             return
         model = SegmentModel(run)
-        layout = self.test.layout
         sizes = self.test.sizes
         # No image skips the U-Net, since the gates of an ensemble may outvote this run's.
         precision = self.config.hardware.precision
         predicted = model.predict_maps(self.test.images, precision, gated=False)
         path = run.path / "test_maps.npz"
         maps.write(path, enumerate(counted("Predicting", predicted, len(sizes))))
-        files.write_arrays(run.path / "test_rows.npz", {"ids": layout.ids, "sizes": sizes})
+        self.test.save(run)
         store = maps.MapStore([path])
-        masks = [model.decide([store[row]], size) for row, size in enumerate(sizes)]
-        layout.write(run.path / "submission.csv", model.classes, masks, sizes)
+        by_image = ([store[row]] for row in range(len(sizes)))
+        MaskPrediction.from_maps(self.test, model.classes, by_image, model.decide).write_to_run(run)
 
 
 def _refuse_ignored_flags(settings: SegmentSettings) -> None:
