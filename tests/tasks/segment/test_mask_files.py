@@ -190,3 +190,72 @@ def test_findings_name_every_file(bench):
 def test_flags_for_tables_are_refused(bench):
     with pytest.raises(InputError, match="--run_order applies only"):
         bench.from_files(bench.draw(), run_order="rows")
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("{}.jpg", "{}.png"),
+        ("{}.bmp", "{}.png"),
+        ("label_{}.png", "label_{}_GT.png"),
+        ("{}.png", "mask_{}.png"),
+        ("images/{}.png", "masks/{}.png"),
+    ],
+)
+def test_masks_beside_their_images(bench, image, mask):
+    truth = bench.draw(count=3)
+    for number, one in enumerate(truth):
+        bench.save(f"both/{image.format(number)}", one * 50 + 99)
+        bench.save(f"both/{mask.format(number)}", one)
+    data = bench.read("both", "both")
+    assert data.names == [image.format(number) for number in range(3)]
+    assert (bench.painted(data) == truth).all()
+    with pytest.raises(InputError, match=r"may be called a_mask.png"):
+        bench.read("images")
+
+
+def test_masks_beside_their_images_in_a_folder_for_each_class(bench):
+    truth = bench.draw(count=2)
+    for kind, one in zip(("dent", "rust"), truth, strict=True):
+        bench.save(f"both/{kind}/Imgs/a.jpg", one)
+        bench.save(f"both/{kind}/Imgs/a.png", one > 0)
+    data = bench.read("both", "both", mask_folders="classes")
+    assert data.classes == ["dent", "rust"] and (bench.painted(data) == truth).all()
+
+
+LABELMAP = "# label:color_rgb:parts:actions\nbackground:0,0,0::\nrust:0,200,0::\ndent:255,0,0::\n"
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "paint"),
+    [
+        ("labelmap.txt", LABELMAP, lambda truth: COLOURS[truth]),
+        ("labelmap.txt", LABELMAP, lambda truth: paletted(truth, COLOURS)),
+        ("labelmap.txt", LABELMAP, lambda truth: truth),
+        ("class_names.txt", "_background_\nrust\ndent", lambda truth: paletted(truth, COLOURS)),
+        (
+            "_classes.csv",
+            "Pixel Value, Class\n0, dent\n1, background\n255, rust",
+            lambda truth: np.uint8([1, 255, 0])[truth],
+        ),
+    ],
+)
+def test_a_legend_names_the_classes(bench, file, text, paint):
+    truth = bench.draw(count=3)
+    bench.write(f"export/{file}", text)
+    for name, one in zip(bench.names, truth, strict=True):
+        bench.save(f"export/SegmentationClass/{name}", paint(one))
+        bench.save(f"export/SegmentationObject/{name}", one * 7)
+    data = bench.read("export")
+    assert data.classes == ["dent", "rust"]
+    assert (bench.painted(data) == np.uint8([0, 2, 1])[truth]).all()
+    unsure = bench.read("export", unsure_value="rust")
+    assert unsure.classes == ["dent"]
+    assert (bench.painted(unsure) == np.uint8([0, 255, 1])[truth]).all()
+
+
+def test_a_legend_of_other_masks_is_not_used(bench):
+    path = bench.write("class_names.txt", "background\ndent")
+    assert bench.from_files(bench.draw(count=3)).classes == ["1", "2"]
+    with pytest.raises(InputError, match="does not name all the values"):
+        bench.read("masks", class_names=path)

@@ -201,13 +201,3 @@ def test_other_kinds_of_table(bench, file):
     flags = {"images": bench.home / "images", "labels": bench.home / file}
     assert Segmentation().accepts(flags)
     assert (bench.painted(read_training_images(ShardSettings(**flags))) == truth).all()
-
-
-@pytest.mark.parametrize("flag", ["labels", "masks"])
-def test_json_gets_a_plain_message(bench, flag):
-    bench.draw()
-    (bench.home / "coco.json").write_text('{"images": [], "annotations": []}')
-    flags = {"images": bench.home / "images", flag: bench.home / "coco.json"}
-    assert Segmentation().accepts(flags)
-    with pytest.raises(InputError, match=r"coco.json is JSON"):
-        read_training_images(ShardSettings(**flags))

@@ -33,6 +33,8 @@ def test_coding_agrees_with_a_pixel_loop(plates, mask):
     assert rle.spell(rle.encode(mask)) == text
     assert (rle.decode(rle.parse(text, mask.size), *mask.shape) == mask).all()
     assert rle.overlap(rle.encode(mask), rle.encode(mask[::-1])) == (mask & mask[::-1]).sum()
+    rest = rle.without(rle.encode(mask), rle.encode(mask[::-1]))
+    assert rest.tolist() == rle.encode(mask & ~mask[::-1]).tolist()
 
 
 def test_classes_exclude_each_other_unless_one_lies_on_another():

@@ -11,12 +11,14 @@ from pycocotools.coco import COCO
 from scipy import ndimage
 
 from tfcomp.images.bands import Bands
+from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.defects import find_defects, length
 from tfcomp.tasks.segment.file_settings import SegmentPredictSettings
 from tfcomp.tasks.segment.maps import Maps
 from tfcomp.tasks.segment.mask_table import Form
-from tfcomp.tasks.segment.prediction import MaskPrediction, read_folder
+from tfcomp.tasks.segment.prediction import Folder, MaskPrediction, read_folder
+from tfcomp.tasks.segment.submission import Layout
 
 
 def above_half(maps, size):
@@ -89,6 +91,40 @@ def test_every_output_holds_the_same_defects(bench):
     assert (painted == truth).all() and len(coco.imgs) == 4
     assert (np.array([Image.open(paths["index_masks"] / n) for n in bench.names]) == truth).all()
     assert len(list(paths["masks"].iterdir())) == 3
+
+
+def test_written_files_can_be_trained_on(bench):
+    truth = bench.draw(count=4)
+    outputs = {"coco": bench.home / "d.json", "index_masks": bench.home / "indices"}
+    found = predicted(bench, ["dent", "rust"], planes_of(truth), Form(class_numbers=(7, 3)))
+    found.write(SegmentPredictSettings(**outputs))
+    for path in outputs.values():
+        data = bench.read(path)
+        assert (data.classes, data.form.class_numbers) == (["dent", "rust"], [7, 3])
+        assert (bench.painted(data) == truth).all()
+
+
+def test_a_coco_sample_gives_the_image_ids_which_a_run_keeps(bench):
+    truth = bench.draw(count=3)
+    images = [{"id": 40, "file_name": "p01.png"}, {"id": 7, "file_name": "p00.png"}]
+    sample = bench.write("test.json", {"images": images, "categories": []})
+    found = predicted(bench, ["a", "b"], planes_of(truth[[1, 0]]), sample=sample)
+    results = COCO(sample).loadRes(found.coco()["annotations"])
+    assert [(one["image_id"], one["category_id"]) for one in results.anns.values()] == [
+        (40, 2),
+        (7, 1),
+    ]
+    run = Run(bench.home / "run")
+    found.folder.save(run)
+    layout = Layout(Form(), ["p00", "p01"], np.array([1, 0]), [])
+    stored = Folder.load(run, layout)
+    assert (stored.names, stored.coco_ids) == (["p00.png", "p01.png"], [7, 40])
+
+
+def test_masks_beside_new_images_are_not_predicted(bench):
+    truth = bench.draw(count=1)
+    bench.save("images/p00_mask.png", truth[0])
+    assert predicted(bench, ["a"], [{}], Form(masks_beside=True)).ids == ["p00.png"]
 
 
 def test_nothing_found_is_an_empty_table(bench):

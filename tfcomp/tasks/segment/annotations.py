@@ -1,11 +1,13 @@
-"""Masks as they come from a table or a folder, before they are fitted to the images."""
+"""Masks as they come from a table, a folder or a tool, before they are fitted to the images."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 
+from tfcomp.core.errors import InputError, listing
 from tfcomp.images.decode import ImageFile
 from tfcomp.inputs.findings import Finding
 from tfcomp.tasks.segment import rle
@@ -24,6 +26,7 @@ class Annotations:
     lists_defects_only: bool  # whether the layout is one that usually omits clean images
     fit: str  # --masks_fit, as far as the masks settle it
     findings: Sequence[Finding]
+    numbers: Sequence[int] = ()  # of the classes, if the files number them apart from their names
 
 
 def defects(masks: Masks) -> Masks:
@@ -58,9 +61,37 @@ def stored_size(image: ImageFile) -> tuple[int, int]:
     return (image.width, image.height) if is_transposed else (image.height, image.width)
 
 
+def settle_fit(
+    fit: str, sized: Iterable[tuple[str, tuple[int, int], ImageFile]], source: Path
+) -> str:
+    """`--masks_fit` as far as the sizes settle it, from each mask's name, size and image."""
+    misfits = []
+    for name, (height, width), image in sized:
+        is_transposed = image.view & 4
+        if fit == "auto" and is_transposed and height != width:
+            fit = "shown" if height == image.height else "stored"
+        expected = stored_size(image) if fit == "stored" else (image.height, image.width)
+        if (height, width) != expected:
+            theirs = f"{image.path.name} is {image.height} x {image.width}"
+            misfits.append(f"{name} is {height} x {width} and {theirs}")
+    if misfits:
+        problem = f"These masks in {source} do not have their image's size"
+        raise InputError(f"{problem}:{listing(misfits)}")
+    return fit
+
+
 def sort_classes(names: set[str]) -> list[str]:
     """Numbers in their order, and then the other names."""
     return sorted(names, key=lambda name: (len(name) if name.isdigit() else np.inf, name))
+
+
+def checked_classes(names: set[str], source: Path) -> list[str]:
+    """Names that were typed, in their order."""
+    classes = sort_classes(names)
+    folded = [name.casefold() for name in classes]
+    if twice := [name for name in classes if len(name) > 1 and folded.count(name.casefold()) > 1]:
+        raise InputError(f"{source}: the class {twice[0]!r} is also spelt in another letter case.")
+    return classes
 
 
 def gather(pieces: Iterable[tuple[int, int, np.ndarray]], images: int) -> list[Masks]:

@@ -1,5 +1,7 @@
 """A folder of images with their masks, read and checked."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,12 +12,15 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
+from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.images import decode, levels
 from tfcomp.images.bands import Bands
 from tfcomp.images.views import turn
 from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import ids_for
-from tfcomp.tasks.segment import rle
+from tfcomp.scoring import splits
+from tfcomp.scoring.folds import link
+from tfcomp.tasks.segment import mask_sources, rle, shapes
 from tfcomp.tasks.segment.annotations import (
     UNSURE,
     Masks,
@@ -24,15 +29,28 @@ from tfcomp.tasks.segment.annotations import (
     exclude_each_other,
     stored_size,
 )
-from tfcomp.tasks.segment.file_settings import MaskSettings
+from tfcomp.tasks.segment.file_settings import TOOLS, MaskSettings
 from tfcomp.tasks.segment.mask_files import read_masks
 from tfcomp.tasks.segment.mask_pixels import MAX_CLASSES
 from tfcomp.tasks.segment.mask_rows import read_annotations
-from tfcomp.tasks.segment.mask_table import Form, read_mask_table, refuse_json
+from tfcomp.tasks.segment.mask_table import Form, read_mask_table
+from tfcomp.tasks.segment.mask_tools import READERS
 from tfcomp.tasks.segment.unannotated import are_clean
 
-_TABLE_FLAGS = ("mask_column", "class_column", "mask_format", "run_order", "run_start")
-_FILE_FLAGS = ("mask_values", "mask_folders", "background", "unsure_value")
+_FILES = ("pictures", *TOOLS)
+# The flags that only some kinds of source take, with those kinds.
+_OWN_FLAGS = {
+    ("mask_column", "class_column", "run_order", "run_start"): ("table",),
+    ("background", "unsure_value", "without_image"): _FILES,
+    ("mask_values", "mask_folders"): ("pictures",),
+    ("class_names",): ("pictures", "yolo"),
+    ("boxes",): tuple(TOOLS),
+    ("line_width",): ("labelme",),
+}
+_KINDS = {"table": "a table", "pictures": "image files"} | {
+    tool: f"{name} files" for tool, name in TOOLS.items()
+}
+_ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.\w{16,}\.\w+")
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,7 @@ class MaskedImages:
     classes: list[str]
     form: Form
     findings: Sequence[Finding]
+    table: Path | None = None  # --labels, if it is a table
 
     @property
     def bands(self) -> Bands:
@@ -87,44 +106,62 @@ class MaskedImages:
         }
 
 
+def read_given(data: MaskedImages, settings: FoldSettings, id_column: str) -> splits.Given:
+    """The groups and folds that the flags give, and the groups that Roboflow's file names show.
+
+    Its augmented copies are turned and cropped, so their pixels do not show that they are copies.
+    """
+    given = splits.read_given(data.names, settings, data.table, id_column)
+    originals = [match and match[1] for match in map(_ROBOFLOW_COPY.fullmatch, data.names)]
+    # A name that fills more than a fold, such as "image_jpg", belongs to many pictures.
+    counts = Counter(originals)
+    originals = [
+        one if counts[one] <= len(originals) // settings.folds else None for one in originals
+    ]
+    if given.split or not any(originals):
+        return given
+    return replace(given, groups=link(len(originals), given.groups.tolist(), originals))
+
+
 def sizes_of(images: list[decode.ImageFile]) -> np.ndarray:
     return np.array([(image.height, image.width) for image in images]).reshape(-1, 2)
 
 
 def read_training_images(settings: MaskSettings) -> MaskedImages:
     folder = settings.required("images")
-    _check_flags(settings)
+    if settings.masks and settings.labels:
+        raise InputError("Give the masks once: with --masks or with --labels.")
     names, skipped = decode.scan_folder(folder)
-    if settings.masks and settings.masks.is_relative_to(folder):
-        inner = settings.masks
-        names = [name for name in names if not (folder / name).is_relative_to(inner)]
-        skipped = [name for name in skipped if not (folder / name).is_relative_to(inner)]
-        if not names:
-            raise InputError("--masks and --images need folders of their own.")
+    source = mask_sources.find(settings, names)
+    _check_flags(settings, source.kind)
+    names, skipped = _without_masks(folder, source, names, skipped)
     table = None
-    if settings.labels:
+    if source.kind == "table":
         table = read_mask_table(
-            settings.labels,
+            settings.source,
             names,
             among=f"the images in {folder}",
             id_column=settings.id_column,
             class_column=settings.class_column,
             mask_column=settings.mask_column,
         )
-        _check_classes(set(table.classes) - {""}, settings.labels)
+        _check_classes(set(table.classes) - {""}, settings.source)
     paths = [folder / name for name in names]
     bands = levels.fit(paths, settings.tiff_bands)
     images = decode.survey(paths, bands)
     if table:
         read, form = read_annotations(table, settings, images)
     else:
-        read = read_masks(settings, names, images)
-        form = Form()
+        if source.kind == "pictures":
+            read = read_masks(source, settings, names, images)
+        else:
+            export = READERS[source.kind](source, names, settings)
+            read = shapes.annotate(export, source, settings, images)
+        form = Form(class_numbers=read.numbers, masks_beside=source.beside)
     masks = [_upright(one, image, read.fit) for one, image in zip(read.masks, images, strict=True)]
-    source = settings.labels or settings.masks
     if not any(map(defects, masks)):
-        raise InputError(f"Every mask in {source} is empty, so there is nothing to learn.")
-    _check_classes(read.classes, source)
+        raise InputError(f"Every mask in {settings.source} is empty, so there is nothing to learn.")
+    _check_classes(read.classes, settings.source)
 
     findings = [
         Finding("Files", f"{folder.name}: {len(names):,} images"),
@@ -147,17 +184,31 @@ def read_training_images(settings: MaskSettings) -> MaskedImages:
             images = list(compress(images, read.listed))
             masks = list(compress(masks, read.listed))
     findings += _counts(masks, read.classes)
-    return MaskedImages(folder, ids, names, images, masks, read.classes, form, findings)
+    labels = settings.labels if table else None
+    return MaskedImages(folder, ids, names, images, masks, read.classes, form, findings, labels)
 
 
-def _check_flags(settings: MaskSettings) -> None:
-    if settings.masks and settings.labels:
-        raise InputError("Give the masks once: with --masks or with --labels.")
-    if settings.masks:
-        refuse_json(settings.masks)
-        settings.refuse(_TABLE_FLAGS, "applies only to masks that are given with --labels")
-    else:
-        settings.refuse(_FILE_FLAGS, "applies only to masks that are given with --masks")
+def _check_flags(settings: MaskSettings, kind: str) -> None:
+    own_flags = dict(_OWN_FLAGS)
+    wanted = settings.mask_format
+    own_flags["mask_format",] = (wanted,) if wanted in TOOLS else ("table",)
+    for flags, kinds in own_flags.items():
+        if kind not in kinds:
+            fitting = " or ".join(_KINDS[one] for one in kinds)
+            settings.refuse(flags, f"applies only to masks in {fitting}, not in {_KINDS[kind]}")
+
+
+def _without_masks(
+    folder: Path, source: mask_sources.Source, names: list[str], skipped: list[str]
+) -> tuple[list[str], list[str]]:
+    """The images and the other files in `--images`, which may hold the masks too."""
+    if not (source.folder.is_relative_to(folder) or folder.is_relative_to(source.folder)):
+        return names, skipped
+    taken = {source.folder / name for name in (*source.files, *source.skipped)}
+    names = [name for name in names if folder / name not in taken]
+    if not names:
+        raise InputError(f"{folder} holds masks, and no images.")
+    return names, [name for name in skipped if folder / name not in taken]
 
 
 def _counts(masks: list[Masks], classes: list[str]) -> list[Finding]:

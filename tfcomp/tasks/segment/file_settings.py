@@ -8,13 +8,19 @@ from tfcomp.core.settings import ProbabilitySettings
 from tfcomp.images.settings import ImageSettings, NewImageSettings
 from tfcomp.inputs.settings import IdSettings, LabelFileSettings
 
+TOOLS = {"coco": "COCO", "labelme": "LabelMe", "yolo": "YOLO"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class MaskSettings(IdSettings, LabelFileSettings, ImageSettings):
     title = "masks"
     masks: Path | None = place(
-        "A folder of mask files named like the images, with one file for each image or one "
-        "subfolder for each class."
+        "A COCO JSON file, or a folder of mask images, YOLO text files or LabelMe files that are "
+        "named like the images. It may be the folder of the images."
+    )
+    class_names: Path | None = place(
+        "A file that names YOLO's classes or the values of mask images, if it is not found beside "
+        "them: YAML, a name a line, a CSV of number and name, or CVAT's labelmap.txt."
     )
     mask_values: str = option(
         "auto",
@@ -26,12 +32,12 @@ class MaskSettings(IdSettings, LabelFileSettings, ImageSettings):
     )
     background: str = option(
         "auto",
-        "The value or colour in mask files that means no defect, such as 2 or white.",
+        "The value, colour or class that means no defect, such as 2 or white.",
         shapes_result=False,
     )
     unsure_value: str = option(
         "auto",
-        "The value or colour in mask files of pixels that the loss and the score ignore, or none.",
+        "The value, colour or class of the pixels that the loss and the score ignore, or none.",
         shapes_result=False,
     )
     without_mask: str = option(
@@ -39,6 +45,26 @@ class MaskSettings(IdSettings, LabelFileSettings, ImageSettings):
         "How to treat images that have no mask file or row. clean: they have no defect. "
         "leave_out: they are not annotated yet.",
         choices=("auto", "clean", "leave_out"),
+        shapes_result=False,
+    )
+    without_image: str = option(
+        "refuse",
+        "How to treat mask files and annotations whose image is not in --images.",
+        choices=("refuse", "leave_out"),
+        shapes_result=False,
+    )
+    boxes: str = option(
+        "auto",
+        "How to treat COCO's, YOLO's and LabelMe's boxes that have no outline. fill: the whole box "
+        "is a defect. unsure: the loss and the score ignore it.",
+        choices=("auto", "fill", "unsure"),
+        shapes_result=False,
+    )
+    line_width: int = option(
+        10,
+        "The width in pixels of LabelMe's lines and points.",
+        least=1,
+        below=1000,
         shapes_result=False,
     )
     mask_column: str = option(
@@ -53,8 +79,9 @@ class MaskSettings(IdSettings, LabelFileSettings, ImageSettings):
         "auto",
         "What the numbers in --labels mean. runs: pairs of start and length. counts: alternating "
         "lengths of background and defect. polygons: x and y of each corner. boxes_xywh and "
-        "boxes_xyxy: rectangles, which are filled.",
-        choices=("auto", "runs", "counts", "polygons", "boxes_xywh", "boxes_xyxy"),
+        "boxes_xyxy: rectangles, which are filled. coco, labelme and yolo: the files to read, "
+        "if a folder holds several kinds.",
+        choices=("auto", "runs", "counts", "polygons", "boxes_xywh", "boxes_xyxy", *TOOLS),
         shapes_result=False,
     )
     run_order: str = option(
@@ -82,6 +109,11 @@ class MaskSettings(IdSettings, LabelFileSettings, ImageSettings):
         choices=("auto", "shown", "stored"),
         shapes_result=False,
     )
+
+    @property
+    def source(self) -> Path:
+        """Where the masks are."""
+        return self.labels or self.required("masks")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,11 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NotRequired, TypedDict
 
 import cv2
 import numpy as np
+from pycocotools import mask as coco_mask
 
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.segment import rle
@@ -20,6 +22,11 @@ _WKT = re.compile(r"(multi)?polygon\s*\(", re.IGNORECASE)
 _INNERMOST = re.compile(r"[\[(]([^\[\]()]*)[\])]")
 _POINT = re.compile(r"""\{\s*["']x["']\s*:([^,{}]+),\s*["']y["']\s*:([^,{}]+)\}""")
 _OVERHANG = 0.25  # how far a shape may reach past the image's side, as a share of that side
+
+
+class CocoRuns(TypedDict):
+    counts: list[int] | str | bytes
+    size: NotRequired[list[int]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,10 @@ def _numbers(text: str) -> np.ndarray:
 
 
 def _unpack_counts(text: str) -> list[int]:
-    """COCO's compressed counts: 5 bits a character, and from the fourth on as differences."""
+    """COCO's compressed counts: 5 bits a character, and from the fourth on as differences.
+
+    pycocotools unpacks them only into a whole image, which is slow for a small defect.
+    """
     counts: list[int] = []
     number = shift = 0
     for code in (ord(character) - 48 for character in text):
@@ -62,13 +72,16 @@ def _unpack_counts(text: str) -> list[int]:
     return counts
 
 
+def coco_cell(stored: CocoRuns) -> Cell:
+    counts = stored["counts"]
+    counts = counts.decode() if isinstance(counts, bytes) else counts
+    numbers = np.array(_unpack_counts(counts) if isinstance(counts, str) else counts, float)
+    return Cell([numbers], "counts", size=tuple(stored.get("size", ())))
+
+
 def _coco_object(text: str) -> Cell:
     try:
-        stored = json.loads(text) if text.startswith('{"') else ast.literal_eval(text)
-        counts = stored["counts"]
-        counts = counts.decode() if isinstance(counts, bytes) else counts
-        numbers = np.array(_unpack_counts(counts) if isinstance(counts, str) else counts, float)
-        return Cell([numbers], "counts", size=tuple(stored.get("size", ())))
+        return coco_cell(json.loads(text) if text.startswith('{"') else ast.literal_eval(text))
     except (ValueError, SyntaxError, KeyError, TypeError):
         raise ValueError(f"{text[:30]!r} is not a COCO object with counts") from None
 
@@ -136,21 +149,27 @@ def choose_format(cells: Sequence[Cell], sizes: np.ndarray, where: str) -> str:
     )
 
 
-def _fill(points: np.ndarray, height: int, width: int) -> np.ndarray:
+def require_within(points: np.ndarray, height: int, width: int) -> None:
+    if not _within(points, height, width):
+        raise ValueError(f"the polygon or box lies outside the image of {width} x {height}")
+
+
+def fill(points: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The runs of a polygon `(corners, 2)` that a user drew. Raises `ValueError`."""
+    require_within(points, height, width)
+    return rasterise(points, height, width)
+
+
+def rasterise(points: np.ndarray, height: int, width: int) -> np.ndarray:
     """Runs of the pixels whose centres lie inside, as COCO has it.
 
     OpenCV and Pillow also draw the outline, which makes every shape a pixel too large.
     """
-    start = points
-    end = np.roll(points, -1, axis=0)
-    centres = np.arange(width)[:, None] + 0.5
-    column, edge = np.nonzero((start[:, 0] <= centres) != (end[:, 0] <= centres))
-    step = (end - start)[edge]
-    crossing = start[edge, 1] + (column + 0.5 - start[edge, 0]) * step[:, 1] / step[:, 0]
-    limits = np.sort(column * height + np.clip(np.ceil(crossing - 0.5), 0, height).astype(int))
-    runs = rle.union(np.column_stack([limits[::2], limits[1::2] - limits[::2]]))
-    if len(runs):
-        return runs
+    if len(points) > 2:  # pycocotools would take two corners for a box
+        [stored] = coco_mask.frPyObjects([points.ravel().tolist()], height, width)
+        runs = rle.union(pairs(coco_cell(stored), "counts", height, width))
+        if len(runs):
+            return runs
     # A hairline passes between the centres, and must not vanish.
     line = np.zeros((height, width), np.uint8)
     cv2.polylines(line, [np.floor(points).astype(np.int32)], isClosed=True, color=(1,))
@@ -182,11 +201,9 @@ def draw(cell: Cell, format: str, height: int, width: int) -> np.ndarray:
         points = _outline(part, format)
         if is_normalised:
             points = points * (width, height)
-        if not _within(points, height, width):
-            raise ValueError(f"the polygon or box lies outside the image of {width} x {height}")
-        shape = _fill(points, height, width)
+        shape = fill(points, height, width)
         if cell.holes and cell.holes[number]:
-            runs = rle.encode(rle.decode(runs, height, width) & ~rle.decode(shape, height, width))
+            runs = rle.without(runs, shape)
         else:
             runs = rle.union(np.concatenate([runs, shape]))
     return runs

@@ -1,29 +1,28 @@
 """Masks as image files: one for each image, or a folder of them for each class."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.images import decode
 from tfcomp.inputs.findings import Finding, left_out
-from tfcomp.inputs.ids import IdIndex, without_suffix
-from tfcomp.tasks.segment import mask_coding, mask_legend
+from tfcomp.tasks.segment import class_names, mask_coding, mask_legend
 from tfcomp.tasks.segment.annotations import (
     ONE_CLASS,
     UNSURE,
     Annotations,
     gather,
+    settle_fit,
     sort_classes,
-    stored_size,
 )
+from tfcomp.tasks.segment.class_names import BESIDE_PICTURES
 from tfcomp.tasks.segment.file_settings import MaskSettings
-from tfcomp.tasks.segment.mask_pixels import Histogram, read_histogram, spell
-
-_MASK_SUFFIX = re.compile(r"[_. -](mask|label|gt|seg|segmentation)$", re.IGNORECASE)
+from tfcomp.tasks.segment.mask_pixels import COLOUR, Histogram, read_histogram, spell
+from tfcomp.tasks.segment.mask_sources import ImageFinder, Source, without_image, without_roles
 
 
 def _in_class_folders(settings: MaskSettings, masks: list[str], names: Sequence[str]) -> bool:
@@ -33,40 +32,30 @@ def _in_class_folders(settings: MaskSettings, masks: list[str], names: Sequence[
         return False
     if {name.split("/")[0] for name in masks} <= {name.split("/")[0] for name in names}:
         raise InputError(
-            f"{settings.masks} has the same folders as the images. Pass --mask_folders=classes "
+            f"{settings.source} has the same folders as the images. Pass --mask_folders=classes "
             "if each is a class of defect, or --mask_folders=nested if not."
         )
     return True
 
 
-def _image_of(name: str, index: IdIndex, by_folder: bool) -> int:
-    spellings = [name, name.partition("/")[2]] if by_folder else [name]
-    spellings += [_MASK_SUFFIX.sub("", without_suffix(spelling)) for spelling in spellings]
-    return next((row for row in map(index.position, spellings) if row is not None), -1)
+def _top(name: str, source: Source) -> str:
+    """The folder that may be a mask's class."""
+    return (without_roles(name) if source.beside else name).partition("/")[0]
 
 
-def _fit(
+def _read_values(
     settings: MaskSettings,
-    found: Sequence[str],
+    paths: Sequence[Path],
     files: Sequence[Histogram],
-    images: Sequence[decode.ImageFile],
-) -> str:
-    """`--masks_fit` as far as the sizes settle it. `images` holds the image of each mask."""
-    fit = settings.masks_fit
-    misfits = []
-    for name, file, image in zip(found, files, images, strict=True):
-        height, width = file.size
-        is_transposed = image.view & 4
-        if fit == "auto" and is_transposed and height != width:
-            fit = "shown" if height == image.height else "stored"
-        expected = stored_size(image) if fit == "stored" else (image.height, image.width)
-        if file.size != expected:
-            theirs = f"{image.path.name} is {image.height} x {image.width}"
-            misfits.append(f"{name} is {height} x {width} and {theirs}")
-    if misfits:
-        problem = f"These masks in {settings.masks} do not have their image's size"
-        raise InputError(f"{problem}:{listing(misfits)}")
-    return fit
+    names: Mapping[int, str],
+) -> tuple[mask_coding.Coding, list[mask_legend.Regions]]:
+    shown = {value for file in files for value in file.shown}
+    if settings.mask_values == "auto" and max(shown) >= COLOUR and shown <= {*names}:
+        coding = mask_coding.Coding("exact")
+    else:
+        wanted = settings.mask_values
+        coding = mask_coding.choose(files, settings.source, wanted, settings.unsure_value)
+    return coding, decode.read_all(partial(mask_legend.read_regions, coding=coding), paths)
 
 
 def _describe(legend: mask_legend.Legend, by_folder: bool) -> Finding:
@@ -82,34 +71,65 @@ def _describe(legend: mask_legend.Legend, by_folder: bool) -> Finding:
 
 
 def read_masks(
+    source: Source,
     settings: MaskSettings,
     names: Sequence[str],
     images: Sequence[decode.ImageFile],
 ) -> Annotations:
-    folder = settings.required("masks")
-    found, skipped = decode.scan_folder(folder)
-    by_folder = _in_class_folders(settings, found, names)
-    index = IdIndex(names)
-    rows = [_image_of(name, index, by_folder) for name in found]
-    if strays := [name for name, row in zip(found, rows, strict=True) if row < 0]:
-        problem = f"These masks in {folder} do not match exactly one image by name"
-        raise InputError(f"{problem}. Rename or remove them:{listing(strays)}")
+    folder = source.folder
+    found = source.files
+    if source.beside:  # folders such as "masks" and "images" are no classes
+        by_folder = _in_class_folders(
+            settings, list(map(without_roles, found)), list(map(without_roles, names))
+        )
+    else:
+        by_folder = _in_class_folders(settings, found, names)
+    finder = ImageFinder(names)
+    row_of = {
+        name: finder.of_mask(
+            name, name.replace(f"{_top(name, source)}/", "", 1) if by_folder else name
+        )
+        for name in found
+    }
+    findings = without_image([name for name in found if row_of[name] < 0], settings)
+    found = [name for name in found if row_of[name] >= 0]
+    if not found:
+        raise InputError(f"No mask in {folder} is named like an image in {settings.images}.")
+    rows = [row_of[name] for name in found]
     paths = [folder / name for name in found]
     files = decode.read_all(read_histogram, paths)
-    fit = _fit(settings, found, files, [images[row] for row in rows])
+    sizes = [file.size for file in files]
+    sized = zip(found, sizes, [images[row] for row in rows], strict=True)
+    fit = settle_fit(settings.masks_fit, sized, folder)
 
+    names_file = None
+    if by_folder or settings.mask_values == "binary":
+        settings.refuse(["class_names"], "applies only to masks whose values are the classes")
+    else:
+        usual = class_names.find([paths[0].parent, folder, folder.parent], BESIDE_PICTURES)
+        names_file = settings.class_names or usual
+    labels = class_names.read(names_file) if names_file else {}
     if by_folder and settings.mask_values == "auto" and all(len(f.shown) <= 2 for f in files):
         # Each class may be drawn in a value of its own, which then tells nothing more.
         unsure = "none" if settings.unsure_value == "auto" else settings.unsure_value
         settings = replace(settings, mask_values="classes", unsure_value=unsure)
-    coding = mask_coding.choose(files, folder, settings.mask_values, settings.unsure_value)
-    regions = decode.read_all(partial(mask_legend.read_regions, coding=coding), paths)
+    coding, regions = _read_values(settings, paths, files, labels)
+    values = {value for file in regions for value in file.runs}
+    if labels and mask_legend.names_all(labels, values):
+        settings = mask_legend.by_names(settings, labels, values)
+        findings.append(Finding("Classes", f"The names of the classes are from {names_file}"))
+    elif names_file:
+        problem = f"{names_file} does not name all the values of the masks"
+        if settings.class_names:
+            raise InputError(f"{problem}:{listing([spell(v) for v in sorted(values - {*labels})])}")
+        findings.append(Finding("Left out", problem))
+        labels = {}
     legend = mask_legend.choose(regions, settings)
 
     def class_of(name: str, value: int) -> str:
         if by_folder:
-            return name.split("/")[0]
-        return ONE_CLASS if legend.merged else spell(value)
+            return _top(name, source)
+        return labels.get(value, ONE_CLASS if legend.merged else spell(value))
 
     marks = [
         (row, class_of(name, value), runs)
@@ -125,12 +145,15 @@ def read_masks(
         if legend.unsure in file.runs
     ]
     layout = "in a folder for each class" if by_folder else "one for each image"
-    unused = sorted({name.split("/")[0] for name in found} - set(classes)) if by_folder else []
-    findings = [
+    unused = sorted({_top(name, source) for name in found} - set(classes)) if by_folder else []
+    findings += [
         Finding("Files", f"{folder.name}: {len(found):,} masks, {layout}, read {coding}"),
         _describe(legend, by_folder),
-        *left_out(skipped, f"files in {folder.name} are not masks"),
+        *left_out(source.skipped, f"files in {folder.name} are not masks"),
         *left_out(unused, "folders hold only empty masks, and are not classes"),
     ]
     listed = np.isin(np.arange(len(names)), rows)
-    return Annotations(classes, gather(pieces, len(names)), listed, by_folder, fit, findings)
+    number_of = {labels[value]: value for value in legend.classes if value in labels}
+    numbers = [number_of[name] for name in classes if number_of.get(name, COLOUR) < COLOUR]
+    masks = gather(pieces, len(names))
+    return Annotations(classes, masks, listed, by_folder, fit, findings, numbers)

@@ -1,14 +1,15 @@
 """What the values of a folder's masks stand for: the background, "unsure", or a class."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment.class_names import means
 from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_coding import Coding
 from tfcomp.tasks.segment.mask_pixels import (
@@ -74,7 +75,7 @@ def _given(settings: MaskSettings, flag: str, areas: Counter[int]) -> int:
     value = parse_value(flag, getattr(settings, flag))
     if value and value not in areas:
         held = _listed(sorted(areas))
-        raise InputError(f"{_flag(flag, value)}: the masks in {settings.masks} hold {held}.")
+        raise InputError(f"{_flag(flag, value)}: the masks in {settings.source} hold {held}.")
     return value
 
 
@@ -106,7 +107,7 @@ def _background(files: Sequence[Regions], areas: Counter[int], settings: MaskSet
     if 0 not in areas:
         other = next((value for value, _ in areas.most_common() if value != outer), 0)
     raise InputError(
-        f"Which value is the background of the masks in {settings.masks}? They hold "
+        f"Which value is the background of the masks in {settings.source}? They hold "
         f"{_listed(sorted(areas))}, and {spell(outer)} covers {area_share:.0%}. "
         f"Pass {_flag('background', outer)} or {_flag('background', other)}."
     )
@@ -150,11 +151,30 @@ def _unsure(
     if candidate is None:
         return None
     raise InputError(
-        f"The masks in {settings.masks} hold the values {_listed(marked)}, and {spell(candidate)} "
+        f"The masks in {settings.source} hold the values {_listed(marked)}, and {spell(candidate)} "
         f"{reason}. Pass {_flag('unsure_value', candidate)} if it marks a border or unsure pixels, "
         "to be ignored; --mask_values=classes if each value is a class; or --mask_values=binary "
         "if there is one kind of defect."
     )
+
+
+def names_all(names: Mapping[int, str], values: set[int]) -> bool:
+    """Whether a file of class names is one for masks with these values."""
+    return values <= {*names, 0, WHITE, _VOC_VOID}
+
+
+def by_names(settings: MaskSettings, names: Mapping[int, str], values: set[int]) -> MaskSettings:
+    """The settings, with the values that the names of the classes settle."""
+    held = {value: names[value] for value in sorted(values) if value in names}
+
+    def value_of(role: str, flag: str) -> str | None:
+        return next((spell(value) for value, name in held.items() if means(role, name, flag)), None)
+
+    unsure = value_of("unsure", settings.unsure_value) or settings.unsure_value
+    if unsure == "auto" and values <= {*held, 0}:
+        unsure = "none"
+    background = value_of("background", settings.background) or settings.background
+    return replace(settings, mask_values="classes", background=background, unsure_value=unsure)
 
 
 def choose(files: Sequence[Regions], settings: MaskSettings) -> Legend:

@@ -11,7 +11,7 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.images import decode
 from tfcomp.inputs.findings import Finding, left_out
 from tfcomp.tasks.segment import mask_cells, rle
-from tfcomp.tasks.segment.annotations import Annotations, gather, sort_classes, stored_size
+from tfcomp.tasks.segment.annotations import Annotations, checked_classes, gather, stored_size
 from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_cells import Cell
 from tfcomp.tasks.segment.mask_table import Form, MaskTable
@@ -83,15 +83,6 @@ def _describe_columns(read: MaskTable, formats: Iterable[str]) -> list[Finding]:
     ]
 
 
-def _classes(read: MaskTable) -> list[str]:
-    classes = sort_classes(set(read.classes) - {""})
-    folded = [name.casefold() for name in classes]
-    if twice := [name for name in classes if len(name) > 1 and folded.count(name.casefold()) > 1]:
-        path = read.table.path
-        raise InputError(f"{path}: the class {twice[0]!r} is also spelt in another letter case.")
-    return classes
-
-
 def _form_of_runs(
     form: Form,
     cells: Mapping[int, Cell],
@@ -125,7 +116,7 @@ def read_annotations(
     read: MaskTable, settings: MaskSettings, images: Sequence[decode.ImageFile]
 ) -> tuple[Annotations, Form]:
     """The masks, and the form for submissions. Several rows for one image and class are joined."""
-    classes = _classes(read)
+    classes = checked_classes(set(read.classes) - {""}, read.table.path)
     stored = settings.masks_fit == "stored"
     sizes = np.array([stored_size(one) if stored else (one.height, one.width) for one in images])
     where = f"the column {read.form.header[-1]!r} in {read.table.path}"

@@ -10,9 +10,10 @@ import polars as pl
 
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs.ids import IdIndex, without_suffix
-from tfcomp.inputs.reader import column_names, format_of, read_rows
+from tfcomp.inputs.reader import column_names, read_rows
 from tfcomp.inputs.table import Table, is_name
 from tfcomp.tasks.segment.annotations import ONE_CLASS
+from tfcomp.tasks.segment.mask_sources import is_export
 
 
 def _heading(*patterns: str) -> re.Pattern[str]:
@@ -32,7 +33,6 @@ _MASK_CELL = re.compile(r"(?is)\W*(\d[\d.]*[^\w.]+){5}\d.*|\w*polygon\s*\(.*|\{.
 _CLASS = _heading("(class|category|label|defect)_(id|name|type)?")
 _EXTRA = _heading("(image_|img_)?(width|height)|area|b_box|bounding_box|is_crowd|annotation_id")
 _INDEX = _heading(r"index|idx|level_0|row.*|#|n[or]?\.?")
-_JSON = (".json", ".jsonl", ".geojson")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Form:
     first_pixel: int = 1
     counts: bool = False  # COCO's lengths of background and defect in turn, in place of pairs
     class_numbers: Sequence[int] = ()  # those of the annotation tool, if it gave any
+    masks_beside: bool = False  # whether a folder of images may hold their masks too
 
     def cells(self, image: str, class_name: str) -> list[str]:
         """The cells of a row that come before its mask."""
@@ -64,15 +65,6 @@ class MaskTable:
     cells: list[str]
 
 
-def refuse_json(path: Path) -> None:
-    if format_of(path) in _JSON:
-        raise InputError(
-            f"{path} is JSON, which is not read. Save it as a table for --labels, with a row for "
-            "each annotation and the columns file_name, category_id and segmentation (COCO's "
-            "polygons and counts can stay as they are), or draw it as PNG files for --masks."
-        )
-
-
 def _mask_columns(table: Table) -> list[str]:
     return list(filter(_MASKS.fullmatch, table.names)) or [
         name
@@ -85,7 +77,7 @@ def has_masks(path: Path) -> bool:
     """Whether a label file is this task's to read, or to refuse."""
     if not path.exists():
         return False
-    if format_of(path) in _JSON:
+    if is_export(path):
         return True
     names = column_names(path)
     if any(map(_MASKS.fullmatch, names)):
@@ -175,7 +167,6 @@ def read_mask_table(
     usual_id: str = "",
 ) -> MaskTable:
     """Read `id_class,mask`, `id,class,mask` or `id,mask`, and find the images among `names`."""
-    refuse_json(path)
     table = read_rows(path)
     index = IdIndex(names)
     masks = _mask_column(table, mask_column)

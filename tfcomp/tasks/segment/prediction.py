@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote
@@ -26,6 +26,7 @@ from tfcomp.tasks.segment.data import sizes_of
 from tfcomp.tasks.segment.defects import Defect, find_defects
 from tfcomp.tasks.segment.file_settings import SegmentPredictSettings
 from tfcomp.tasks.segment.maps import Maps
+from tfcomp.tasks.segment.mask_sources import masks_among
 from tfcomp.tasks.segment.mask_table import Form
 from tfcomp.tasks.segment.submission import Layout
 
@@ -54,15 +55,21 @@ class Folder:
     sizes: np.ndarray  # (images, 2)
     findings: Sequence[Finding]
 
+    @property
+    def coco_ids(self) -> Sequence[int]:
+        return self.layout.coco_ids or range(1, len(self.names) + 1)
+
     def save(self, run: Run) -> None:
         rows = {"ids": self.layout.ids, "names": self.names, "sizes": self.sizes}
-        files.write_arrays(run.path / "test_rows.npz", rows)
+        files.write_arrays(run.path / "test_rows.npz", rows | {"coco_ids": self.coco_ids})
 
     @classmethod
     def load(cls, run: Run, layout: Layout) -> Self:
         """A run's test images, in another layout and without their files."""
         stored = files.read_arrays(run.path / "test_rows.npz")
         names = stored.get("names", stored["ids"])[layout.images].tolist()
+        if "coco_ids" in stored and not layout.coco_ids:
+            layout = replace(layout, coco_ids=stored["coco_ids"][layout.images].tolist())
         return cls(layout, names, [], stored["sizes"][layout.images], ())
 
 
@@ -71,6 +78,9 @@ def read_folder(
 ) -> Folder:
     """Match the files with the rows of the submission, and check that they can be decoded."""
     listed = NewImages.list_folder(path)
+    if form.masks_beside and (masks := masks_among(listed.names)):
+        unmasked = [name for name in listed.names if name not in masks]
+        listed = NewImages(path, unmasked, sorted([*listed.skipped, *masks]))
     ids = ids_for(listed.names, form.suffixed_ids)
     layout = Layout.plan(form, classes, listed.names, ids, sample, id_column)
     names = [listed.names[row] for row in layout.images]
@@ -171,7 +181,7 @@ class MaskPrediction:
         annotations: list[dict[str, object]] = []
         for row, name in enumerate(self.folder.names):
             height, width = self.sizes[row].tolist()
-            image_id = row + 1
+            image_id = self.folder.coco_ids[row]
             images.append({"id": image_id, "file_name": name, "height": height, "width": width})
             for defect in self.found[row]:
                 annotation = {

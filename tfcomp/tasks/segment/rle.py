@@ -71,6 +71,16 @@ def union(runs: np.ndarray) -> np.ndarray:
     return np.column_stack([starts, ends - starts]).astype(np.int32)
 
 
+def without(runs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The part of sorted `runs` that is in none of the `others`."""
+
+    def gaps(some: np.ndarray) -> np.ndarray:
+        edges = np.concatenate([[0], np.cumsum(some, axis=1).ravel(), [np.iinfo(np.int32).max]])
+        return union(np.column_stack([edges[::2], edges[1::2] - edges[::2]]))
+
+    return gaps(union(np.concatenate([gaps(runs), others])))
+
+
 def spell(runs: np.ndarray, first_pixel: int = 1) -> str:
     return " ".join(map(str, np.add(runs, (first_pixel, 0)).ravel().tolist()))
 

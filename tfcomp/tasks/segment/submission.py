@@ -1,17 +1,21 @@
 """Submissions: their rows, and masks in the notation of the labels."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from tfcomp.core.errors import InputError, listing
-from tfcomp.inputs.reader import column_names
+from tfcomp.inputs.reader import column_names, format_of
 from tfcomp.inputs.writing import write_table
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.annotations import ONE_CLASS, Masks
+from tfcomp.tasks.segment.mask_sources import JSON, ImageFinder
 from tfcomp.tasks.segment.mask_table import Form, read_mask_table
+from tfcomp.tasks.segment.mask_tools import read_coco_images
 
 
 def _spell(runs: np.ndarray, form: Form, height: int, width: int) -> str:
@@ -24,6 +28,19 @@ def _spell(runs: np.ndarray, form: Form, height: int, width: int) -> str:
     return " ".join(map(str, rle.to_counts(runs, height * width)))
 
 
+def _in_coco(sample: Path, names: Sequence[str]) -> dict[int, int]:
+    """For each of a COCO file's image ids, the position among the names."""
+    finder = ImageFinder(names)
+    listed = read_coco_images(sample)
+    rows = {key: finder.named(name) for key, name in listed.items()}
+    counts = Counter(rows.values())
+    if misfits := [listed[key] for key, row in rows.items() if row < 0 or counts[row] > 1]:
+        raise InputError(f"{sample}: these do not each match one test image:{listing(misfits)}")
+    if not rows:
+        raise InputError(f"{sample} lists no images.")
+    return rows
+
+
 @dataclass(frozen=True)
 class Layout:
     """A submission's rows. They are settled before training, so that a bad sample shows early."""
@@ -32,6 +49,7 @@ class Layout:
     ids: list[str]
     images: np.ndarray  # each id's position among the names of the files
     lines: list[tuple[int, int]]  # each line's position in `ids`, and its class
+    coco_ids: Sequence[int] = ()  # of the images, if the sample is a COCO file
 
     @classmethod
     def plan(
@@ -43,11 +61,11 @@ class Layout:
         sample: Path | None,
         id_column: str = "",
     ) -> "Layout":
-        if sample is None:
-            lines = [
-                (image, class_id) for image in range(len(ids)) for class_id in range(len(classes))
-            ]
-            return cls(form, ids, np.arange(len(ids)), lines)
+        if sample is None or format_of(sample) in JSON:
+            found = _in_coco(sample, names) if sample else {}
+            images = np.array(list(found.values()) or range(len(ids)))
+            lines = list(product(range(len(images)), range(len(classes))))
+            return cls(form, [ids[row] for row in images], images, lines, list(found))
         # The labels' headings hold for the sample too, where it has them.
         headings = column_names(sample)
         class_column = next((name for name in form.header[1:-1] if name in headings), "")

@@ -17,10 +17,9 @@ from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue, hardware
 from tfcomp.runs.board import Board
 from tfcomp.runs.run import Run
-from tfcomp.scoring import splits
 from tfcomp.tasks.segment import defaults, maps, pictures, tuning
 from tfcomp.tasks.segment.annotations import Masks
-from tfcomp.tasks.segment.data import MaskedImages, read_training_images, sizes_of
+from tfcomp.tasks.segment.data import MaskedImages, read_given, read_training_images, sizes_of
 from tfcomp.tasks.segment.model import SegmentModel
 from tfcomp.tasks.segment.prediction import Folder, MaskPrediction, read_folder
 from tfcomp.tasks.segment.records import write_records
@@ -39,7 +38,7 @@ class SegmentJob(Job):
         backbone = catalogue.choose(settings.backbone, settings.weights)
         with decode.naming_all(settings.tiff_bands, settings.images, settings.test_images):
             self.data = read_training_images(settings)
-        given = splits.read_given(self.data.names, settings, settings.labels, settings.id_column)
+        given = read_given(self.data, settings, settings.id_column)
         settings = given.with_fold_count(settings)
         self.test = _read_test(settings, self.data)
         self.test_images = self.test.images if self.test else []

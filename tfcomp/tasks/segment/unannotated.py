@@ -142,8 +142,7 @@ def are_clean(
     suspect = detections.defective > (0.15 if reliable else 0.5) and detections.skill >= 0.4
     if read.lists_defects_only and not suspect and not _stops_halfway(names, read.listed):
         return True, "this layout lists defects only"
-    lack = f"row in {settings.labels}" if settings.labels else f"mask in {settings.masks}"
-    problem = f"{len(unlisted):,} of the {len(names):,} images have no {lack}"
+    problem = f"{len(unlisted):,} of the {len(names):,} images have no mask in {settings.source}"
     if suspect:
         problem += ", and some of them seem to show defects"
     raise InputError(
