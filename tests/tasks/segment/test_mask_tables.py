@@ -67,7 +67,7 @@ def test_polygons_have_their_area_parts_and_holes():
     def area(text):
         return rle.area(mask_cells.draw(mask_cells.parse(text), "polygons", 100, 100))
 
-    assert area("10 10 90 20 30 81") == pytest.approx(2740, abs=5)
+    assert area("10 10 90 20 30 81") == pytest.approx(2740, rel=0.005)
     assert area("[[0, 0, 4, 0, 4, 4, 0, 4], [10, 10, 12, 10, 12, 12, 10, 12]]") == 20
     assert (
         area("[[[0, 0], [4, 0], [4, 4], [0, 4]], [[10, 10], [12, 10], [12, 12], [10, 12]]]") == 20

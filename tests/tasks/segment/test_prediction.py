@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
@@ -10,6 +11,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from scipy import ndimage
 
+from tfcomp import api
 from tfcomp.images.bands import Bands
 from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import rle
@@ -59,11 +61,11 @@ def test_length_follows_a_crack():
 
     assert length(np.ones((1, 1), bool)) == 1
     assert length(np.ones((1, 50), bool)) == 50
-    assert length(drawn([(0, 0), (240, 100)])) == pytest.approx(260, abs=1.5)
+    assert length(drawn([(0, 0), (240, 100)])) == pytest.approx(260, rel=0.03)
     angles = np.linspace(0, np.pi, 60)
     arc = 160 + 150 * np.column_stack([np.cos(angles), np.sin(angles)])
-    assert length(drawn(arc)) == pytest.approx(150 * np.pi, rel=0.02)
-    assert length(drawn([(160, 160), (160, 160)], 300)) == pytest.approx(300, rel=0.06)
+    assert length(drawn(arc)) == pytest.approx(150 * np.pi, rel=0.03)
+    assert length(drawn([(160, 160), (160, 160)], 300)) == pytest.approx(300, rel=0.05)
 
 
 def test_every_output_holds_the_same_defects(bench):
@@ -150,3 +152,15 @@ def test_classes_keep_their_numbers_and_the_surer_one_shows(bench, classes, own,
     found = predicted(bench, classes, [planes], Form(class_numbers=own))
     assert [one["id"] for one in found.coco()["categories"]] == numbers
     assert found.index_mask(0)[5, :4].tolist() == [indices[0], indices[0], indices[1], 0]
+
+
+def test_a_run_holds_the_defects_that_predict_finds(plates, mask_runs):
+    run = mask_runs[0]
+    found = api.predict(run=run.path, images=plates.home / "test", precision="float32")
+    assert len(found.defects) > 3
+    stored = pl.read_csv(run.path / "defects.csv", schema=found.defects.schema)
+    assert stored.drop("confidence").equals(found.defects.drop("confidence"))
+    assert len(COCO(run.path / "defects.json").anns) == len(stored)
+    for row, name in enumerate(found.ids):
+        written = np.asarray(Image.open(run.path / "index_masks" / name))
+        assert (written == found.index_mask(row)).all()

@@ -12,7 +12,9 @@ from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.maps import Maps, to_native_size
 
 _MOST_CELLS = 2000  # the length of a defect with more pixels is measured on a coarser grid
-_FORWARD = ((0, 1), (1, -1), (1, 0), (1, 1))  # half of a pixel's eight neighbours
+# Half of the steps from a pixel. Without the knight's moves, a slanted path would be a staircase
+# that is up to 8 % too long; with them it is under 3 %.
+_STEPS = ((0, 1), (1, -1), (1, 0), (1, 1), (1, -2), (1, 2), (2, -1), (2, 1))
 
 
 @dataclass(frozen=True)
@@ -25,37 +27,25 @@ class Defect:
     runs: np.ndarray
 
 
-def _longest_path(shape: np.ndarray) -> np.ndarray:
-    """`(steps, 2)`: the shortest way between the two ends of a connected boolean shape.
+def length(shape: np.ndarray) -> float:
+    """From end to end of a connected boolean shape, without leaving it, as along a bent crack.
 
     One end is the pixel farthest from any start, and the other is the pixel farthest from that.
     """
     from scipy.sparse import csgraph, csr_matrix  # SciPy is slow to load
 
-    pixels = np.argwhere(shape) + 1
-    numbers = np.full(np.add(shape.shape, 2), -1)
-    numbers[*pixels.T] = np.arange(len(pixels))
-    neighbours = np.stack([numbers[*(pixels + step).T] for step in _FORWARD], axis=1)
-    starts, steps = np.nonzero(neighbours >= 0)
-    distances = np.linalg.norm(_FORWARD, axis=1)[steps]
-    graph = csr_matrix((distances, (starts, neighbours[starts, steps])), (len(pixels),) * 2)
-    end = csgraph.dijkstra(graph, directed=False, indices=0).argmax()
-    reach, before = csgraph.dijkstra(graph, directed=False, indices=end, return_predecessors=True)
-    path = [reach.argmax()]
-    while path[-1] != end:
-        path.append(before[path[-1]])
-    return pixels[path]
-
-
-def length(shape: np.ndarray) -> float:
-    """From end to end of a connected boolean shape, without leaving it, as along a bent crack."""
     cell = math.ceil(math.sqrt(shape.sum() / _MOST_CELLS))
     for axis in (0, 1):
         shape = np.logical_or.reduceat(shape, np.arange(0, shape.shape[axis], cell), axis)
-    path = _longest_path(shape)
-    # A slanted path is a staircase, which is up to 8 % longer than the line that it follows.
-    corners = cv2.approxPolyDP(path.astype(np.int32), 1.5, closed=False)
-    return (cv2.arcLength(corners, closed=False) + 1) * cell
+    pixels = np.argwhere(shape) + 2
+    numbers = np.full(np.add(shape.shape, 4), -1)
+    numbers[*pixels.T] = np.arange(len(pixels))
+    neighbours = np.stack([numbers[*(pixels + step).T] for step in _STEPS], axis=1)
+    starts, steps = np.nonzero(neighbours >= 0)
+    distances = np.linalg.norm(_STEPS, axis=1)[steps]
+    graph = csr_matrix((distances, (starts, neighbours[starts, steps])), (len(pixels),) * 2)
+    end = csgraph.dijkstra(graph, directed=False, indices=0).argmax()
+    return float(csgraph.dijkstra(graph, directed=False, indices=end).max()) * cell + 1
 
 
 def find_defects(masks: Masks, maps: Sequence[Maps], size: Sequence[int]) -> list[Defect]:

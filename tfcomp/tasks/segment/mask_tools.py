@@ -153,7 +153,7 @@ def _yolo_shape(line: str, labels: Mapping[int, str], names_file: Path | None) -
 
 def read_yolo(source: Source, names: Sequence[str], settings: MaskSettings) -> Export:
     # data.yaml is two folders above both labels/train and train/labels.
-    folders = [source.paths[0].parent, source.folder, *source.folder.parents[:2]]
+    folders = (source.folder / source.files[0]).parents[: source.files[0].count("/") + 3]
     names_file = settings.class_names or class_names.find(folders, class_names.BESIDE_YOLO)
     labels = class_names.read(names_file) if names_file else {}
     finder = ImageFinder(names)
