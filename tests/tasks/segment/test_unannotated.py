@@ -1,10 +1,16 @@
 """An image without a mask is clean or is left out, on evidence or as the user says."""
 
+import numpy as np
 import pytest
+from PIL import Image
+from scipy.stats import rankdata, zscore
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from tfcomp.core.errors import InputError
 from tfcomp.inputs.findings import as_text
-from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment import likeness, rle, unannotated
 
 HEADER = ["ImageId", "ClassId", "EncodedPixels"]
 QUESTION = r"--without_mask=clean .* --without_mask=leave_out"
@@ -45,6 +51,30 @@ def test_without_visible_defects_the_layout_decides(bench):
         bench.from_rows(HEADER, bench.rows(runs))
     with pytest.raises(InputError, match=QUESTION):
         bench.from_files(truth[:12])
+
+
+def test_images_just_like_those_with_faint_defects_are_asked_about(bench, monkeypatch):
+    monkeypatch.setattr(unannotated, "detect_defects", lambda *_: unannotated.Detections(0, 0))
+    truth = bench.draw(count=240, visible=False)
+    rows = [row for row in bench.rows(runs) if int(row[0][1:-4]) % 2]
+    flags = {"run_order": "columns", "run_start": 1}
+    with pytest.raises(InputError, match=f"look just like .*{QUESTION}"):
+        bench.from_rows(HEADER, rows, **flags)
+    for name, one in zip(bench.names[1::2], truth[1::2], strict=True):
+        pixels = np.asarray(Image.open(bench.home / "images" / name))
+        bench.save(f"images/{name}", pixels + 4 * one)
+    assert len(bench.from_rows(HEADER, rows, **flags).names) == 240
+
+
+def test_the_held_out_auc_is_that_of_refitting():
+    features = np.random.default_rng(0).normal(size=(24, 3))
+    first = np.arange(24) < 10
+    features[first] += 0.5
+    ridge = Ridge(20, fit_intercept=False)
+    ranks = zscore(rankdata(features, axis=0))
+    scores = cross_val_predict(ridge, ranks, first - first.mean(), cv=LeaveOneOut())
+    auc = likeness.held_out_auc(features[first], features[~first])
+    assert auc == pytest.approx(roc_auc_score(first, scores))
 
 
 def test_empty_masks_show_that_clean_images_are_listed(bench):

@@ -20,7 +20,7 @@ _USUAL = {
     # Not "void", which is also a kind of defect.
     "unsure": re.compile(r"_*(ignored?|unsure|uncertain)_*", re.IGNORECASE),
 }
-_COLOUR_LINE = re.compile(r"(.+?):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(:.*)?")
+_COLOUR_LINE = re.compile(r"([^#].*?):\s*(\d+\s*,\s*\d+\s*,\s*\d+)\s*(:.*)?")
 
 
 def means(role: str, name: str, flag: str) -> bool:
@@ -63,7 +63,7 @@ def read(path: Path) -> dict[int, str]:
         return _from_yaml(path, text)
     if path.suffix.lower() == ".csv":
         return _from_table(path, text)
-    lines = [line.strip() for line in text.splitlines() if not line.startswith("#")]
+    lines = [line.strip() for line in text.splitlines()]
     coloured = list(filter(None, map(_COLOUR_LINE.fullmatch, lines)))
     if not coloured:
         return {number: name for number, name in enumerate(lines) if name}

@@ -160,7 +160,7 @@ def _unsure(
 
 def names_all(names: Mapping[int, str], values: set[int]) -> bool:
     """Whether a file of class names is one for masks with these values."""
-    return values <= {*names, 0, WHITE, _VOC_VOID}
+    return values <= {*names, 0, WHITE, _VOC_VOID} and any(value in names for value in values - {0})
 
 
 def by_names(settings: MaskSettings, names: Mapping[int, str], values: set[int]) -> MaskSettings:

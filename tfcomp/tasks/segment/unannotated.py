@@ -1,8 +1,9 @@
 """Images without a mask file or a row: they may be clean, or not annotated yet."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from tfcomp.images import decode
 from tfcomp.tasks.segment import rle
 from tfcomp.tasks.segment.annotations import Annotations, Masks, defects
 from tfcomp.tasks.segment.file_settings import MaskSettings
+from tfcomp.tasks.segment.likeness import are_alike
 
 _CLEAN_NAME = re.compile(
     r"(?<![a-z])(?<!not.)(?<!no.)"
@@ -21,6 +23,7 @@ _SIDE = 128  # images are compared at this size or less
 _MOST_ANNOTATED = 48
 _MOST_UNLISTED = 60
 _PIXELS = 300  # of background from each image; a third as many of defect
+_UNITS = 64  # of the classifier's hidden layer
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,12 @@ def _features(file: decode.ImageFile) -> np.ndarray:
     image = decode.read_all(lambda _: file.decode(), [file.path])[0]
     pixels = decode.resize(image, size[0], size[1]).astype(np.float32)
     fine, middle, wide = (cv2.GaussianBlur(pixels, (0, 0), sigma) for sigma in (0.8, 2, 6))
-    texture = cv2.GaussianBlur(np.abs(pixels - middle).mean(2), (0, 0), 2)
-    contrasts = [(fine - middle).mean(2), (middle - wide).mean(2), texture - np.median(texture)]
-    return np.dstack([fine, fine - np.median(fine, axis=(0, 1)), texture, *contrasts])
+    grey = np.full(3, 1 / 3, np.float32)
+    texture = cv2.GaussianBlur(np.abs(pixels - middle) @ grey, (0, 0), 2)
+    usual_colour = np.median(fine[::4, ::4], axis=(0, 1))
+    usual_texture = np.median(texture[::4, ::4])
+    contrasts = [(fine - middle) @ grey, (middle - wide) @ grey, texture - usual_texture]
+    return np.dstack([fine, fine - usual_colour, texture, *contrasts])
 
 
 def _areas(
@@ -60,13 +66,28 @@ def _areas(
     return inside >= inside.max() / 2, near == 0
 
 
+def _fit_classifier(
+    negatives: np.ndarray, positives: np.ndarray, random: np.random.Generator
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Ridge regression on a random hidden layer. Importing scikit-learn would take longer."""
+    both = np.vstack([negatives, positives])
+    targets = np.repeat([0, 1], [len(negatives), len(positives)])
+    weights = random.normal(0, 0.5, (both.shape[1], _UNITS)) / (both.std(0)[:, None] + 1e-3)
+    biases = random.normal(size=_UNITS) - both.mean(0) @ weights
+
+    def hidden(features: np.ndarray) -> np.ndarray:
+        return np.tanh(features @ weights.astype(np.float32) + biases.astype(np.float32))
+
+    units = hidden(both)
+    output = np.linalg.solve(units.T @ units + 10 * np.eye(_UNITS), units.T @ targets)
+    return lambda features: np.clip(hidden(features) @ output.astype(np.float32), 0, 1)
+
+
 def detect_defects(
     images: Sequence[decode.ImageFile],
     masks: Sequence[Masks],
     unlisted: np.ndarray,
 ) -> Detections:
-    from sklearn.ensemble import ExtraTreesClassifier  # slow to import, and seldom needed
-
     random = np.random.default_rng(0)
     annotated = random.permutation([row for row, one in enumerate(masks) if defects(one)])
     examples = []
@@ -85,13 +106,10 @@ def detect_defects(
     negatives = np.concatenate(
         [random.choice(features[outside], _PIXELS) for features, _, outside in train]
     )
-    forest = ExtraTreesClassifier(12, min_samples_leaf=3, random_state=0)
-    targets = np.repeat([0, 1], [len(negatives), len(positives)])
-    forest.fit(np.vstack([negatives, positives]), targets)
+    classify = _fit_classifier(negatives, positives, random)
 
     def probabilities(features: np.ndarray) -> np.ndarray:
-        flat = forest.predict_proba(features.reshape(-1, features.shape[2]))[:, 1]
-        return cv2.blur(flat.reshape(features.shape[:2]), (3, 3))
+        return cv2.blur(classify(features), (3, 3))
 
     maps = [(probabilities(features), outside) for features, _, outside in held_out]
     with_defect = np.array([one.max() for one, _ in maps])
@@ -140,13 +158,15 @@ def are_clean(
     if reliable and detections.defective <= 0.05:
         return True, "they show nothing like the marked defects"
     suspect = detections.defective > (0.15 if reliable else 0.5) and detections.skill >= 0.4
+    doubt = ", and some of them seem to show defects" if suspect else ""
     if read.lists_defects_only and not suspect and not _stops_halfway(names, read.listed):
-        return True, "this layout lists defects only"
+        others = list(compress(images, ~read.listed))
+        if not are_alike(list(compress(images, defective)), others):
+            return True, "this layout lists defects only"
+        doubt = ", and they look just like the images with defects"
     problem = f"{len(unlisted):,} of the {len(names):,} images have no mask in {settings.source}"
-    if suspect:
-        problem += ", and some of them seem to show defects"
     raise InputError(
-        f"{problem}. Pass --without_mask=clean if they have no defect, "
+        f"{problem}{doubt}. Pass --without_mask=clean if they have no defect, "
         "or --without_mask=leave_out if they are not annotated yet and need masks:"
         f"{listing([names[row] for row in unlisted.tolist()], 3)}"
     )
