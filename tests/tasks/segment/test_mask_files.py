@@ -246,10 +246,12 @@ def test_a_legend_names_the_classes(bench, file, text, paint):
     for name, one in zip(bench.names, truth, strict=True):
         bench.save(f"export/SegmentationClass/{name}", paint(one))
         bench.save(f"export/SegmentationObject/{name}", one * 7)
-    data = bench.read("export")
+    (bench.home / "images").rename(bench.home / "export/JPEGImages")
+    data = bench.read("export", "export")
+    assert data.names == [f"JPEGImages/{name}" for name in bench.names]
     assert data.classes == ["dent", "rust"]
     assert (bench.painted(data) == np.uint8([0, 2, 1])[truth]).all()
-    unsure = bench.read("export", unsure_value="rust")
+    unsure = bench.read("export", "export/JPEGImages", unsure_value="rust")
     assert unsure.classes == ["dent"]
     assert (bench.painted(unsure) == np.uint8([0, 255, 1])[truth]).all()
 

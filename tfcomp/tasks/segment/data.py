@@ -189,10 +189,9 @@ def read_training_images(settings: MaskSettings) -> MaskedImages:
 
 
 def _check_flags(settings: MaskSettings, kind: str) -> None:
-    own_flags = dict(_OWN_FLAGS)
     wanted = settings.mask_format
-    own_flags["mask_format",] = (wanted,) if wanted in TOOLS else ("table",)
-    for flags, kinds in own_flags.items():
+    format_fits = (wanted,) if wanted in TOOLS else ("table",)
+    for flags, kinds in [*_OWN_FLAGS.items(), (("mask_format",), format_fits)]:
         if kind not in kinds:
             fitting = " or ".join(_KINDS[one] for one in kinds)
             settings.refuse(flags, f"applies only to masks in {fitting}, not in {_KINDS[kind]}")

@@ -19,18 +19,26 @@ from tfcomp.tasks.segment.annotations import (
     settle_fit,
     sort_classes,
 )
-from tfcomp.tasks.segment.class_names import BESIDE_PICTURES
 from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_pixels import COLOUR, Histogram, read_histogram, spell
 from tfcomp.tasks.segment.mask_sources import ImageFinder, Source, without_image, without_roles
 
 
-def _in_class_folders(settings: MaskSettings, masks: list[str], names: Sequence[str]) -> bool:
+def _path(name: str, source: Source) -> str:
+    """In a folder that holds both, subfolders such as "masks" and "images" are no classes."""
+    return without_roles(name) if source.beside else name
+
+
+def _top(name: str, source: Source) -> str:
+    return _path(name, source).partition("/")[0]
+
+
+def _in_class_folders(settings: MaskSettings, source: Source, names: Sequence[str]) -> bool:
     if settings.mask_folders != "auto":
         return settings.mask_folders == "classes"
-    if not all("/" in name for name in masks):
+    if not all("/" in _path(name, source) for name in source.files):
         return False
-    if {name.split("/")[0] for name in masks} <= {name.split("/")[0] for name in names}:
+    if {_top(name, source) for name in source.files} <= {_top(name, source) for name in names}:
         raise InputError(
             f"{settings.source} has the same folders as the images. Pass --mask_folders=classes "
             "if each is a class of defect, or --mask_folders=nested if not."
@@ -38,9 +46,24 @@ def _in_class_folders(settings: MaskSettings, masks: list[str], names: Sequence[
     return True
 
 
-def _top(name: str, source: Source) -> str:
-    """The folder that may be a mask's class."""
-    return (without_roles(name) if source.beside else name).partition("/")[0]
+def _images_of(source: Source, names: Sequence[str], by_folder: bool) -> dict[str, int]:
+    """The image of each mask, or -1."""
+    finder = ImageFinder(names)
+
+    def image_of(name: str) -> int:
+        if by_folder:
+            return finder.of_mask(name, _path(name, source).partition("/")[2])
+        return finder.of_mask(name)
+
+    return {name: image_of(name) for name in source.files}
+
+
+def _names_file(settings: MaskSettings, source: Source, by_folder: bool) -> Path | None:
+    if by_folder or settings.mask_values == "binary":
+        settings.refuse(["class_names"], "applies only to masks whose values are the classes")
+        return None
+    folders = [source.paths[0].parent, source.folder, source.folder.parent]
+    return settings.class_names or class_names.find(folders, class_names.BESIDE_PICTURES)
 
 
 def _read_values(
@@ -77,22 +100,10 @@ def read_masks(
     images: Sequence[decode.ImageFile],
 ) -> Annotations:
     folder = source.folder
-    found = source.files
-    if source.beside:  # folders such as "masks" and "images" are no classes
-        by_folder = _in_class_folders(
-            settings, list(map(without_roles, found)), list(map(without_roles, names))
-        )
-    else:
-        by_folder = _in_class_folders(settings, found, names)
-    finder = ImageFinder(names)
-    row_of = {
-        name: finder.of_mask(
-            name, name.replace(f"{_top(name, source)}/", "", 1) if by_folder else name
-        )
-        for name in found
-    }
-    findings = without_image([name for name in found if row_of[name] < 0], settings)
-    found = [name for name in found if row_of[name] >= 0]
+    by_folder = _in_class_folders(settings, source, names)
+    row_of = _images_of(source, names, by_folder)
+    findings = without_image([name for name, row in row_of.items() if row < 0], settings)
+    found = [name for name, row in row_of.items() if row >= 0]
     if not found:
         raise InputError(f"No mask in {folder} is named like an image in {settings.images}.")
     rows = [row_of[name] for name in found]
@@ -102,12 +113,7 @@ def read_masks(
     sized = zip(found, sizes, [images[row] for row in rows], strict=True)
     fit = settle_fit(settings.masks_fit, sized, folder)
 
-    names_file = None
-    if by_folder or settings.mask_values == "binary":
-        settings.refuse(["class_names"], "applies only to masks whose values are the classes")
-    else:
-        usual = class_names.find([paths[0].parent, folder, folder.parent], BESIDE_PICTURES)
-        names_file = settings.class_names or usual
+    names_file = _names_file(settings, source, by_folder)
     labels = class_names.read(names_file) if names_file else {}
     if by_folder and settings.mask_values == "auto" and all(len(f.shown) <= 2 for f in files):
         # Each class may be drawn in a value of its own, which then tells nothing more.

@@ -24,6 +24,8 @@ _MASK_FOLDER = re.compile(
     r"(?<![^/])(masks?|labels?|gt|ground.?truth|annotations?|SegmentationClass)/", re.IGNORECASE
 )
 _IMAGE_FOLDER = re.compile(r"(?<![^/])(images?|imgs?|JPEGImages)/", re.IGNORECASE)
+# In Pascal VOC's layout: masks of instances, and other renderings of SegmentationClass.
+_OTHER_MASKS = re.compile(r"(?<![^/])Segmentation(Object\w*|Class\w+)/")
 _YOLO_LINE = re.compile(r"\s*\d+(\.0*)?([ \t]+[-+.\deE]+){4}")
 _FORMATS = "mask images, COCO JSON, YOLO text files or LabelMe JSON"
 
@@ -123,8 +125,9 @@ def _one_file(path: Path) -> Source:
 
 def _pictures(folder: Path, images: Path, names: Sequence[str], files: list[str]) -> Source | None:
     if folder == images:
-        masks = sorted(masks_among(names))
-        return Source("pictures", folder, masks, beside=True) if masks else None
+        others = set(filter(_OTHER_MASKS.search, names))
+        masks = sorted(masks_among([name for name in names if name not in others]))
+        return Source("pictures", folder, masks, sorted(others), beside=True) if masks else None
     if any(name.startswith("SegmentationClass/") for name in files):  # Pascal VOC's and CVAT's
         folder /= "SegmentationClass"
     elif all(without_suffix(name) == name for name in files):
