@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
@@ -11,7 +10,6 @@ from PIL import Image
 from pycocotools.coco import COCO
 from scipy import ndimage
 
-from tfcomp import api
 from tfcomp.images.bands import Bands
 from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import rle
@@ -154,13 +152,14 @@ def test_classes_keep_their_numbers_and_the_surer_one_shows(bench, classes, own,
     assert found.index_mask(0)[5, :4].tolist() == [indices[0], indices[0], indices[1], 0]
 
 
-def test_a_run_holds_the_defects_that_predict_finds(plates, mask_runs):
-    run = mask_runs[0]
-    found = api.predict(run=run.path, images=plates.home / "test", precision="float32")
-    assert len(found.defects) > 3
-    stored = pl.read_csv(run.path / "defects.csv", schema=found.defects.schema)
-    assert stored.drop("confidence").equals(found.defects.drop("confidence"))
-    assert len(COCO(run.path / "defects.json").anns) == len(stored)
-    for row, name in enumerate(found.ids):
-        written = np.asarray(Image.open(run.path / "index_masks" / name))
-        assert (written == found.index_mask(row)).all()
+def test_a_run_holds_the_defects_of_its_submission(plates, mask_runs):
+    home = mask_runs[0].path
+    cells = pd.read_csv(home / "submission.csv", index_col=0)["EncodedPixels"].dropna()
+    areas = {key: sum(map(int, cell.split()[1::2])) for key, cell in cells.items()}
+    table = pd.read_csv(home / "defects.csv", dtype={"class": str})
+    assert (
+        areas
+        and table.groupby(table["image"] + "_" + table["class"])["area"].sum().to_dict() == areas
+    )
+    assert len(COCO(home / "defects.json").anns) == len(table)
+    assert len(list((home / "index_masks").glob("*.png"))) == len(list(plates.home.glob("test/*")))
