@@ -8,10 +8,11 @@ from tfcomp.nets.schedules import Schedule
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    name: str  # "adam" or "sgd"
+    name: str  # "adam", "muon" or "sgd"
     weight_decay: float
     clip_norm: float = math.inf  # of each replica's whole gradient
     backbone_rate_factor: float = 1.0  # on the learning rate, for the backbone's own variables
+    first_layer_share: float = 1.0  # of that rate; it rises from there to the backbone's last layer
     averaged_share: float = 0.0  # the last part of a fit, over whose steps the weights are averaged
 
 

@@ -93,7 +93,7 @@ class Trainer:
         self.row_losses = row_losses
         self.strategy = strategy
         with strategy.scope():
-            self.optimizer = make_optimizer(optimizer, backbone_variables)
+            self.optimizer = make_optimizer(optimizer, backbone_variables, hardware.precision)
             if hardware.precision == "mixed_float16":
                 self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(model.trainable_variables)

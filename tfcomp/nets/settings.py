@@ -30,7 +30,10 @@ class NetworkSettings(TrainSettings):
         "cosine", "two_pass divides the rate by 50 for the last pass.", choices=tuple(SCHEDULES)
     )
     optimizer: str = option(
-        "adam", "Adam, or SGD with Nesterov momentum 0.9.", choices=("adam", "sgd")
+        "auto",
+        "Adam; SGD with Nesterov momentum 0.9; or Muon for a backbone's kernels and Adam for the "
+        "rest. auto is Muon for fine-tuning a pretrained classifier, and otherwise Adam.",
+        choices=("auto", "adam", "muon", "sgd"),
     )
     weight_decay: float = option(
         0.01, "Decoupled weight decay, as a multiple of the rate.", least=0
@@ -66,6 +69,8 @@ class NetworkSettings(TrainSettings):
         changes: dict = {
             name: value for name, value in defaults.items() if getattr(self, name) is None
         }
+        if self.optimizer == "auto":
+            changes["optimizer"] = "adam"
         changes["precision"] = hardware.precision
         changes["xla"] = "on" if hardware.xla else "off"
         changes.update(settled)
