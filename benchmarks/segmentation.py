@@ -1,5 +1,8 @@
 """Speed and memory of segmentation.
 
+python benchmarks/segmentation.py race WORK_DIR PEER_PYTHON JOB [JOB ...]    # against smp_masks.py
+python benchmarks/segmentation.py hairlines JOB    # generates a job of thin cracks for the race
+python benchmarks/segmentation.py tiles WORK_DIR TILES [--FLAG=VALUE ...]
 python benchmarks/segmentation.py search RUN smp_unet.py    # against the peer's loop
 python benchmarks/segmentation.py batches IMAGES LABELS RECORDS [FLAG=VALUE ...]
 python benchmarks/segmentation.py coding severstal_labels.csv
@@ -7,6 +10,7 @@ python benchmarks/segmentation.py memory severstal_labels.csv WORK_DIR    # at S
 """
 
 import ast
+import json
 import resource
 import subprocess
 import sys
@@ -20,6 +24,7 @@ import pandas as pd
 from tfcomp import nets
 from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import maps, rle, search, tuning
+from tfcomp.tasks.segment.config import SearchConfig
 from tfcomp.tasks.segment.model import SegmentModel
 from tfcomp.tasks.segment.scoring import Rows
 from tfcomp.tasks.segment.settings import SegmentSettings
@@ -33,6 +38,78 @@ CLASSES = 4
 # The peer's grid of 90 points.
 THRESHOLDS = np.arange(0.1, 1, 0.1)
 AREAS = np.array([0, 25, 50, 100, 200, 400, 800, 1600, 3200, 6400])
+
+
+def tfcomp(*arguments):
+    """Run a command, and return its seconds."""
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "tfcomp", *map(str, arguments)], check=True)
+    return time.perf_counter() - started
+
+
+def race(work, peer_python, *jobs):
+    """A job is a folder with {train,test}/{images,masks}. The peer's script scores both sides."""
+
+    def peer(*arguments):
+        script = Path(__file__).parent / "peers/smp_masks.py"
+        return json.loads(subprocess.check_output([peer_python, script, *arguments]))
+
+    print("| Job | Program | Seconds | Share of the peer's time | Test mean IoU | Above the peer |")
+    for job in map(Path, jobs):
+        theirs = peer(job)
+        print(f"| {job.name} | peer | {theirs['seconds']:.0f} | | {theirs['miou']:.4f} | |")
+        limit = f"--time_limit={theirs['seconds']:.0f}"
+        for name, flags in {"default": [], "limited": [limit]}.items():
+            home = Path(work, job.name, name)
+            seconds = tfcomp(
+                "train",
+                f"--images={job}/train/images",
+                f"--masks={job}/train/masks",
+                f"--test_images={job}/test/images",
+                "--metric=miou",
+                f"--records={home}/records",
+                f"--run={home}/run",
+                *flags,
+            )
+            # The submission's masks again, as the files that the peer's script reads.
+            images = f"--images={job}/test/images"
+            tfcomp("predict", f"--run={home}/run", images, f"--masks={home}/found")
+            miou = peer(job, f"--found={home}/found")["miou"]
+            print(
+                f"| {job.name} | {' '.join(['tfcomp', *flags])} | {seconds:.0f} | "
+                f"{seconds / theirs['seconds']:.2f} | {miou:.4f} | {miou - theirs['miou']:+.4f} |",
+                flush=True,
+            )
+
+
+def hairlines(job, side=256):
+    """Faint cracks, one or two pixels wide, among dark stains that are no defects."""
+    random = np.random.default_rng(0)
+    for part, count in (("train", 200), ("test", 60)):
+        for kind in ("images", "masks"):
+            Path(job, part, kind).mkdir(parents=True)
+        for number in range(count):
+            angles = random.uniform(0, 2 * np.pi) + np.cumsum(random.normal(0, 0.3, 30))
+            path = np.cumsum(6 * np.column_stack([np.cos(angles), np.sin(angles)]), axis=0)
+            path += random.uniform(0.3, 0.7, 2) * side - path.mean(0)
+            mask = np.zeros((side, side), np.uint8)
+            cv2.polylines(mask, [path.astype(np.int32)], isClosed=False, color=255)
+            mask = cv2.dilate(mask, np.ones((1 + number % 2,) * 2, np.uint8))
+            stains = cv2.resize(random.normal(0, 14, (24, 24)), (side, side))
+            crack = cv2.GaussianBlur(mask / 255, (3, 3), 0.5) * random.uniform(25, 60)
+            image = random.normal(130, 9, mask.shape) + stains - crack
+            cv2.imwrite(f"{job}/{part}/images/{number}.png", image.clip(0, 255).astype(np.uint8))
+            cv2.imwrite(f"{job}/{part}/masks/{number}.png", mask)
+
+
+def tiles(work, data, *flags):
+    inputs = {"images": "images", "labels": "train.csv", "groups": "groups.csv"}
+    paths = [f"--{flag}={data}/{name}" for flag, name in inputs.items()]
+    seconds = tfcomp("train", *paths, f"--records={work}/records", f"--run={work}/run", *flags)
+    metrics = Run.open(f"{work}/run").metrics
+    print(
+        f"{seconds:.0f} s, out-of-fold Dice {metrics['oof']:.4f}, empty {metrics['baseline']:.4f}"
+    )
 
 
 def peer_dice(script):
@@ -70,8 +147,8 @@ def race_search(run, peer):
     started = time.perf_counter()
     ours = []
     for probabilities, truth in pairs:
-        predicted, intersection = search.count_pixels(probabilities, truth, THRESHOLDS, AREAS)
-        ours.extend(rle.dice(intersection, predicted, truth.sum()))
+        counts = search.count_thresholds(probabilities, truth, THRESHOLDS, AREAS)
+        ours.extend(rle.dice(counts[..., 1], counts[..., 0], truth.sum()))
     our_seconds = time.perf_counter() - started
     print(
         f"{len(pairs)} maps: peer {their_seconds:.1f} s, tfcomp {our_seconds:.2f} s on one core, "
@@ -80,7 +157,7 @@ def race_search(run, peer):
     )
 
     started = time.perf_counter()
-    grid = tuning.make_search(model.held_out_maps, rows, scored, search.GATES, total_area=True)
+    grid = tuning.make_search(model.held_out_maps, rows, scored, SearchConfig(search.GATES))
     grid.rules([np.ones(len(scored), bool)])
     seconds = time.perf_counter() - started
     print(f"The whole coarse and fine search of all four values, from disk: {seconds:.2f} s")
@@ -173,7 +250,7 @@ def search_memory(cells, work, random):
     rows = Rows(ids=numbers, sizes=sizes, folds=numbers % 5, groups=numbers, masks=masks)
     started = time.perf_counter()
     store = maps.MapStore([work / "maps.npz"])
-    grid = tuning.make_search(store, rows, numbers, search.GATES, total_area=True)
+    grid = tuning.make_search(store, rows, numbers, SearchConfig(search.GATES))
     grid.rules([rows.folds != fold for fold in range(6)])  # without each fold, and then all rows
     print(f"Search: {time.perf_counter() - started:.0f} s, {peak(resource.RUSAGE_SELF)}")
 
@@ -183,7 +260,8 @@ def peak(who):
 
 
 if __name__ == "__main__":
-    jobs = {"search": race_search, "batches": batches, "coding": coding, "memory": memory}
+    jobs = {job.__name__: job for job in (race, hairlines, tiles, batches, coding, memory)}
+    jobs["search"] = race_search
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     jobs[sys.argv[1]](*sys.argv[2:])

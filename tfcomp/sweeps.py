@@ -87,7 +87,10 @@ def train_all(runs: Sequence[TrainSettings], cluster: str) -> list[Run]:
                     failures.setdefault(one.required("run"), failure)
 
         whole = [one for one in runs if one.time_limit or workers.count == 1 or not one.fold_jobs]
-        split = [one for one in runs if one not in whole]
+        # Folds that a task would choose by the data must be settled before they become jobs.
+        split = [
+            replace(one, folds=one.folds or FoldSettings.folds) for one in runs if one not in whole
+        ]
         if fold_jobs := _fold_jobs(split):
             run_jobs("Folds", fold_jobs)
         waves = math.ceil(len(runs) / workers.count)

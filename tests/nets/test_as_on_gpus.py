@@ -13,7 +13,9 @@ def test_masks_and_directions_learn(plates, detector, on_two_devices, tmp_path, 
         "long_pulses": 0,
         "passes": 8,
     }
-    flags = plates.flags | {"test_images": ""} if task == "masks" else directions
+    flags = directions
+    if task == "masks":  # XLA's float16 convolutions are very slow on a CPU
+        flags = plates.flags | {"test_images": "", "test_views": 1, "encoder_stages": 2}
     flags |= {
         "precision": "mixed_float16",
         "xla": "on",

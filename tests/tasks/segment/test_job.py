@@ -1,14 +1,17 @@
 """Segmentation from files to a served model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
 from PIL import Image
+from sklearn.metrics import jaccard_score
 
 from tfcomp import api
 from tfcomp.images.bands import Bands
-from tfcomp.tasks.segment import rle, serving
+from tfcomp.tasks.segment import rle, serving, tiling
 from tfcomp.tasks.segment.explaining import explain
 from tfcomp.tasks.segment.model import SegmentModel
 from tfcomp.tasks.segment.settings import SegmentSettings
@@ -54,8 +57,9 @@ def test_unsure_pixels_count_neither_in_training_nor_in_the_score(plates, bench)
     masks[::2, :, 24:] = 255
     bench.from_files(masks)
     paths = {name: bench.home / name for name in ("images", "masks", "records", "run")}
-    flags = plates.flags | paths | {"labels": None, "test_images": None, "gate_passes": 80}
-    run = api.train(**flags)
+    flags = plates.flags | paths | {"labels": None, "test_images": None, "test_views": 1}
+    without_gate = {"gate": "none", "recipe": "fast", "trained_stages": 1, "metric": "miou"}
+    run = api.train(**flags | without_gate, min_recall=0.5)
     table = pd.read_parquet(run.path / "oof.parquet")
     assert list(table.columns[2:]) == ["1", "2"]
     found = np.array(
@@ -64,7 +68,12 @@ def test_unsure_pixels_count_neither_in_training_nor_in_the_score(plates, bench)
     sure = masks[:, None] != 255
     true = masks[:, None] == np.array([1, 2])[:, None, None]
     scores = rle.dice((found & true).sum((2, 3)), (found & sure).sum((2, 3)), true.sum((2, 3)))
-    assert run.metrics["oof"] == pytest.approx(scores.mean())
+    assert run.metrics["scores"]["dice"] == pytest.approx(scores.mean())
+    assert found.sum(1).max() == 1
+    drawn = found[:, 0] + 2 * found[:, 1]
+    miou = jaccard_score(masks[masks != 255], drawn[masks != 255], average="macro")
+    assert run.metrics["oof"] == pytest.approx(miou)
+    assert miou > 0.6
     assert found.any(1)[(masks == 255) & (truth > 0)].mean() > 0.6
     assert explain(run)
 
@@ -94,9 +103,25 @@ def dark_box():
     return pixels
 
 
-def test_rejected_images_skip_the_unet(predictor, dark_box):
-    assert next(predictor.compile([0.0, 0.0])([dark_box])).planes
-    assert not next(predictor.compile([1.5, 1.5])([dark_box])).planes
+def test_rejected_images_skip_the_unet_and_the_others_of_their_batch_do_not(predictor, dark_box):
+    plain = np.random.default_rng(0).normal(120, 10, dark_box.shape).astype(np.uint8)
+    images = [plain, dark_box, plain[:30]]
+    ungated = predictor.compile()
+    alone = [next(ungated([image])) for image in images]
+    gated = list(predictor.compile([alone[1].gate[0] - 1e-3, 1.5])(images))
+    assert [bool(maps.planes) for maps in gated] == [False, True, False]
+    np.testing.assert_allclose([one.gate for one in gated], [one.gate for one in alone], atol=1e-5)
+    np.testing.assert_allclose(gated[1].planes[0], alone[1].planes[0].astype(int), atol=1)
+
+
+def test_tiles_give_the_map_of_the_whole_image(predictor, dark_box, monkeypatch):
+    monkeypatch.setattr(tiling, "MARGIN", 32)
+    image = np.tile(dark_box, (4, 6, 1))[:106, :170]
+    in_tiles = replace(predictor, config=replace(predictor.config, tile_size=64))
+    (whole,) = predictor.compile()([image])
+    (tiled,) = in_tiles.compile()([image])
+    assert whole.planes[0].max() > 128
+    np.testing.assert_allclose(tiled.planes[0], whole.planes[0].astype(int), atol=1)
 
 
 def test_a_unet_that_predicts_nan_gives_no_masks(mask_runs, predictor, dark_box):
@@ -113,8 +138,9 @@ def test_a_unet_that_predicts_nan_gives_no_masks(mask_runs, predictor, dark_box)
 @pytest.mark.parametrize("method", ["vote_gates_first", "gate_then_vote"])
 def test_an_exported_vote_returns_the_masks_of_its_submission(plates, mask_runs, tmp_path, method):
     members = [member.path for member in mask_runs]
-    run = api.ensemble(members=members, method=method, run=tmp_path / "vote")
-    best = max(member.metrics["oof"] for member in mask_runs)
+    metric = "dice" if method == "gate_then_vote" else "miou"
+    run = api.ensemble(members=members, method=method, metric=metric, run=tmp_path / "vote")
+    best = max(member.metrics["scores"][metric] for member in mask_runs)
     assert run.metrics["comparison"]["best"]["score"] == pytest.approx(best)
     assert not list(run.path.rglob("*maps.npz"))
     result = api.predict(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.config import TrainingConfig
 from tfcomp.nets.hardware import Hardware
+from tfcomp.tasks.segment.metrics import DICE, MaskMetric
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class NetworkConfig:
     trained_stages: int  # with the fast recipe
     decoder_width: int
     output_stride: int
+    whiten: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,22 @@ class InferenceConfig:
     standardise: bool
     output_stride: int
     rival_classes: bool
+    # Runs from before these were stored have the defaults.
+    exclusive_classes: bool = False
+    tile_size: int = 0  # 0: images are never cut
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    gate_thresholds: tuple[float, ...]  # those to try, rising
+    total_area: bool = True
+    metric: MaskMetric = DICE
+    min_recall: float | None = None
+    max_false_alarms: float | None = None
+
+    @property
+    def by_defect(self) -> bool:
+        return self.metric.by_defect or self.min_recall is not None
 
 
 @dataclass(frozen=True)
@@ -47,9 +65,10 @@ class Config:
     inference: InferenceConfig
     training: TrainingConfig  # its epochs are the U-Net's
     gate_epochs: float
+    least_share: float  # of the epochs: under a time limit, a fold that gets less is not started
     start_from_gate: bool
     clean_share: float  # of the U-Net's crops
     class_weights: tuple[float, ...]
     dice_weight: float
-    gate_thresholds: tuple[float, ...]  # those that the search tries
-    search_total_area: bool
+    pooled_loss: bool  # whether the Dice loss is over the batch, and not over each crop
+    search: SearchConfig

@@ -8,18 +8,30 @@ from typing import TypeVar
 import numpy as np
 
 from tfcomp.core.errors import InputError
+from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.images.settings import parse_size, spell_size
+from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue
 from tfcomp.nets.backbones.base import USUAL_RATE
 from tfcomp.nets.config import TrainingConfig
 from tfcomp.nets.hardware import Hardware
-from tfcomp.tasks.segment import search
-from tfcomp.tasks.segment.config import Config, CropConfig, InferenceConfig, NetworkConfig
+from tfcomp.scoring.splits import Given
+from tfcomp.tasks.segment import fingerprint, metrics, search
+from tfcomp.tasks.segment.config import (
+    Config,
+    CropConfig,
+    InferenceConfig,
+    NetworkConfig,
+    SearchConfig,
+)
 from tfcomp.tasks.segment.data import MaskedImages
 from tfcomp.tasks.segment.preparation import working_size
+from tfcomp.tasks.segment.scoring import UNMEASURED
 from tfcomp.tasks.segment.settings import STRIDE, SegmentSettings, ShardSettings
 
-_SMALL_DEFECT_SIDE = 7  # pixels that a small defect should keep at the working size
+_THIN_WIDTH = 2.2  # pixels that a thin defect should keep at the working size
+_ONE_MODEL_FOLDS = 10
+_ONE_MODEL_GROUPS = 50  # with each class, so that the held-out tenth has some to tune its rule on
 _FAST_STAGES = 4  # a fifth stage would hold most of the weights, and see only a few cells of a crop
 _ALL_STAGES = sys.maxsize
 T = TypeVar("T")
@@ -30,19 +42,51 @@ def _given_or(given: T | None, default: T) -> T:
 
 
 def resolve_scale(settings: ShardSettings, data: MaskedImages, hardware: Hardware) -> float:
-    """On a CPU, images shrink by up to half if their small defects allow. Huge ones always do."""
+    """Images shrink by half on a CPU, and huge ones more, but only as far as thin defects allow."""
     if settings.scale is not None:
         return settings.scale
-    if hardware.gpus:
-        scale = 1.0
-        most_pixels = 2**22
-    else:
-        small_side = math.sqrt(np.quantile(data.areas[data.areas > 0], 0.1))
-        eighths = math.ceil(8 * _SMALL_DEFECT_SIDE / small_side)
-        scale = float(np.clip(eighths / 8, 0.5, 1))
-        most_pixels = 2**20
+    most_pixels = 2**22 if hardware.gpus else 2**20
     affordable = math.sqrt(most_pixels / np.median(data.sizes.prod(1)))
-    return round(min(scale, affordable), 3)
+    wished = min(affordable, 1 if hardware.gpus else 0.5)
+    needed = _THIN_WIDTH / fingerprint.thin_width(data)
+    if needed <= wished:
+        return round(wished, 3)
+    return min(math.ceil(8 * needed) / 8, 1.0)
+
+
+def resolve_folds(
+    settings: SegmentSettings, data: MaskedImages, hardware: Hardware, given: Given
+) -> SegmentSettings:
+    """A gate's thresholds need all the images out of fold. Without one, a CPU trains one model."""
+    if settings.folds:
+        return given.with_fold_count(settings)
+    usual = given.with_fold_count(replace(settings, folds=FoldSettings.folds))
+    takes_tenths = settings.folds_from is not None and usual.folds == _ONE_MODEL_FOLDS
+    one_model = (
+        not hardware.gpus
+        and (given.split is None or takes_tenths)
+        and _gate(settings, data) == "none"
+        and fingerprint.is_rarely_clean(data)
+        and fingerprint.groups_of_rarest_class(data, given.groups) >= _ONE_MODEL_GROUPS
+    )
+    if not one_model:
+        return usual
+    # Under a time limit, as many folds are trained as can be trained well.
+    return replace(settings, folds=_ONE_MODEL_FOLDS, only_folds=() if settings.time_limit else (0,))
+
+
+def explain(asked: SegmentSettings, resolved: SegmentSettings, data: MaskedImages) -> list[Finding]:
+    """The defaults that followed from the data, with their reasons."""
+    notes = []
+    if asked.scale is None:
+        notes.append(f"the scale suits thin defects of {fingerprint.thin_width(data):.1f} pixels")
+    if asked.gate == "auto" and resolved.gate == "none":
+        notes.append("no gate, since nearly every image has a defect")
+    if not asked.folds and resolved.only_folds:
+        notes.append("one model, with a tenth of the images held out; --folds=5 cross-validates")
+    if data.has_defect.all():
+        notes.append(UNMEASURED)
+    return [Finding("Plan", note) for note in notes]
 
 
 def resolve(
@@ -53,31 +97,44 @@ def resolve(
         raise InputError(f"--class_weights needs one weight for each of {', '.join(data.classes)}.")
     settings = settings.epochs_as_passes()
     scale = resolve_scale(settings, data, hardware)
-    network = _network(settings, hardware)
+    search_config = _search(settings, data)
+    network = _network(settings, data, scale, hardware)
     crops = _crops(settings, working_size(data.sizes, scale), hardware)
     views = min(crops.orientations, _affordable_views(settings, data, scale, network, hardware))
-    classes_compete = network.gate == "cells" and _classes_rarely_meet(data)
+    classes_compete = network.gate == "cells" and fingerprint.classes_rarely_meet(data)
     inference = InferenceConfig(
         scale=scale,
         test_views=_given_or(settings.test_views, views),
         standardise=settings.standardise,
         output_stride=network.output_stride,
         rival_classes=_given_or(settings.rival_classes, classes_compete),
+        exclusive_classes=_given_or(settings.exclusive_classes, data.exclusive_classes),
+        tile_size=settings.tile_size,
     )
-    epochs = _given_or(settings.passes, _usual_epochs(data, settings.folds))
+    usual_epochs = _usual_epochs(data, settings.folds, network.whiten)
+    # Multiples of the usual epochs under a time limit. A gate's thresholds need many folds;
+    # without a gate, the time is better spent on fewer.
+    least, most = (2.5, 8) if network.gate == "none" else (1, 4)
+    epochs = _given_or(settings.passes, usual_epochs * (most if settings.time_limit else 1))
+    clean_share = min(0.3, round(2 * fingerprint.clean_fraction(data), 3))
+    clean_share = _given_or(settings.clean_share, clean_share)
     gate_epochs = max(round(epochs * float(data.has_defect.mean()), 3), 0.001)
     gate_epochs = _given_or(settings.gate_passes, gate_epochs)
 
     recorded = settings.filled(
         hardware,
         usual={
-            "batch_size": 16 * max(1, hardware.gpus),
+            "batch_size": (8 if network.whiten else 16) * max(1, hardware.gpus),
             "learning_rate": _usual_rate(network.recipe, settings.optimizer),
             "encoder_stages": _FAST_STAGES if network.recipe == "fast" else None,
         },
         backbone=network.backbone.name,
         weights=network.backbone.weights,
         recipe=network.recipe,
+        metric=search_config.metric.name,
+        gate=network.gate,
+        whiten=network.whiten,
+        clean_share=clean_share,
         trained_stages=network.trained_stages,
         decoder_width=network.decoder_width,
         crop_size=spell_size(crops.size) if settings.crop_size is None else settings.crop_size,
@@ -95,17 +152,29 @@ def resolve(
         inference=inference,
         training=_with_encoder_rate(recorded.training_config(), network),
         gate_epochs=gate_epochs,
+        least_share=min(1, least * usual_epochs / epochs),
         start_from_gate=settings.start_from_gate,
-        clean_share=settings.clean_share,
+        clean_share=clean_share,
         class_weights=settings.class_weights or (1.0,) * len(data.classes),
         dice_weight=settings.dice_weight,
-        gate_thresholds=_gate_thresholds(settings),
-        search_total_area=settings.total_area,
+        pooled_loss=search_config.metric.name in ("miou", "pooled_dice"),
+        search=search_config,
     )
     return recorded, config
 
 
-def _network(settings: SegmentSettings, hardware: Hardware) -> NetworkConfig:
+def _gate(settings: SegmentSettings, data: MaskedImages) -> str:
+    if settings.gate != "auto":
+        return settings.gate
+    is_set_up = (
+        settings.gate_threshold is not None or settings.gate_passes or settings.rival_classes
+    )
+    return "none" if fingerprint.is_rarely_clean(data) and not is_set_up else "cells"
+
+
+def _network(
+    settings: SegmentSettings, data: MaskedImages, scale: float, hardware: Hardware
+) -> NetworkConfig:
     backbone = catalogue.choose(settings.backbone, settings.weights)
     recipe = settings.recipe
     if recipe == "auto":
@@ -118,15 +187,23 @@ def _network(settings: SegmentSettings, hardware: Hardware) -> NetworkConfig:
     else:
         encoder_stages = _given_or(settings.encoder_stages, _ALL_STAGES)
         trained_stages = 0
+    gate = _gate(settings, data)
+    can_whiten = recipe == "fast" and settings.optimizer in ("auto", "adam")
+    if settings.whiten and not can_whiten:
+        raise InputError("--whiten needs --recipe=fast and --optimizer=adam.")
+    # A map with a cell for every second pixel cannot draw a hairline. Without a gate there is time
+    # for every pixel, and the outline is all that the score depends on.
+    every_pixel = hardware.gpus or gate == "none" or scale * fingerprint.thin_width(data) < 2
     return NetworkConfig(
         backbone=backbone,
         recipe=recipe,
         precision=hardware.precision,
-        gate=settings.gate,
+        gate=gate,
         encoder_stages=encoder_stages,
         trained_stages=trained_stages,
         decoder_width=_given_or(settings.decoder_width, 128 if recipe == "fast" else 256),
-        output_stride=_given_or(settings.output_stride, 1 if hardware.gpus else 2),
+        output_stride=_given_or(settings.output_stride, 1 if every_pixel else 2),
+        whiten=_given_or(settings.whiten, can_whiten and gate == "none"),
     )
 
 
@@ -164,15 +241,10 @@ def _affordable_views(
     return 1
 
 
-def _classes_rarely_meet(data: MaskedImages) -> bool:
-    classes_in_image = (data.areas[data.has_defect] > 0).sum(1)
-    return bool(np.mean(classes_in_image > 1) < 0.1)
-
-
-def _usual_epochs(data: MaskedImages, folds: int) -> float:
-    """40 for 300 training images with defects. A larger set needs fewer epochs."""
+def _usual_epochs(data: MaskedImages, folds: int, whiten: bool) -> float:
+    """40 for 300 training images with defects, or 36 if whitened. A larger set needs fewer."""
     images = data.has_defect.sum() * (folds - 1) / folds
-    return float(np.clip(round(40 * math.sqrt(300 / images)), 4, 64))
+    return float(np.clip(round((36 if whiten else 40) * math.sqrt(300 / images)), 4, 64))
 
 
 def _usual_rate(recipe: str, optimizer: str) -> float:
@@ -183,13 +255,26 @@ def _usual_rate(recipe: str, optimizer: str) -> float:
 def _with_encoder_rate(training: TrainingConfig, network: NetworkConfig) -> TrainingConfig:
     """The fast recipe has no BatchNorm left in the encoder, whose weights then need a low rate."""
     factor = 0.1 if network.recipe == "fast" else network.backbone.fine_tuning_rate / USUAL_RATE
+    if network.whiten:
+        factor = 0.3
     optimizer = replace(training.optimizer, clip_norm=1.0, backbone_rate_factor=factor)
     return replace(training, optimizer=optimizer)
 
 
-def _gate_thresholds(settings: SegmentSettings) -> tuple[float, ...]:
-    if settings.gate == "none":
-        return (0.0,)
-    if settings.gate_threshold is None:
-        return search.GATES
-    return (settings.gate_threshold,)
+def _search(settings: SegmentSettings, data: MaskedImages) -> SearchConfig:
+    if settings.max_false_alarms is not None and data.has_defect.all():
+        raise InputError("--max_false_alarms needs clean images, and every image has a defect.")
+    gate_thresholds: tuple[float, ...] = search.GATES
+    if _gate(settings, data) == "none":
+        gate_thresholds = (0.0,)
+    elif settings.gate_threshold is not None:
+        gate_thresholds = (settings.gate_threshold,)
+    return SearchConfig(
+        gate_thresholds=gate_thresholds,
+        total_area=settings.total_area,
+        metric=metrics.DICE
+        if settings.metric.lower() == "auto"
+        else metrics.named(settings.metric),
+        min_recall=settings.min_recall,
+        max_false_alarms=settings.max_false_alarms,
+    )

@@ -10,12 +10,13 @@ from tfcomp.core.errors import InputError
 from tfcomp.core.progress import counted
 from tfcomp.core.settings import EnsembleSettings
 from tfcomp.runs.run import Run
+from tfcomp.tasks.segment import metrics
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.maps import MapStore
 from tfcomp.tasks.segment.model import SegmentModel
 from tfcomp.tasks.segment.prediction import Folder, MaskPrediction
 from tfcomp.tasks.segment.rules import decide
-from tfcomp.tasks.segment.scoring import Dice, Rows, make_result, parse_masks
+from tfcomp.tasks.segment.scoring import Rows, make_result, parse_masks
 from tfcomp.tasks.segment.submission import Layout
 from tfcomp.workflow import ensembling
 from tfcomp.workflow.choosing import BEST, Scored
@@ -40,8 +41,9 @@ class MaskBlender(ensembling.Blender):
             if model.is_ensemble:
                 raise InputError(f"{model.run.path} is itself a vote. Give its members instead.")
         self.leader = self.models[0]
-        self.metric = Dice(len(self.leader.classes))
-        ensembling.require_metric(settings.metric, self.metric)
+        is_auto = settings.metric.lower() == "auto"
+        name = self.leader.run.metrics["metric"] if is_auto else settings.metric
+        self.metric: metrics.MaskMetric = metrics.named(name)
         self.members = align(list(map(Member.of, self.models)), bool(settings.sample_submission))
         self.members.require_same("masks")
         self.folds, self.groups = self.members.split()
@@ -66,11 +68,11 @@ class MaskBlender(ensembling.Blender):
         }
 
     def _score(self, masks: list[Masks]) -> Scored:
-        predictions = np.array(masks, object)
-        truth = np.array(self.rows.masks, object)[self.scored]
-        return Scored(
-            predictions, self.metric.row_scores(truth, predictions, *self.members.split())
+        counts = self.rows.count(
+            self.scored, masks, len(self.leader.classes), self.metric.by_defect
         )
+        scores = self.rows.row_scores(self.metric, self.scored, counts)
+        return Scored(np.array(masks, object), scores)
 
     def alone(self, member: int) -> Scored:
         _, cells = self.models[member].run.read_frame("oof.parquet", keys=2)
@@ -83,6 +85,8 @@ class MaskBlender(ensembling.Blender):
         for model, order in zip(self.models, self.members.orders, strict=True):
             rows = Rows.load(model.run)
             parts.append(rows.tuning_parts(rows.in_folds(model.folds), len(model.classes))[order])
+        gates_first = _gates_vote_first(method)
+        exclusive = any(model.inference.exclusive_classes for model in self.models)
         masks = []
         for position, row in enumerate(counted(method, self.scored.tolist(), len(self.scored))):
             maps = [model.held_out_maps[row] for model in self.models]
@@ -90,7 +94,7 @@ class MaskBlender(ensembling.Blender):
                 model.rules_without(int(part_of[position]))
                 for model, part_of in zip(self.models, parts, strict=True)
             ]
-            masks.append(decide(maps, rules, self.rows.sizes[row], _gates_vote_first(method)))
+            masks.append(decide(maps, rules, self.rows.sizes[row], gates_first, exclusive))
         return self._score(masks)
 
     def fit(self, run: Run, method: str, used: Sequence[int]) -> None:
@@ -105,7 +109,8 @@ class MaskBlender(ensembling.Blender):
             "form": asdict(self.leader.form),
             "gates_first": self.gates_first,
         }
-        return make_result(run, self.rows, self.scored, scored.predictions.tolist(), classes, model)
+        masks = scored.predictions.tolist()
+        return make_result(run, self.metric, self.rows, self.scored, masks, classes, model)
 
     def write_test(self, run: Run) -> None:
         model = SegmentModel(run)

@@ -12,7 +12,7 @@ from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import pictures
 from tfcomp.tasks.segment.annotations import defects
 from tfcomp.tasks.segment.model import SegmentModel
-from tfcomp.tasks.segment.scoring import Rows, parse_masks
+from tfcomp.tasks.segment.scoring import UNMEASURED, Rows, parse_masks
 
 _MOST_PICTURES = 8
 _MOST_SURFACES = 12
@@ -29,14 +29,24 @@ def explain(run: Run) -> list[Exhibit]:
 
 
 def _scores_by_class(run: Run) -> Exhibit:
-    names = ("dice", "dice_on_defects", "false_alarm_rate")
+    columns = {
+        "dice": "Dice",
+        "dice_on_defects": "On defects",
+        "false_alarm_rate": "False alarms",
+        "iou": "IoU",
+        "defect_precision": "Precision",
+        "defect_recall": "Recall",
+    }
+    alarms = "False alarms are the fraction of the other images that were given a mask."
+    if "false_alarm_rate" not in run.metrics["scores"]:
+        alarms = f"{UNMEASURED.capitalize()}."
     return Listing(
         "By class",
         "Dice is the mean over all images, where a correctly empty mask scores 1. The next column "
-        "counts only the images that have the defect. False alarms are the fraction of the other "
-        "images that were given a mask.",
-        ["Class", "Dice", "On defects", "False alarms"],
-        [[name, *map(scores.get, names)] for name, scores in run.metrics["by_class"].items()],
+        f"counts only the images that have the defect. {alarms} IoU pools the pixels of all "
+        "images. Precision and recall count single defects.",
+        ["Class", *columns.values()],
+        [[name, *map(scores.get, columns)] for name, scores in run.metrics["by_class"].items()],
     )
 
 
@@ -55,7 +65,7 @@ def _surfaces(model: SegmentModel) -> Iterator[Exhibit]:
     for name, dice in zip(model.classes[:_MOST_SURFACES], surface["dice"], strict=False):
         yield Grid(
             f"Threshold surface of {name}",
-            "The class's Dice for each pixel threshold and smallest component, with the rest of "
+            "The class's score for each pixel threshold and smallest component, with the rest of "
             "its rule unchanged. A rule on a wide plateau is more likely to hold on new images "
             "than one on a narrow peak.",
             axes=("smallest component", "pixel threshold"),

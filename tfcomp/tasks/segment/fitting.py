@@ -14,7 +14,7 @@ from tfcomp.nets import storage
 from tfcomp.nets.layers import Projection
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.runs.run import Run
-from tfcomp.tasks.segment import losses, maps, network
+from tfcomp.tasks.segment import losses, maps, network, whitening
 from tfcomp.tasks.segment.config import Config
 from tfcomp.tasks.segment.crops import CropBatches, ImageReader
 from tfcomp.tasks.segment.predictor import Predictor
@@ -23,6 +23,8 @@ from tfcomp.workflow.planning import Budget, FoldCosts
 from tfcomp.workflow.task import FoldFitter
 
 _LEAST_SECONDS = 20  # of training, for a fold to be worth starting
+_SAMPLE_PIXELS = 2**18  # to time the prediction on
+_SAMPLE_CROPS = 32  # to whiten by
 _SAMPLE_STEP = 2**40  # a step that training never reaches
 Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # from logits and masks
 
@@ -52,12 +54,15 @@ class SegmentFitter(FoldFitter):
 
         weights = np.array(config.class_weights, np.float32)
         weights /= weights.mean()
-        loss = partial(losses.unet_losses, class_weights=weights, dice_weight=config.dice_weight)
+        unet_losses = losses.pooled_losses if config.pooled_loss else losses.unet_losses
+        loss = partial(unet_losses, class_weights=weights, dice_weight=config.dice_weight)
+        self.models = {"unet": self.network.unet.model}
         self.trainers = {"unet": self._trainer(self.network.unet, loss)}
         gates = []
         if self.network.gate:
             loss = partial(losses.gate_losses, class_weights=weights)
             self.trainers["gate"] = self._trainer(self.network.gate, loss)
+            self.models["gate"] = self.network.gate.model
             gates = [self.network.gate.model]
         unets = [self.network.unet.model]
         self._predict = Predictor(self.network.trunk, gates, unets, config.inference).compile()
@@ -65,17 +70,21 @@ class SegmentFitter(FoldFitter):
             self.costs = self._measure_costs(test_sizes)
 
     def _trainer(self, branch: network.Branch, loss: Loss) -> Trainer:
+        model = branch.model
+        if self.config.network.whiten:
+            with self.strategy.scope():
+                model = whitening.twin(model)
+
         def row_losses(batch: Batch) -> tf.Tensor:
-            logits = network.logits_of(branch.model, self._with_features(batch), training=True)
+            logits = network.logits_of(model, self._with_features(batch), training=True)
             masks = tf.cast(batch["mask"], tf.float32) / 255
             if self.reader.data.has_unsure:
                 logits, masks = losses.without_unsure(logits, masks)
             return loss(logits, masks)
 
         optimizer = self.config.training.optimizer
-        return Trainer(
-            branch.model, row_losses, optimizer, self.config.hardware, self.strategy, branch.encoder
-        )
+        encoder = whitening.trained_for(model, branch.encoder)
+        return Trainer(model, row_losses, optimizer, self.config.hardware, self.strategy, encoder)
 
     def _with_features(self, batch: Batch) -> Batch:
         if self.network.trunk is None:
@@ -85,19 +94,26 @@ class SegmentFitter(FoldFitter):
 
     def _measure_costs(self, test_sizes: np.ndarray) -> FoldCosts:
         """Time the prediction of a typical image, to know what a time limit leaves for training."""
+        config = self.config
         pixels = self.reader.sizes.prod(1)
         typical = int(np.argsort(pixels)[len(pixels) // 2])
-        sample = [self.reader.pixels(typical)]
+        sample = [self.reader.pixels(typical)] * math.ceil(_SAMPLE_PIXELS / pixels[typical])
         list(self._predict(sample))  # the first call is slower
         started = time.perf_counter()
-        list(self._predict(sample * 4))
-        seconds_per_pixel = (time.perf_counter() - started) / (4 * pixels[typical])
-        seconds_per_pixel *= 2  # for new shapes, the search for rules, and making the masks
+        list(self._predict(sample))
+        seconds_per_pixel = (time.perf_counter() - started) / (len(sample) * pixels[typical])
 
-        held_out = 2 + seconds_per_pixel * pixels.sum() / self.config.training.folds
-        test_pixels = working_size(test_sizes, self.config.inference.scale).prod(1).sum()
+        # A step of training costs about three forward passes, shared here by the networks.
+        crops = sum(self._crops(name, fold=0) for name in self.trainers) / len(self.trainers)
+        passes = 3 * config.least_share * crops / config.inference.test_views
+        training = seconds_per_pixel * passes * math.prod(config.crops.size)
+
+        # The search for rules and making the masks come on top, and so does each new shape.
+        seconds_per_pixel *= 2 if np.ptp(pixels) else 1.4
+        held_out = 2 + seconds_per_pixel * pixels.sum() / config.training.folds
+        test_pixels = working_size(test_sizes, config.inference.scale).prod(1).sum()
         test = seconds_per_pixel * test_pixels
-        least_training = max(_LEAST_SECONDS, held_out + test)
+        least_training = max(_LEAST_SECONDS, training, held_out + test)
         if test_pixels:
             test += 2  # for loading the fold's networks
         return FoldCosts(held_out=held_out, test=test, least_training=least_training)
@@ -116,22 +132,27 @@ class SegmentFitter(FoldFitter):
         self._predict_held_out(fold)
         return {}  # the maps are too large to hold, and have a file of their own
 
+    def _crops(self, name: str, fold: int) -> float:
+        """How many crops a network trains on.
+
+        An epoch of the U-Net is one for each image with a defect. The clean crops come on top.
+        """
+        has_defect = self.reader.data.has_defect[self.folds != fold]
+        if name == "gate":
+            return self.config.gate_epochs * len(has_defect)
+        return self.config.training.epochs * has_defect.sum() / (1 - self.config.clean_share)
+
     def _fit_gate(self, fold: int, seconds: float) -> None:
         has_defect = self.reader.data.has_defect[self.folds != fold]
         clean_share = 0.5 if self.config.crops.on_defects else 1 - has_defect.mean()
-        crops = self.config.gate_epochs * len(has_defect)
-        self._fit_branch("gate", fold, crops, clean_share, network.GATE_STRIDE, seconds)
+        self._fit_branch("gate", fold, clean_share, network.GATE_STRIDE, seconds)
 
     def _fit_unet(self, fold: int, seconds: float) -> None:
-        """An epoch is one crop for each image with a defect. The clean crops come on top."""
-        has_defect = self.reader.data.has_defect[self.folds != fold]
-        clean_share = self.config.clean_share
-        crops = self.config.training.epochs * has_defect.sum() / (1 - clean_share)
         stride = self.config.network.output_stride
-        self._fit_branch("unet", fold, crops, clean_share, stride, seconds)
+        self._fit_branch("unet", fold, self.config.clean_share, stride, seconds)
 
     def _fit_branch(
-        self, name: str, fold: int, crops: float, clean_share: float, stride: int, seconds: float
+        self, name: str, fold: int, clean_share: float, stride: int, seconds: float
     ) -> None:
         trainer = self.trainers[name]
         training = self.config.training
@@ -145,23 +166,29 @@ class SegmentFitter(FoldFitter):
             seed=(training.seed, fold, stride),
         )
         if self.config.network.recipe == "fast":  # the full recipe has BatchNorm for this
-            images, _ = batches.cut(batches.plan(_SAMPLE_STEP))
-            self._adapt_projections(trainer.model, images)
-        steps = max(1, round(crops / training.batch_size))
+            self._adapt(name, batches)
+        steps = max(1, round(self._crops(name, fold) / training.batch_size))
         trainer.fit(
             lambda first_step: trainer.filled(batches.dataset(first_step), training.batch_size),
             FitConfig.for_fold(training, self.run, fold, steps, seconds, name),
         )
-        storage.save(trainer.model, self.run.fold_path(fold) / f"{name}.npz")
+        for layer in whitening.layers_of(trainer.model):
+            layer.merge()
+        storage.save(self.models[name], self.run.fold_path(fold) / f"{name}.npz")
 
-    def _adapt_projections(self, model: keras.Model, images: np.ndarray) -> None:
-        """Standardise the encoder's features by their statistics on some training crops."""
+    def _adapt(self, name: str, batches: CropBatches) -> None:
+        """Standardise the encoder's features, and whiten, by the statistics of some crops."""
+        model = self.models[name]
+        steps = math.ceil(_SAMPLE_CROPS / batches.batch_size) if self.config.network.whiten else 1
+        images = [batches.cut(batches.plan(_SAMPLE_STEP + step))[0] for step in range(steps)]
+        batch = self._with_features({"image": tf.constant(np.concatenate(images))})
+        inputs = {key: batch[key] for key in model.input}
         projections = [layer for layer in model.layers if isinstance(layer, Projection)]
         encoder = keras.Model(model.input, {layer.name: layer.input for layer in projections})
-        batch = self._with_features({"image": tf.constant(images)})
-        features = encoder({name: batch[name] for name in model.input}, training=False)
+        features = encoder(inputs, training=False)
         for layer in projections:
             layer.adapt(np.asarray(features[layer.name]))
+        whitening.adapt(self.trainers[name].model, inputs)
 
     def _predict_held_out(self, fold: int) -> None:
         rows = np.flatnonzero(self.folds == fold).tolist()

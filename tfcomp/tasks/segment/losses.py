@@ -61,6 +61,25 @@ def unet_losses(
     return ops.sum(losses * class_weights, axis=1)
 
 
+def pooled_losses(
+    logits: Tensor, masks: Tensor, class_weights: np.ndarray, dice_weight: float
+) -> Tensor:
+    """Cross-entropy, plus each class's Dice loss over all crops, which every crop is given.
+
+    As in a pooled score, all pixels then weigh the same.
+    """
+    classes = logits.shape[-1]
+    losses = ops.mean(_cross_entropy(logits, masks), axis=(1, 2))
+    if dice_weight:
+        probabilities = ops.sigmoid(logits)
+        intersection = ops.sum(probabilities * masks, axis=(0, 1, 2))
+        predicted_area = ops.sum(probabilities, axis=(0, 1, 2))
+        true_area = ops.sum(masks, axis=(0, 1, 2))
+        dice = 2 * intersection / (predicted_area + true_area + 1e-3)
+        losses += dice_weight / classes * ops.minimum(true_area, 1) * (1 - dice)
+    return ops.sum(losses * class_weights, axis=1)
+
+
 def gate_losses(logits: Tensor, masks: Tensor, class_weights: np.ndarray) -> Tensor:
     """A loss for which defects a crop holds and, if the gate has cells, for where they are."""
     marked = ops.cast(masks > 0.02, "float32")

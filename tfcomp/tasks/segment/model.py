@@ -50,7 +50,9 @@ class SegmentModel(Model[SegmentPredictSettings]):
 
     def decide(self, maps: Sequence[Maps], size: Sequence[int]) -> Masks:
         """An image's masks from every voter's maps."""
-        return decide(maps, [voter.rules for voter in self.voters], size, self.gates_first)
+        rules = [voter.rules for voter in self.voters]
+        exclusive = any(voter.inference.exclusive_classes for voter in self.voters)
+        return decide(maps, rules, size, self.gates_first, exclusive)
 
     def predict(self, settings: SegmentPredictSettings) -> MaskPrediction:
         if not settings.sample_submission:
@@ -92,6 +94,11 @@ class SegmentModel(Model[SegmentPredictSettings]):
         """Tuned on all folds."""
         return [Rule(**rule) for rule in self.description["rules"]]
 
+    @cached_property
+    def inference(self) -> InferenceConfig:
+        names = {field.name for field in fields(InferenceConfig)} & self.description.keys()
+        return InferenceConfig(**{name: self.description[name] for name in names})
+
     def rules_without(self, part: int) -> list[Rule]:
         """Tuned without one of `Rows.tuning_parts`."""
         return [Rule(**rule) for rule in self.description["fold_rules"][str(part)]]
@@ -104,8 +111,7 @@ class SegmentModel(Model[SegmentPredictSettings]):
         nets.start()
         from tfcomp.tasks.segment.predictor import Predictor
 
-        stored = {field.name: self.description[field.name] for field in fields(InferenceConfig)}
-        return Predictor.load(self.run, self.folds, InferenceConfig(**stored), precision)
+        return Predictor.load(self.run, self.folds, self.inference, precision)
 
     def predict_maps(
         self, images: Sequence[decode.ImageFile], precision: str, gated: bool

@@ -179,8 +179,9 @@ def _dense_head(maps: FeatureMaps, stride: int, classes: int, config: NetworkCon
     if decoder_stride < stride:
         x = layers.MaxPooling2D(stride // decoder_stride)(x)
     factor = max(1, decoder_stride // stride)
-    # After BatchNorm, only this layer can make the logits large, and alone it would be too slow.
-    gain = 4 if batch_norm else 1
+    # On normalised features, only this layer can make the logits large, and it would be too slow.
+    normalised = batch_norm or config.whiten
+    gain = 4 if normalised else 1
     logits = layers.Conv2DTranspose(
         classes,
         kernel_size=factor,
@@ -189,7 +190,7 @@ def _dense_head(maps: FeatureMaps, stride: int, classes: int, config: NetworkCon
         bias_initializer=keras.initializers.Constant(_INITIAL_LOGIT / gain),
         name="logits",
     )(x)
-    return logits * gain if batch_norm else logits
+    return logits * gain if normalised else logits
 
 
 def _decoder(maps: FeatureMaps, width: int, batch_norm: bool) -> KerasTensor:

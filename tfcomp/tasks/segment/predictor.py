@@ -1,9 +1,12 @@
 """From an image's pixels to its probabilities, in operations that a SavedModel can hold."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Self
 
+import cv2
 import keras
 import numpy as np
 import tensorflow as tf
@@ -12,6 +15,7 @@ from keras import ops
 from tfcomp.images.views import turn
 from tfcomp.nets import inference, storage
 from tfcomp.runs.run import Run
+from tfcomp.tasks.segment import tiling
 from tfcomp.tasks.segment.config import InferenceConfig
 from tfcomp.tasks.segment.losses import image_logits
 from tfcomp.tasks.segment.maps import FLOOR, Maps
@@ -19,13 +23,18 @@ from tfcomp.tasks.segment.network import logits_of
 from tfcomp.tasks.segment.preparation import GREY, standard_levels
 from tfcomp.tasks.segment.settings import STRIDE
 
+_BATCH_PIXELS = 2**20  # over all views
+Levels = tuple[tf.Tensor, tf.Tensor]  # uint8 probabilities, and whether all of them were finite
+Forward = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from images to gates and levels
+
 
 @dataclass(frozen=True)
 class Views:
-    """One image's flipped views, as the gate and the U-Net take them."""
+    """Some images' flipped views, one view after the other, as the gate and the U-Net take them."""
 
     inputs: dict[str, tf.Tensor]  # the padded pixels, and the trunk's feature maps
     size: tf.Tensor  # the height and width without padding
+    levels: Levels | None = None  # the U-Net's answer, if it has been run
 
 
 @dataclass(frozen=True)
@@ -54,42 +63,45 @@ class Predictor:
         models = [model for model in (self.trunk, *self.gates, *self.unets) if model]
         return [variable for model in models for variable in model.variables]
 
-    def views(self, pixels: tf.Tensor) -> Views:
-        """From uint8 `(height, width, channels)` at the working size. The trunk runs only here."""
-        size = tf.shape(pixels)[:2]
-        if self.config.standardise:
-            mean, variance = tf.nn.moments(tf.cast(tf.reshape(pixels, [-1]), tf.float64), [0])
-            levels = standard_levels(mean, tf.sqrt(variance), tf.experimental.numpy)
-            pixels = tf.gather(tf.cast(levels, tf.uint8), tf.cast(pixels, tf.int32))
-        flipped = [turn(pixels[None], view, ops) for view in range(self.config.test_views)]
+    def views(self, images: tf.Tensor) -> Views:
+        """From uint8 `(images, height, width, channels)`, standardised and at the working size.
+
+        The trunk runs only here. So does a U-Net that has no gate, since it answers for both.
+        """
+        size = tf.shape(images)[1:3]
+        flipped = [turn(images, view, ops) for view in range(self.config.test_views)]
         # Padded after the flips, so that each view meets the grid of the strides in another way.
         padding = -size % STRIDE
         paddings = [[0, 0], [0, padding[0]], [0, padding[1]], [0, 0]]
         inputs = {"image": tf.pad(ops.concatenate(flipped), paddings, constant_values=GREY)}
         if self.trunk:
             inputs |= self.trunk(inputs["image"], training=False)
-        return Views(inputs, size)
+        views = Views(inputs, size)
+        return views if self.gates else replace(views, levels=self.pixel_probabilities(views))
 
     def gate_probabilities(self, views: Views) -> tf.Tensor:
-        """`(classes,)`."""
-        if not self.gates:
-            return tf.ones(self.classes)
+        """`(images, classes)`. Without a gate, they are those of the U-Net's highest pixels."""
+        if views.levels:
+            return tf.cast(tf.reduce_max(views.levels[0], (1, 2)), tf.float32) / 255
         each = [ops.sigmoid(image_logits(logits_of(gate, views.inputs))) for gate in self.gates]
-        probabilities = tf.broadcast_to(ops.mean(ops.concatenate(each), axis=0), [self.classes])
+        by_view = tf.split(sum(each) / len(each), self.config.test_views)
+        probabilities = tf.reduce_mean(by_view, axis=0) * tf.ones(self.classes)
         if not self.config.rival_classes:
             return probabilities
         # A softmax over the classes and "no defect".
         odds = probabilities / (1.0001 - probabilities)
-        return odds / (1 + tf.reduce_sum(odds))
+        return odds / (1 + tf.reduce_sum(odds, axis=1, keepdims=True))
 
-    def pixel_probabilities(self, views: Views) -> tuple[tf.Tensor, tf.Tensor]:
-        """The U-Net's `(height, width, classes)` as uint8, and whether all of them were finite."""
+    def pixel_probabilities(self, views: Views) -> Levels:
+        """The U-Net's `(images, height, width, classes)`."""
+        if views.levels:
+            return views.levels
         count = self.config.test_views
         height, width = tf.unstack(views.size // self.config.output_stride)
-        by_view: tf.Tensor = sum(
+        summed: tf.Tensor = sum(
             ops.sigmoid(logits_of(unet, views.inputs))[:, :height, :width] for unet in self.unets
         )
-        total = sum(turn(by_view[view : view + 1], view, ops)[0] for view in range(count))
+        total = sum(turn(one, view, ops) for view, one in enumerate(tf.split(summed, count)))
         levels = tf.round(total * (255 / (count * len(self.unets))))
         finite = tf.math.is_finite(tf.reduce_sum(levels))
         return tf.cast(tf.where(levels > FLOOR, levels, 0), tf.uint8), finite
@@ -98,26 +110,80 @@ class Predictor:
         self, gate_thresholds: Sequence[float] = ()
     ) -> Callable[[Iterable[np.ndarray]], Iterator[Maps]]:
         """A function from images to maps. An image that is below all thresholds skips the U-Net."""
+        spec = tf.TensorSpec((None, None, None, None), tf.uint8)
+        least_spec = tf.TensorSpec((self.classes,), tf.float32)
+        forward = tf.function(partial(self._forward, bool(gate_thresholds)), autograph=False)
+        traced = forward.get_concrete_function(spec, least_spec)
+        never = np.zeros(self.classes, np.float32)
+        thresholds = np.array(gate_thresholds, np.float32) if gate_thresholds else never
 
-        def blank() -> tuple[tf.Tensor, tf.Tensor]:
-            return tf.zeros((1, 1, self.classes), tf.uint8), tf.constant(True)
+        def run(images: np.ndarray, least: np.ndarray = never) -> tuple[np.ndarray, np.ndarray]:
+            gates, (levels, finite) = traced(tf.constant(images), tf.constant(least))
+            inference.require_finite(gates.numpy() if finite.numpy() else np.nan)
+            return gates.numpy(), levels.numpy()
 
-        def forward(pixels: tf.Tensor) -> tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]]:
-            views = self.views(pixels)
-            gate = self.gate_probabilities(views)
-            if not gate_thresholds:
-                return gate, self.pixel_probabilities(views)
-            passed = tf.reduce_any(gate >= gate_thresholds)
-            return gate, tf.cond(passed, lambda: self.pixel_probabilities(views), blank)
+        def predict(images: np.ndarray) -> list[Maps]:
+            if self.config.standardise:
+                images = np.stack([_standardised(image) for image in images])
+            _, height, width, _ = images.shape
+            if self.config.tile_size and height * width > self.config.tile_size**2:
+                gates, levels = self._in_tiles(images, run)
+            else:
+                gates, levels = run(images, thresholds)
+            return list(map(_maps, gates, levels))
 
-        spec = tf.TensorSpec((None, None, None), tf.uint8)
-        traced = tf.function(forward, autograph=False).get_concrete_function(spec)
+        def predict_all(images: Iterable[np.ndarray]) -> Iterator[Maps]:
+            batches = tiling.batches(images, _BATCH_PIXELS // self.config.test_views)
+            return chain.from_iterable(inference.overlapped(predict, batches))
 
-        def predict(pixels: np.ndarray) -> Maps:
-            gate, (levels, finite) = traced(tf.constant(pixels))
-            inference.require_finite(gate.numpy() if finite.numpy() else np.nan)
-            planes = np.ascontiguousarray(levels.numpy().transpose(2, 0, 1))
-            marked = {class_id: plane for class_id, plane in enumerate(planes) if plane.any()}
-            return Maps(gate.numpy(), marked)
+        return predict_all
 
-        return lambda images: inference.overlapped(predict, images)
+    def _forward(
+        self, gated: bool, images: tf.Tensor, thresholds: tf.Tensor
+    ) -> tuple[tf.Tensor, Levels]:
+        views = self.views(images)
+        gates = self.gate_probabilities(views)
+        if not (gated and self.gates):
+            return gates, self.pixel_probabilities(views)
+        passed = tf.reduce_any(gates >= thresholds, axis=1)
+        count = tf.shape(passed, tf.int64)[0]
+
+        def of_passed() -> Levels:
+            own_views = tf.where(tf.tile(passed, [self.config.test_views]))[:, 0]
+            inputs = {name: tf.gather(x, own_views) for name, x in views.inputs.items()}
+            levels, finite = self.pixel_probabilities(Views(inputs, views.size))
+            shape = tf.concat([[count], tf.shape(levels, tf.int64)[1:]], 0)
+            return tf.scatter_nd(tf.where(passed), levels, shape), finite
+
+        def blank() -> Levels:
+            return tf.zeros((count, 1, 1, self.classes), tf.uint8), tf.constant(True)
+
+        return gates, tf.cond(tf.reduce_any(passed), of_passed, blank)
+
+    def _in_tiles(self, images: np.ndarray, run: Forward) -> tuple[np.ndarray, np.ndarray]:
+        """An image's gate is that of its highest tile, so no tile can skip the U-Net."""
+        count, height, width, _ = images.shape
+        stride = self.config.output_stride
+        gates = np.zeros((count, self.classes), np.float32)
+        levels = np.zeros((count, height // stride, width // stride, self.classes), np.uint8)
+        for outer, inner in tiling.tiles(height, width, self.config.tile_size):
+            own_gates, own_levels = run(images[:, *outer])
+            gates = np.maximum(gates, own_gates)
+            place = [slice(span.start // stride, span.stop // stride) for span in inner]
+            within = [
+                slice((span.start - whole.start) // stride, (span.stop - whole.start) // stride)
+                for span, whole in zip(inner, outer, strict=True)
+            ]
+            levels[:, *place] = own_levels[:, *within]
+        return gates, levels
+
+
+def _standardised(image: np.ndarray) -> np.ndarray:
+    mean, deviation = cv2.meanStdDev(image.reshape(len(image), -1))
+    table = standard_levels(mean.item(), deviation.item()).astype(np.uint8)
+    return cv2.LUT(image, table).reshape(image.shape)
+
+
+def _maps(gate: np.ndarray, levels: np.ndarray) -> Maps:
+    planes = np.ascontiguousarray(levels.transpose(2, 0, 1))
+    return Maps(gate, {class_id: plane for class_id, plane in enumerate(planes) if plane.any()})

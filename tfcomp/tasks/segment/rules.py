@@ -40,15 +40,19 @@ def decide(
     rules: Sequence[Sequence[Rule]],
     size: Sequence[int],
     gates_first: bool = True,
+    exclusive: bool = False,
 ) -> Masks:
     """An image's masks, from the maps and the rules of one model or of several that vote.
 
     A pixel needs more than half of the votes. With `gates_first` the gates vote, and then all the
-    U-Nets do. Otherwise a U-Net votes only if its own gate has passed the image.
+    U-Nets do. Otherwise a U-Net votes only if its own gate has passed the image. If classes are
+    `exclusive`, a pixel that several of them claim goes to the one whose voters are surest.
     """
     height, width = map(int, size)
     majority = len(maps) // 2 + 1
     masks = {}
+    surest = np.zeros((height, width), np.float32)
+    owner = np.full((height, width), -1, np.int8)
     for class_id in sorted({class_id for one in maps for class_id in one.planes}):
         class_rules = [own[class_id] for own in rules]
         passed = [
@@ -58,10 +62,18 @@ def decide(
         if sum(passed) < majority:
             continue
         votes = np.zeros((height, width), np.uint16)
+        support = np.zeros((height, width), np.float32)
         for one, rule, own_gate_passed in zip(maps, class_rules, passed, strict=True):
             if class_id in one.planes and (gates_first or own_gate_passed):
-                votes += rule.mask(to_native_size(one.planes[class_id], height, width))
-        runs = rle.encode(votes >= majority)
-        if len(runs):
-            masks[class_id] = runs
-    return masks
+                probabilities = to_native_size(one.planes[class_id], height, width)
+                vote = rule.mask(probabilities)
+                votes += vote
+                support += vote * probabilities
+        masks[class_id] = votes >= majority
+        if exclusive:
+            wins = masks[class_id] & (support > surest)
+            surest[wins] = support[wins]
+            owner[wins] = class_id
+    if exclusive:
+        masks = {class_id: owner == class_id for class_id in masks}
+    return {class_id: rle.encode(mask) for class_id, mask in masks.items() if mask.any()}

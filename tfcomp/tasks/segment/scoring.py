@@ -1,4 +1,4 @@
-"""The Dice metric, the rows that it is measured on, and a run's result."""
+"""The rows that a run is scored on, and its result."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,35 +9,12 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.runs.run import Run
 from tfcomp.scoring.folds import tuning_parts
-from tfcomp.scoring.metric import MeanMetric
-from tfcomp.tasks.segment import rle
-from tfcomp.tasks.segment.annotations import UNSURE, Masks, areas_of
+from tfcomp.tasks.segment import metrics, rle
+from tfcomp.tasks.segment.annotations import Masks, areas_of
+from tfcomp.tasks.segment.metrics import Counts, MaskMetric
 from tfcomp.workflow.results import Result
 
-
-class Dice(MeanMetric):
-    """An image's mean Dice over the classes. Its truth and prediction are `Masks`."""
-
-    name = "dice"
-    greater_is_better = True
-
-    def __init__(self, classes: int) -> None:
-        self.classes = classes
-
-    def each_row(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return self.by_class(truth.tolist(), predictions.tolist()).mean(1)
-
-    def by_class(self, truth: Sequence[Masks], predictions: Sequence[Masks]) -> np.ndarray:
-        """`(images, classes)`. What is predicted on unsure pixels does not count."""
-        predicted_areas = areas_of(predictions, self.classes)
-        intersections = np.zeros((len(truth), self.classes), int)
-        for row, (true, predicted) in enumerate(zip(truth, predictions, strict=True)):
-            for class_id, runs in predicted.items():
-                if class_id in true:
-                    intersections[row, class_id] = rle.overlap(runs, true[class_id])
-                if UNSURE in true:
-                    predicted_areas[row, class_id] -= rle.overlap(runs, true[UNSURE])
-        return rle.dice(intersections, predicted_areas, areas_of(truth, self.classes))
+UNMEASURED = "false alarms are unmeasured, since no image is clean"
 
 
 @dataclass(frozen=True)
@@ -58,6 +35,15 @@ class Rows:
         present = areas_of(self.masks, classes)[scored] > 0
         ids = self.ids[scored].tolist()
         return tuning_parts(ids, present, self.folds[scored], self.groups[scored])
+
+    def count(
+        self, scored: np.ndarray, predictions: Sequence[Masks], classes: int, by_defect: bool = True
+    ) -> np.ndarray:
+        truth = [self.masks[row] for row in scored]
+        return metrics.count_masks(truth, predictions, self.sizes[scored], classes, by_defect)
+
+    def row_scores(self, metric: MaskMetric, scored: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return metric.row_scores(counts, counts, self.folds[scored], self.groups[scored])
 
     def save(self, run: Run) -> None:
         """The masks become one table, of row, class, start and length."""
@@ -88,6 +74,7 @@ def parse_masks(cells: Sequence[str], size: np.ndarray) -> Masks:
 
 def make_result(
     run: Run,
+    metric: MaskMetric,
     rows: Rows,
     scored: np.ndarray,
     predictions: Sequence[Masks],
@@ -95,21 +82,28 @@ def make_result(
     model: Mapping[str, object],
 ) -> Result:
     """Score the `scored` rows' masks, and store the rows and their Dice by class in the run."""
-    metric = Dice(len(classes))
-    truth = [rows.masks[row] for row in scored]
-    dice = metric.by_class(truth, predictions)
-    has_defect = areas_of(truth, len(classes)) > 0
+    counts = rows.count(scored, predictions, len(classes))
+    each = Counts.of(counts[:, :-1])
+    has_defect = each.true > 0
+    clean = has_defect.sum(1) == 0
     rows.save(run)
-    files.write_arrays(run.path / "dice.npz", {"dice": dice, "defect": has_defect})
+    files.write_arrays(run.path / "dice.npz", {"dice": each.dice, "defect": has_defect})
 
-    cells = np.full(dice.shape, "", object)
+    cells = np.full(has_defect.shape, "", object)
     for row, masks in enumerate(predictions):
         for class_id, runs in masks.items():
             cells[row, class_id] = rle.spell(runs)
-    by_class = {
-        name: {"dice": own_dice.mean()} | _other_scores(own_dice, own_defects)
-        for name, own_dice, own_defects in zip(classes, dice.T, has_defect.T, strict=True)
-    }
+    overall = {one.name: one.of_sums(counts.sum(0)) for one in metrics.METRICS}
+    by_class = {}
+    for class_id, name in enumerate(classes):
+        sums = Counts.of(counts[:, class_id].sum(0))
+        own = {
+            "dice": metrics.mean_dice(sums),
+            "iou": metrics.iou(sums),
+            "pooled_dice": metrics.pooled_dice(sums),
+        }
+        by_class[name] = _measured(own | _other_scores(counts[:, [class_id]], clean))
+    nothing = rows.count(scored, [{}] * len(scored), len(classes), metric.by_defect)
     return Result(
         metric=metric,
         ids=rows.ids[scored],
@@ -118,18 +112,30 @@ def make_result(
         truth=has_defect,
         columns=classes,
         predictions=cells,
-        scores=dice.mean(1),
-        baseline=float(1 - has_defect.mean()),
+        scores=rows.row_scores(metric, scored, counts),
+        baseline=metric.score(nothing, nothing),
         model=model,
-        other_scores=_other_scores(dice, has_defect),
+        other_scores=_measured(overall | _other_scores(counts[:, :-1], clean)),
         details={"by_class": by_class},
     )
 
 
-def _other_scores(dice: np.ndarray, has_defect: np.ndarray) -> dict[str, float]:
-    scores = {}
-    if has_defect.any():
-        scores["dice_on_defects"] = float(dice[has_defect].mean())
-    if not has_defect.all():
-        scores["false_alarm_rate"] = float((1 - dice[~has_defect]).mean())
+def _other_scores(counts: np.ndarray, clean: np.ndarray) -> dict[str, np.ndarray]:
+    """Over all the masks in `(images, classes, counts)`."""
+    each = Counts.of(counts)
+    sums = Counts.of(counts.sum((0, 1)))
+    has_defect = each.true > 0
+    scores = {
+        "dice_on_defects": metrics.ratio(each.dice[has_defect].sum(), has_defect.sum()),
+        "defect_precision": metrics.defect_precision(sums),
+        "defect_recall": metrics.defect_recall(sums),
+    }
+    if clean.any():
+        marked = each.predicted > 0
+        scores["false_alarm_rate"] = marked[~has_defect].mean()
+        scores["clean_images_flagged"] = marked[clean].any(1).mean()
     return scores
+
+
+def _measured(scores: Mapping[str, np.ndarray]) -> dict[str, float]:
+    return {name: float(score) for name, score in scores.items() if np.isfinite(score)}

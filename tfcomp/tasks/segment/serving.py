@@ -11,7 +11,7 @@ from tfcomp.images import in_graph
 from tfcomp.images.bands import Bands
 from tfcomp.nets import exporting
 from tfcomp.tasks.segment.predictor import Predictor, Views
-from tfcomp.tasks.segment.preparation import working_size
+from tfcomp.tasks.segment.preparation import standard_levels, working_size
 from tfcomp.tasks.segment.rules import Rule
 
 # Right, below left, below and below right, as offsets into a mask with a border of one pixel.
@@ -80,16 +80,28 @@ def spell_runs(mask: tf.Tensor) -> tf.Tensor:
     return tf.strings.reduce_join(tf.strings.as_string(runs), separator=" ")
 
 
+def _prepared(voter: Voter, pixels: tf.Tensor) -> tf.Tensor:
+    """A batch of the one image, as `Predictor.views` takes it."""
+    config = voter.predictor.config
+    working = working_size(tf.shape(pixels)[:2], config.scale, tf.experimental.numpy)
+    pixels = in_graph.resize(pixels, working[0], working[1])
+    if config.standardise:
+        mean, variance = tf.nn.moments(tf.cast(tf.reshape(pixels, [-1]), tf.float64), [0])
+        levels = standard_levels(mean, tf.sqrt(variance), tf.experimental.numpy)
+        pixels = tf.gather(tf.cast(levels, tf.uint8), tf.cast(pixels, tf.int32))
+    return pixels[None]
+
+
 def _vote(voter: Voter, views: Views, size: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-    """One run's masks of the `wanted` classes, as 0 or 1 in `(height, width, classes)`."""
+    """One run's probabilities, `(height, width, classes)`, inside its masks of `wanted` classes."""
     levels, finite = voter.predictor.pixel_probabilities(views)
     tf.debugging.Assert(finite, ["The U-Net predicts NaN. Export it with --precision=float32."])
-    probabilities = tf.image.resize(tf.cast(levels, tf.float32) / 255, size)
+    probabilities = tf.image.resize(tf.cast(levels[0], tf.float32) / 255, size)
     probabilities = tf.where(wanted, probabilities, 0)
     masks = [
         apply_rule(rule, probabilities[..., class_id]) for class_id, rule in enumerate(voter.rules)
     ]
-    return tf.cast(tf.stack(masks, -1), tf.int32)
+    return tf.where(tf.stack(masks, -1), probabilities, 0)
 
 
 def decide(
@@ -102,21 +114,28 @@ def decide(
     gates = []
     passed = []
     for voter in voters:
-        working = working_size(size, voter.predictor.config.scale, tf.experimental.numpy)
-        views = voter.predictor.views(in_graph.resize(pixels, working[0], working[1]))
-        gate = voter.predictor.gate_probabilities(views)
+        views = voter.predictor.views(_prepared(voter, pixels))
+        gate = voter.predictor.gate_probabilities(views)[0]
         all_views.append(views)
         gates.append(gate)
         passed.append(gate >= [rule.gate for rule in voter.rules])
     majority_passed = tf.math.count_nonzero(passed, 0) >= majority
 
-    blank = tf.zeros((size[0], size[1], voters[0].predictor.classes), tf.int32)
+    classes = voters[0].predictor.classes
+    blank = tf.zeros((size[0], size[1], classes))
     votes = blank
+    support = blank
     for voter, views, own_gate_passed in zip(voters, all_views, passed, strict=True):
         wanted = majority_passed if gates_first else majority_passed & own_gate_passed
         vote = partial(_vote, voter, views, size, wanted)
-        votes += tf.cond(tf.reduce_any(wanted), vote, lambda: blank)
-    return tf.reduce_mean(gates, 0), votes >= majority
+        probabilities = tf.cond(tf.reduce_any(wanted), vote, lambda: blank)
+        votes += tf.sign(probabilities)
+        support += probabilities
+    masks = votes >= majority
+    if any(voter.predictor.config.exclusive_classes for voter in voters):
+        surest = tf.argmax(tf.where(masks, support, 0), axis=-1, output_type=tf.int32)
+        masks &= surest[..., None] == tf.range(classes)
+    return tf.reduce_mean(gates, 0), masks
 
 
 def save(folder: Path, voters: Sequence[Voter], classes: list[str], gates_first: bool) -> None:

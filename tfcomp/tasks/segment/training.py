@@ -1,6 +1,7 @@
 """The training job, from a folder of images with masks to a finished run."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 
@@ -9,6 +10,7 @@ import numpy as np
 from tfcomp import nets
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
+from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.core.progress import counted
 from tfcomp.images import decode, thumbnails
 from tfcomp.images.records import Sharder
@@ -19,17 +21,19 @@ from tfcomp.runs.board import Board
 from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import defaults, maps, pictures, tuning
 from tfcomp.tasks.segment.annotations import Masks
+from tfcomp.tasks.segment.config import SearchConfig
 from tfcomp.tasks.segment.data import MaskedImages, read_given, read_training_images, sizes_of
 from tfcomp.tasks.segment.model import SegmentModel
 from tfcomp.tasks.segment.prediction import Folder, MaskPrediction, read_folder
 from tfcomp.tasks.segment.records import write_records
-from tfcomp.tasks.segment.scoring import Rows, make_result
+from tfcomp.tasks.segment.scoring import UNMEASURED, Rows, make_result
 from tfcomp.tasks.segment.settings import SegmentSettings
 from tfcomp.workflow.planning import Budget
 from tfcomp.workflow.results import Result
 from tfcomp.workflow.task import FoldFitter, Job
 
 _BOARD_SAMPLES = 8
+log = logging.getLogger(__name__)
 
 
 class SegmentJob(Job):
@@ -38,11 +42,13 @@ class SegmentJob(Job):
         backbone = catalogue.choose(settings.backbone, settings.weights)
         with decode.naming_all(settings.tiff_bands, settings.images, settings.test_images):
             self.data = read_training_images(settings)
-        given = read_given(self.data, settings, settings.id_column)
-        settings = given.with_fold_count(settings)
+        usual_folds = replace(settings, folds=settings.folds or FoldSettings.folds)
+        given = read_given(self.data, usual_folds, settings.id_column)
         self.test = _read_test(settings, self.data)
         self.test_images = self.test.images if self.test else []
         machine = hardware.detect(settings.precision, settings.xla)
+        asked = settings
+        settings = defaults.resolve_folds(settings, self.data, machine, given)
         self.settings, self.config = defaults.resolve(settings, self.data, machine)
         self.records_home = settings.records
         self.splitter = Splitter(
@@ -68,9 +74,11 @@ class SegmentJob(Job):
         }
         plan = (
             f"recipe {self.config.network.recipe} with {backbone.name} "
-            f"at scale {self.config.inference.scale:g}, on {machine}; scored by dice"
+            f"at scale {self.config.inference.scale:g}, on {machine}; "
+            f"scored by {self.config.search.metric.name}"
         )
         self.findings.append(Finding("Plan", plan))
+        self.findings += defaults.explain(asked, self.settings, self.data)
 
     @cached_property
     def records(self) -> Sharder:
@@ -101,16 +109,17 @@ class SegmentJob(Job):
         config = self.config
         classes = self.data.classes
         scored = self.rows.in_folds(run.done_folds())
-        tuned = tuning.tune(
-            run, self.rows, scored, config.gate_thresholds, config.search_total_area
-        )
+        exclusive = config.inference.exclusive_classes
+        tuned = tuning.tune(run, self.rows, scored, config.search, exclusive)
         model = {
             "classes": classes,
             "form": asdict(self.data.form),
             **asdict(config.inference),
             **tuned.describe(),
         }
-        result = make_result(run, self.rows, scored, tuned.out_of_fold, classes, model)
+        metric = config.search.metric
+        result = make_result(run, metric, self.rows, scored, tuned.out_of_fold, classes, model)
+        _warn_of_misses(result.other_scores, config.search)
         rules = dict(zip(classes, map(asdict, tuned.rules), strict=True))
         return replace(
             result,
@@ -140,6 +149,20 @@ class SegmentJob(Job):
         store = maps.MapStore([path])
         by_image = ([store[row]] for row in range(len(sizes)))
         MaskPrediction.from_maps(self.test, model.classes, by_image, model.decide).write_to_run(run)
+
+
+def _warn_of_misses(scores: Mapping[str, float], wanted: SearchConfig) -> None:
+    recall = scores.get("defect_recall", 1)
+    flagged = scores.get("clean_images_flagged")
+    if wanted.min_recall and recall < wanted.min_recall:
+        log.warning("Out of fold, the recall is %.3f, which is below --min_recall.", recall)
+    if flagged is None:
+        log.warning("Out of fold, %s.", UNMEASURED)
+    elif wanted.max_false_alarms is not None and flagged > wanted.max_false_alarms:
+        log.warning(
+            "Out of fold, %.3f of the clean images have a mask, which is above --max_false_alarms.",
+            flagged,
+        )
 
 
 def _refuse_ignored_flags(settings: SegmentSettings) -> None:

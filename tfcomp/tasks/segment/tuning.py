@@ -1,6 +1,5 @@
 """Tuning the rules on the out-of-fold maps. Each image is scored by rules tuned on other images."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from tfcomp.core import files
 from tfcomp.runs.run import Run
 from tfcomp.tasks.segment import rle, search
-from tfcomp.tasks.segment.annotations import UNSURE, Masks, areas_of
+from tfcomp.tasks.segment.annotations import UNSURE, Masks
+from tfcomp.tasks.segment.config import SearchConfig
 from tfcomp.tasks.segment.maps import MapStore, to_native_size
 from tfcomp.tasks.segment.rules import Rule, decide
 from tfcomp.tasks.segment.scoring import Rows
@@ -30,8 +30,7 @@ def make_search(
     store: MapStore,
     rows: Rows,
     scored: np.ndarray,
-    gate_thresholds: Sequence[float],
-    total_area: bool,
+    config: SearchConfig,
 ) -> search.Search:
     def planes(position: int) -> search.Planes:
         row = int(scored[position])
@@ -47,26 +46,26 @@ def make_search(
             yield class_id, probabilities, truth
 
     gates = np.array([store.gates[row] for row in scored.tolist()])
-    true_areas = areas_of(rows.masks, gates.shape[1])[scored]
-    return search.Search(planes, gates, true_areas, gate_thresholds, total_area)
+    empty = rows.count(scored, [{}] * len(scored), gates.shape[1], config.by_defect)[:, :-1]
+    return search.Search(planes, gates, empty, config)
 
 
 def tune(
-    run: Run, rows: Rows, scored: np.ndarray, gate_thresholds: Sequence[float], total_area: bool
+    run: Run, rows: Rows, scored: np.ndarray, config: SearchConfig, exclusive: bool
 ) -> TunedRules:
-    """Search for the rules, and store the Dice around them in the run for its report."""
+    """Search for the rules, and store the scores around them in the run for its report."""
     store = MapStore(run.fold_path(fold) / "maps.npz" for fold in run.done_folds())
-    grid = make_search(store, rows, scored, gate_thresholds, total_area)
+    grid = make_search(store, rows, scored, config)
     part_of = rows.tuning_parts(scored, len(grid.classes))
     parts = np.unique(part_of).tolist()
     everything = np.ones(len(scored), bool)
     rules, *others = grid.rules([everything] + [part_of != part for part in parts])
     rules_without = dict(zip(parts, others, strict=True))
     out_of_fold = [
-        decide([store[row]], [rules_without[part]], rows.sizes[row])
+        decide([store[row]], [rules_without[part]], rows.sizes[row], exclusive=exclusive)
         for row, part in zip(scored.tolist(), part_of, strict=True)
     ]
-    surface = {
+    surface = {  # "dice" holds the scores by whichever metric the run has
         "dice": np.array([grid.surface(class_id, rule) for class_id, rule in enumerate(rules)]),
         "thresholds": search.THRESHOLDS[search.COARSE_THRESHOLDS],
         "areas": search.AREAS[search.COARSE_AREAS],
