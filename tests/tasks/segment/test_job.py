@@ -59,7 +59,7 @@ def test_unsure_pixels_count_neither_in_training_nor_in_the_score(plates, bench)
     paths = {name: bench.home / name for name in ("images", "masks", "records", "run")}
     flags = plates.flags | paths | {"labels": None, "test_images": None, "test_views": 1}
     without_gate = {"gate": "none", "recipe": "fast", "trained_stages": 1, "metric": "miou"}
-    run = api.train(**flags | without_gate, min_recall=0.5)
+    run = api.train(**flags | without_gate, whiten=False, min_recall=0.5)
     table = pd.read_parquet(run.path / "oof.parquet")
     assert list(table.columns[2:]) == ["1", "2"]
     found = np.array(

@@ -84,6 +84,8 @@ def explain(asked: SegmentSettings, resolved: SegmentSettings, data: MaskedImage
         notes.append("no gate, since nearly every image has a defect")
     if not asked.folds and resolved.only_folds:
         notes.append("one model, with a tenth of the images held out; --folds=5 cross-validates")
+    if asked.time_limit and not (asked.epochs or asked.passes):
+        notes.append("training lasts as long as the time allows, so its steps are an upper bound")
     if data.has_defect.all():
         notes.append(UNMEASURED)
     return [Finding("Plan", note) for note in notes]
@@ -120,11 +122,12 @@ def resolve(
     clean_share = _given_or(settings.clean_share, clean_share)
     gate_epochs = max(round(epochs * float(data.has_defect.mean()), 3), 0.001)
     gate_epochs = _given_or(settings.gate_passes, gate_epochs)
+    batch_size = 8 if network.whiten and network.gate == "none" else 16
 
     recorded = settings.filled(
         hardware,
         usual={
-            "batch_size": (8 if network.whiten else 16) * max(1, hardware.gpus),
+            "batch_size": batch_size * max(1, hardware.gpus),
             "learning_rate": _usual_rate(network.recipe, settings.optimizer),
             "encoder_stages": _FAST_STAGES if network.recipe == "fast" else None,
         },
@@ -203,7 +206,7 @@ def _network(
         trained_stages=trained_stages,
         decoder_width=_given_or(settings.decoder_width, 128 if recipe == "fast" else 256),
         output_stride=_given_or(settings.output_stride, 1 if every_pixel else 2),
-        whiten=_given_or(settings.whiten, can_whiten and gate == "none"),
+        whiten=_given_or(settings.whiten, can_whiten),
     )
 
 

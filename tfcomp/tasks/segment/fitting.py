@@ -24,7 +24,8 @@ from tfcomp.workflow.task import FoldFitter
 
 _LEAST_SECONDS = 20  # of training, for a fold to be worth starting
 _SAMPLE_PIXELS = 2**18  # to time the prediction on
-_SAMPLE_CROPS = 32  # to whiten by
+_WHITENING_CROPS = 32
+_WHITENING_PIXELS = 2**19  # fewer crops will do if they are large
 _SAMPLE_STEP = 2**40  # a step that training never reaches
 Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # from logits and masks
 
@@ -179,7 +180,8 @@ class SegmentFitter(FoldFitter):
     def _adapt(self, name: str, batches: CropBatches) -> None:
         """Standardise the encoder's features, and whiten, by the statistics of some crops."""
         model = self.models[name]
-        steps = math.ceil(_SAMPLE_CROPS / batches.batch_size) if self.config.network.whiten else 1
+        crops = min(_WHITENING_CROPS, _WHITENING_PIXELS / math.prod(self.config.crops.size))
+        steps = math.ceil(crops / batches.batch_size) if self.config.network.whiten else 1
         images = [batches.cut(batches.plan(_SAMPLE_STEP + step))[0] for step in range(steps)]
         batch = self._with_features({"image": tf.constant(np.concatenate(images))})
         inputs = {key: batch[key] for key in model.input}

@@ -73,7 +73,7 @@ class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
     whiten: bool | None = option(
         None,
         "fast: train the convolutions in a basis that whitens their inputs, which takes fewer "
-        "steps. By default they are, if there is no gate.",
+        "steps. By default they are, unless --optimizer is other than Adam.",
     )
     encoder_stages: int | None = option(
         None, "Use only this many of the backbone's first stages.", least=2
