@@ -43,7 +43,8 @@ AREAS = np.array([0, 25, 50, 100, 200, 400, 800, 1600, 3200, 6400])
 def tfcomp(*arguments):
     """Run a command, and return its seconds."""
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "tfcomp", *map(str, arguments)], check=True)
+    command = [sys.executable, "-m", "tfcomp", *map(str, arguments)]
+    subprocess.run(command, check=True, stdout=sys.stderr)  # only the table goes to stdout
     return time.perf_counter() - started
 
 
@@ -55,6 +56,7 @@ def race(work, peer_python, *jobs):
         return json.loads(subprocess.check_output([peer_python, script, *arguments]))
 
     print("| Job | Program | Seconds | Share of the peer's time | Test mean IoU | Above the peer |")
+    print("| --- " * 6 + "|")
     for job in map(Path, jobs):
         theirs = peer(job)
         print(f"| {job.name} | peer | {theirs['seconds']:.0f} | | {theirs['miou']:.4f} | |")

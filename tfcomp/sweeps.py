@@ -72,6 +72,8 @@ def train_all(runs: Sequence[TrainSettings], cluster: str) -> list[Run]:
 
     Under a time limit each run is one job, which plans for its share of the time.
     """
+    # The runs share their folds, so a task cannot choose their number for each.
+    runs = [replace(one, folds=one.folds or FoldSettings.folds) for one in runs]
     for name in sorted(FoldSettings.names()):
         if len({getattr(one, name) for one in runs}) > 1:
             raise InputError(f"The flagfiles differ in --{name}. Give it on the command line.")
@@ -87,10 +89,7 @@ def train_all(runs: Sequence[TrainSettings], cluster: str) -> list[Run]:
                     failures.setdefault(one.required("run"), failure)
 
         whole = [one for one in runs if one.time_limit or workers.count == 1 or not one.fold_jobs]
-        # Folds that a task would choose by the data must be settled before they become jobs.
-        split = [
-            replace(one, folds=one.folds or FoldSettings.folds) for one in runs if one not in whole
-        ]
+        split = [one for one in runs if one not in whole]
         if fold_jobs := _fold_jobs(split):
             run_jobs("Folds", fold_jobs)
         waves = math.ceil(len(runs) / workers.count)
