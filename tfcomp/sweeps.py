@@ -72,6 +72,8 @@ def train_all(runs: Sequence[TrainSettings], cluster: str) -> list[Run]:
 
     Under a time limit each run is one job, which plans for its share of the time.
     """
+    # The runs share their folds, so a task cannot choose their number for each.
+    runs = [replace(one, folds=one.folds or FoldSettings.folds) for one in runs]
     for name in sorted(FoldSettings.names()):
         if len({getattr(one, name) for one in runs}) > 1:
             raise InputError(f"The flagfiles differ in --{name}. Give it on the command line.")

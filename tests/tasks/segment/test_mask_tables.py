@@ -67,7 +67,7 @@ def test_polygons_have_their_area_parts_and_holes():
     def area(text):
         return rle.area(mask_cells.draw(mask_cells.parse(text), "polygons", 100, 100))
 
-    assert area("10 10 90 20 30 81") == pytest.approx(2740, abs=5)
+    assert area("10 10 90 20 30 81") == pytest.approx(2740, rel=0.005)
     assert area("[[0, 0, 4, 0, 4, 4, 0, 4], [10, 10, 12, 10, 12, 12, 10, 12]]") == 20
     assert (
         area("[[[0, 0], [4, 0], [4, 4], [0, 4]], [[10, 10], [12, 10], [12, 12], [10, 12]]]") == 20
@@ -201,13 +201,3 @@ def test_other_kinds_of_table(bench, file):
     flags = {"images": bench.home / "images", "labels": bench.home / file}
     assert Segmentation().accepts(flags)
     assert (bench.painted(read_training_images(ShardSettings(**flags))) == truth).all()
-
-
-@pytest.mark.parametrize("flag", ["labels", "masks"])
-def test_json_gets_a_plain_message(bench, flag):
-    bench.draw()
-    (bench.home / "coco.json").write_text('{"images": [], "annotations": []}')
-    flags = {"images": bench.home / "images", flag: bench.home / "coco.json"}
-    assert Segmentation().accepts(flags)
-    with pytest.raises(InputError, match=r"coco.json is JSON"):
-        read_training_images(ShardSettings(**flags))

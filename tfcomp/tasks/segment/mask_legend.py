@@ -1,14 +1,16 @@
 """What the values of a folder's masks stand for: the background, "unsure", or a class."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.segment import rle
+from tfcomp.tasks.segment.class_names import means
+from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_coding import Coding
 from tfcomp.tasks.segment.mask_pixels import (
     COLOUR,
@@ -19,7 +21,6 @@ from tfcomp.tasks.segment.mask_pixels import (
     read_pixels,
     spell,
 )
-from tfcomp.tasks.segment.settings import ShardSettings
 
 _VOC_VOID = COLOUR + 0xE0E0C0  # the colour of index 255 in Pascal VOC's palette
 
@@ -70,15 +71,15 @@ def _listed(values: Sequence[int]) -> str:
     return f"{first} ..." if len(values) > 8 else first
 
 
-def _given(settings: ShardSettings, flag: str, areas: Counter[int]) -> int:
+def _given(settings: MaskSettings, flag: str, areas: Counter[int]) -> int:
     value = parse_value(flag, getattr(settings, flag))
     if value and value not in areas:
         held = _listed(sorted(areas))
-        raise InputError(f"{_flag(flag, value)}: the masks in {settings.masks} hold {held}.")
+        raise InputError(f"{_flag(flag, value)}: the masks in {settings.source} hold {held}.")
     return value
 
 
-def _background(files: Sequence[Regions], areas: Counter[int], settings: ShardSettings) -> int:
+def _background(files: Sequence[Regions], areas: Counter[int], settings: MaskSettings) -> int:
     """Defects are islands, so the background has most of the area and of the images' sides."""
     if settings.background != "auto":
         return _given(settings, "background", areas)
@@ -106,7 +107,7 @@ def _background(files: Sequence[Regions], areas: Counter[int], settings: ShardSe
     if 0 not in areas:
         other = next((value for value, _ in areas.most_common() if value != outer), 0)
     raise InputError(
-        f"Which value is the background of the masks in {settings.masks}? They hold "
+        f"Which value is the background of the masks in {settings.source}? They hold "
         f"{_listed(sorted(areas))}, and {spell(outer)} covers {area_share:.0%}. "
         f"Pass {_flag('background', outer)} or {_flag('background', other)}."
     )
@@ -131,7 +132,7 @@ def _unsure(
     files: Sequence[Regions],
     marked: list[int],
     background: int,
-    settings: ShardSettings,
+    settings: MaskSettings,
 ) -> int | None:
     if len(marked) < 2:
         return None
@@ -150,14 +151,33 @@ def _unsure(
     if candidate is None:
         return None
     raise InputError(
-        f"The masks in {settings.masks} hold the values {_listed(marked)}, and {spell(candidate)} "
+        f"The masks in {settings.source} hold the values {_listed(marked)}, and {spell(candidate)} "
         f"{reason}. Pass {_flag('unsure_value', candidate)} if it marks a border or unsure pixels, "
         "to be ignored; --mask_values=classes if each value is a class; or --mask_values=binary "
         "if there is one kind of defect."
     )
 
 
-def choose(files: Sequence[Regions], settings: ShardSettings) -> Legend:
+def names_all(names: Mapping[int, str], values: set[int]) -> bool:
+    """Whether a file of class names is one for masks with these values."""
+    return values <= {*names, 0, WHITE, _VOC_VOID} and any(value in names for value in values - {0})
+
+
+def by_names(settings: MaskSettings, names: Mapping[int, str], values: set[int]) -> MaskSettings:
+    """The settings, with the values that the names of the classes settle."""
+    held = {value: names[value] for value in sorted(values) if value in names}
+
+    def value_of(role: str, flag: str) -> str | None:
+        return next((spell(value) for value, name in held.items() if means(role, name, flag)), None)
+
+    unsure = value_of("unsure", settings.unsure_value) or settings.unsure_value
+    if unsure == "auto" and values <= {*held, 0}:
+        unsure = "none"
+    background = value_of("background", settings.background) or settings.background
+    return replace(settings, mask_values="classes", background=background, unsure_value=unsure)
+
+
+def choose(files: Sequence[Regions], settings: MaskSettings) -> Legend:
     areas: Counter[int] = Counter()
     for file in files:
         areas.update({value: rle.area(runs) for value, runs in file.runs.items()})

@@ -11,11 +11,11 @@ from tfcomp.core.errors import InputError, listing
 from tfcomp.images import decode
 from tfcomp.inputs.findings import Finding, left_out
 from tfcomp.tasks.segment import mask_cells, rle
-from tfcomp.tasks.segment.annotations import Annotations, gather, sort_classes, stored_size
+from tfcomp.tasks.segment.annotations import Annotations, checked_classes, gather, stored_size
+from tfcomp.tasks.segment.file_settings import MaskSettings
 from tfcomp.tasks.segment.mask_cells import Cell
 from tfcomp.tasks.segment.mask_table import Form, MaskTable
 from tfcomp.tasks.segment.run_order import RunConventions
-from tfcomp.tasks.segment.settings import ShardSettings
 
 _FORMAT_NAMES = {"runs": "run lengths", "counts": "alternating counts", "polygons": "polygons"}
 T = TypeVar("T")
@@ -83,21 +83,12 @@ def _describe_columns(read: MaskTable, formats: Iterable[str]) -> list[Finding]:
     ]
 
 
-def _classes(read: MaskTable) -> list[str]:
-    classes = sort_classes(set(read.classes) - {""})
-    folded = [name.casefold() for name in classes]
-    if twice := [name for name in classes if len(name) > 1 and folded.count(name.casefold()) > 1]:
-        path = read.table.path
-        raise InputError(f"{path}: the class {twice[0]!r} is also spelt in another letter case.")
-    return classes
-
-
 def _form_of_runs(
     form: Form,
     cells: Mapping[int, Cell],
     formats: Mapping[int, str],
     conventions: RunConventions,
-    settings: ShardSettings,
+    settings: MaskSettings,
     where: str,
 ) -> tuple[Form, Finding]:
     """The order and the first pixel of these cells, which all hold runs or counts."""
@@ -122,10 +113,10 @@ def _form_of_runs(
 
 
 def read_annotations(
-    read: MaskTable, settings: ShardSettings, images: Sequence[decode.ImageFile]
+    read: MaskTable, settings: MaskSettings, images: Sequence[decode.ImageFile]
 ) -> tuple[Annotations, Form]:
     """The masks, and the form for submissions. Several rows for one image and class are joined."""
-    classes = _classes(read)
+    classes = checked_classes(set(read.classes) - {""}, read.table.path)
     stored = settings.masks_fit == "stored"
     sizes = np.array([stored_size(one) if stored else (one.height, one.width) for one in images])
     where = f"the column {read.form.header[-1]!r} in {read.table.path}"

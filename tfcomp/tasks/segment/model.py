@@ -19,12 +19,12 @@ from tfcomp.nets import hardware
 from tfcomp.runs.run import Run
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.config import InferenceConfig
+from tfcomp.tasks.segment.file_settings import SegmentPredictSettings
 from tfcomp.tasks.segment.maps import Maps, MapStore
 from tfcomp.tasks.segment.mask_table import Form
-from tfcomp.tasks.segment.prediction import MaskPrediction, read_folder
+from tfcomp.tasks.segment.prediction import TEST_FILES, MaskPrediction, read_folder
 from tfcomp.tasks.segment.preparation import working_size
 from tfcomp.tasks.segment.rules import Rule, decide
-from tfcomp.tasks.segment.settings import SegmentPredictSettings
 from tfcomp.workflow.model import Model
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class SegmentModel(Model[SegmentPredictSettings]):
-    training_only = ("*maps.npz",)
+    training_only = ("*maps.npz", *TEST_FILES)
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -50,7 +50,9 @@ class SegmentModel(Model[SegmentPredictSettings]):
 
     def decide(self, maps: Sequence[Maps], size: Sequence[int]) -> Masks:
         """An image's masks from every voter's maps."""
-        return decide(maps, [voter.rules for voter in self.voters], size, self.gates_first)
+        rules = [voter.rules for voter in self.voters]
+        exclusive = any(voter.inference.exclusive_classes for voter in self.voters)
+        return decide(maps, rules, size, self.gates_first, exclusive)
 
     def predict(self, settings: SegmentPredictSettings) -> MaskPrediction:
         if not settings.sample_submission:
@@ -71,12 +73,7 @@ class SegmentModel(Model[SegmentPredictSettings]):
         gated = len(self.voters) == 1 or not self.gates_first
         by_voter = [voter.predict_maps(folder.images, precision, gated) for voter in self.voters]
         by_image = counted("Predicting", zip(*by_voter, strict=True), len(folder.images))
-        gates = []
-        masks = []
-        for maps, size in zip(by_image, folder.sizes, strict=True):
-            gates.append(np.mean([one.gate for one in maps], axis=0))
-            masks.append(self.decide(maps, size))
-        return MaskPrediction(folder, self.classes, np.array(gates), masks)
+        return MaskPrediction.from_maps(folder, self.classes, by_image, self.decide)
 
     def export(self, folder: Path, settings: ExportSettings) -> str:
         precision = hardware.detect(settings.precision).precision
@@ -97,6 +94,11 @@ class SegmentModel(Model[SegmentPredictSettings]):
         """Tuned on all folds."""
         return [Rule(**rule) for rule in self.description["rules"]]
 
+    @cached_property
+    def inference(self) -> InferenceConfig:
+        names = {field.name for field in fields(InferenceConfig)} & self.description.keys()
+        return InferenceConfig(**{name: self.description[name] for name in names})
+
     def rules_without(self, part: int) -> list[Rule]:
         """Tuned without one of `Rows.tuning_parts`."""
         return [Rule(**rule) for rule in self.description["fold_rules"][str(part)]]
@@ -109,8 +111,7 @@ class SegmentModel(Model[SegmentPredictSettings]):
         nets.start()
         from tfcomp.tasks.segment.predictor import Predictor
 
-        stored = {field.name: self.description[field.name] for field in fields(InferenceConfig)}
-        return Predictor.load(self.run, self.folds, InferenceConfig(**stored), precision)
+        return Predictor.load(self.run, self.folds, self.inference, precision)
 
     def predict_maps(
         self, images: Sequence[decode.ImageFile], precision: str, gated: bool

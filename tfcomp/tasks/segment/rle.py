@@ -20,6 +20,20 @@ def decode(runs: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
 
 
+def place(patch: np.ndarray, top: int, left: int, height: int) -> np.ndarray:
+    """The runs of a boolean patch that lies within an image of this height."""
+    line = len(patch) + 1  # a blank row ends each run within its column
+    runs = encode(np.pad(patch, ((0, 1), (0, 0))))
+    column, row = np.divmod(runs[:, 0], line)
+    return union(np.column_stack([(left + column) * height + top + row, runs[:, 1]]))
+
+
+def to_counts(runs: np.ndarray, pixels: int) -> list[int]:
+    """COCO's notation: the lengths of background and defect in turn."""
+    counts = np.diff(np.cumsum(runs, axis=1).ravel(), prepend=0, append=pixels)
+    return np.trim_zeros(counts, "b").tolist()
+
+
 def parse(text: str, pixels: int) -> np.ndarray:
     """The runs that `spell` wrote."""
     return from_pairs(np.array(text.split(), np.int64).reshape(-1, 2), pixels)
@@ -55,6 +69,16 @@ def union(runs: np.ndarray) -> np.ndarray:
     starts = runs[first, 0]
     ends = reach[np.roll(first, -1)]
     return np.column_stack([starts, ends - starts]).astype(np.int32)
+
+
+def without(runs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The part of sorted `runs` that is in none of the `others`."""
+
+    def gaps(some: np.ndarray) -> np.ndarray:
+        edges = np.concatenate([[0], np.cumsum(some, axis=1).ravel(), [np.iinfo(np.int32).max]])
+        return union(np.column_stack([edges[::2], edges[1::2] - edges[::2]]))
+
+    return gaps(union(np.concatenate([gaps(runs), others])))
 
 
 def spell(runs: np.ndarray, first_pixel: int = 1) -> str:

@@ -1,96 +1,19 @@
 """The flags of segmentation, as given. `defaults.py` resolves those left at None or "auto"."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.options import option, place
-from tfcomp.core.settings import ProbabilitySettings
-from tfcomp.images.settings import (
-    ImageSettings,
-    NewImageSettings,
-    TrainingImageSettings,
-    parse_size,
-)
-from tfcomp.inputs.settings import IdSettings, LabelFileSettings
+from tfcomp.core.fold_settings import FoldSettings
+from tfcomp.core.options import option
+from tfcomp.images.settings import TrainingImageSettings, parse_size
 from tfcomp.nets.settings import BackboneSettings
+from tfcomp.tasks.segment.file_settings import MaskSettings
 
 STRIDE = 32  # of a backbone's last feature map; the networks take sides that are multiples of it
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShardSettings(IdSettings, LabelFileSettings, ImageSettings):
-    title = "masks"
-    masks: Path | None = place(
-        "A folder of mask files named like the images, with one file for each image or one "
-        "subfolder for each class."
-    )
-    mask_values: str = option(
-        "auto",
-        "What the pixels of mask files mean. binary: there is one kind of defect. classes: each "
-        "value or colour other than the background is a class. indices: each palette index is a "
-        "class, whatever its colour.",
-        choices=("auto", "binary", "classes", "indices"),
-        shapes_result=False,
-    )
-    background: str = option(
-        "auto",
-        "The value or colour in mask files that means no defect, such as 2 or white.",
-        shapes_result=False,
-    )
-    unsure_value: str = option(
-        "auto",
-        "The value or colour in mask files of pixels that the loss and the score ignore, or none.",
-        shapes_result=False,
-    )
-    without_mask: str = option(
-        "auto",
-        "How to treat images that have no mask file or row. clean: they have no defect. "
-        "leave_out: they are not annotated yet.",
-        choices=("auto", "clean", "leave_out"),
-        shapes_result=False,
-    )
-    mask_column: str = option(
-        "", "The column of --labels that holds the masks.", shapes_result=False
-    )
-    class_column: str = option(
-        "",
-        "The column of --labels that holds each mask's class, or none if there is one class.",
-        shapes_result=False,
-    )
-    mask_format: str = option(
-        "auto",
-        "What the numbers in --labels mean. runs: pairs of start and length. counts: alternating "
-        "lengths of background and defect. polygons: x and y of each corner. boxes_xywh and "
-        "boxes_xyxy: rectangles, which are filled.",
-        choices=("auto", "runs", "counts", "polygons", "boxes_xywh", "boxes_xyxy"),
-        shapes_result=False,
-    )
-    run_order: str = option(
-        "auto",
-        "Whether run lengths go down the columns or along the rows.",
-        choices=("auto", "columns", "rows"),
-        shapes_result=False,
-    )
-    run_start: str = option(
-        "auto",
-        "Whether run lengths number the pixels from 0 or from 1.",
-        choices=("auto", "0", "1"),
-        shapes_result=False,
-    )
-    mask_folders: str = option(
-        "auto",
-        "Whether the subfolders of --masks are classes, or repeat the subfolders of --images.",
-        choices=("auto", "classes", "nested"),
-        shapes_result=False,
-    )
-    masks_fit: str = option(
-        "auto",
-        "For images with an EXIF orientation: whether the masks fit them as they are shown or as "
-        "they are stored.",
-        choices=("auto", "shown", "stored"),
-        shapes_result=False,
-    )
+class ShardSettings(MaskSettings):
     scale: float | None = option(
         None,
         "Resize the images by this factor for the networks. Masks are scored at full size.",
@@ -102,11 +25,32 @@ class ShardSettings(IdSettings, LabelFileSettings, ImageSettings):
 @dataclass(frozen=True, kw_only=True)
 class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
     common = ("masks", "time_limit", "epochs")
+    metric: str = option(
+        "auto",
+        "The score to optimise: dice (by image; the same as auto), miou (mean IoU with the "
+        "background), pooled_dice (the F score of all pixels) or defect_f1.",
+    )
+    min_recall: float | None = option(
+        None, "Choose thresholds that find at least this fraction of each class's defects."
+    )
+    max_false_alarms: float | None = option(
+        None,
+        "Choose thresholds that give a mask to at most this fraction of the clean images.",
+        least=0,
+        below=1,
+    )
+    folds: int = option(
+        0,
+        "Number of cross-validation folds. 0 is 5; but where a CPU needs no gate, it is one model "
+        "with a tenth of the images held out.",
+        least=0,
+    )
     gate: str = option(
-        "cells",
+        "auto",
         "The classifier that decides whether an image has a defect. cells: the highest cell of a "
-        "coarse map for each class. any: one answer for all classes. none: use only the U-Net.",
-        choices=("cells", "any", "none"),
+        "coarse map for each class. any: one answer for all classes. none: use only the U-Net. "
+        "auto is cells, or none if fewer than a tenth of the images are clean.",
+        choices=("auto", "cells", "any", "none"),
     )
     gate_threshold: float | None = option(
         None, "Use this threshold for the gate, instead of searching for one.", least=0, below=1
@@ -119,8 +63,17 @@ class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
         "Let the classes compete for the gate's probability. By default they do if fewer than a "
         "tenth of the images with defects have several classes.",
     )
+    exclusive_classes: bool | None = option(
+        None,
+        "Give each pixel at most one class. By default it has, unless the training masks overlap.",
+    )
     start_from_gate: bool = option(
         True, "Initialise the U-Net's encoder with the weights of the trained gate."
+    )
+    whiten: bool | None = option(
+        None,
+        "fast: train the convolutions in a basis that whitens their inputs, which takes fewer "
+        "steps. By default they are, unless --optimizer is other than Adam.",
     )
     encoder_stages: int | None = option(
         None, "Use only this many of the backbone's first stages.", least=2
@@ -131,8 +84,8 @@ class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
     output_stride: int | None = option(
         None, "The U-Net predicts every pixel (1) or every second pixel (2).", least=1, below=3
     )
-    clean_share: float = option(
-        0.3,
+    clean_share: float | None = option(
+        None,
         "The fraction of the U-Net's crops that come from images without defects. With 0, it "
         "trains only on images with defects.",
         least=0,
@@ -157,12 +110,28 @@ class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
     test_views: int | None = option(
         None, "The number of flipped views to average in prediction: 1, 2 or 4.", least=1, below=5
     )
+    tile_size: int = option(
+        1536,
+        "Predict an image in tiles if, after scaling, it has more pixels than a square of this "
+        "side. 0 never does.",
+        least=0,
+    )
     total_area: bool = option(
         True, "Also search for a minimum total area, below which a class's mask is dropped."
     )
 
     def __post_init__(self) -> None:
+        if self.only_folds and str(self.folds) == "0":
+            object.__setattr__(self, "folds", FoldSettings.folds)
         super().__post_init__()
+        if self.folds == 1:
+            raise InputError("--folds=1: expected at least 2. For one model, pass --only_folds=0.")
+        if self.min_recall is not None and not 0 < self.min_recall <= 1:
+            raise InputError(f"--min_recall={self.min_recall:g}: expected above 0, and at most 1.")
+        if self.min_recall and self.max_false_alarms is not None:
+            raise InputError("Give --min_recall or --max_false_alarms. One decides the other.")
+        if 0 < self.tile_size < STRIDE:
+            raise InputError(f"--tile_size={self.tile_size}: expected 0, or at least {STRIDE}.")
         if self.recipe == "probe":
             raise InputError("--recipe=probe is for classes and tags. For masks, use fast or full.")
         if self.test_views == 3:
@@ -182,14 +151,3 @@ def _check_crop_size(text: str) -> None:
         raise InputError(
             f"--crop_size={text}: sides must be multiples of {STRIDE}, such as {height}x{width}."
         )
-
-
-@dataclass(frozen=True, kw_only=True)
-class SegmentPredictSettings(NewImageSettings, ProbabilitySettings):
-    title = "masks"
-    masks: Path | None = place(
-        "A new folder for the masks as PNG files, with a subfolder for each class.", "output folder"
-    )
-    overlays: Path | None = place(
-        "A new folder for the images with their predicted masks drawn on them.", "output folder"
-    )
