@@ -10,9 +10,11 @@ from PIL import Image, ImageOps
 
 from tfcomp import api
 from tfcomp.core.errors import InputError
-from tfcomp.images import decode
+from tfcomp.images import decode, thumbnails
+from tfcomp.images.splitting import Splitter
 from tfcomp.inputs import findings
 from tfcomp.scoring.folds import make_folds
+from tfcomp.scoring.splits import Given
 from tfcomp.tasks.classify import trials
 from tfcomp.tasks.classify.settings import VGG_FLAGS
 
@@ -109,7 +111,8 @@ def test_trials_share_the_folds_of_a_plain_run(job, tmp_path, monkeypatch, caplo
     net.save_to_preset(str(tmp_path / "net"))
     scaling = {"config": {"scale": 0.01, "offset": -1}}
     (tmp_path / "net/image_converter.json").write_text(json.dumps(scaling))
-    monkeypatch.setattr(trials, "_LADDER", trials._LADDER[:2])
+    monkeypatch.setattr(trials, "_FINE_TUNES", ())
+    monkeypatch.setattr(trials, "_FROZEN", (trials._Step("probe"),))
     timed = {"backbone": str(tmp_path / "net"), "recipe": "auto", "time_limit": "1h", "passes": 1}
     timed |= dict.fromkeys(VGG_FLAGS)
     with caplog.at_level("INFO", "tfcomp"):
@@ -149,3 +152,14 @@ def test_a_run_without_a_stored_split_keeps_its_folds(job, tmp_path, finish):
         path.unlink()
     shutil.rmtree(job["records"])
     assert (folds_of(api.train(**job)) == earlier).all()
+
+
+def test_roboflows_copies_share_a_group(tmp_path):
+    random = np.random.default_rng(0)
+    paths = [tmp_path / f"{max(row, 1)}_jpg.rf.{row:032d}.png" for row in range(10)]
+    for path in paths:
+        Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8)).save(path)
+    images = decode.survey(paths)
+    strata = np.ones((10, 1), bool)
+    splitter = Splitter(list("abcdefghij"), images, strata, [], Given(np.arange(10)), 5, 0)
+    assert splitter.split(thumbnails.read(images)).groups.tolist() == [0, 0, *range(2, 10)]

@@ -5,10 +5,10 @@ import math
 import re
 import types
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from tfcomp.core import archives, functions
 from tfcomp.core.errors import InputError
@@ -165,6 +165,12 @@ class Settings:
             for field in dataclasses.fields(self)
             if getattr(self, field.name) != getattr(usual, field.name)
         ]
+
+    def keeping(self, earlier: Mapping[str, object], names: Iterable[str]) -> Self:
+        """With the `earlier` values of those of these flags that are not given."""
+        kept = set(names) & set(earlier) - set(self.given())
+        changes: dict = {name: earlier[name] for name in kept}
+        return dataclasses.replace(self, **changes)
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
         """Refuse flags that would be ignored. `reason` completes "--flag ..."."""

@@ -1,5 +1,7 @@
 """Splitting images into folds that keep groups, copies and bursts whole."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +15,7 @@ from tfcomp.scoring import splits
 from tfcomp.scoring.folds import link, make_folds
 from tfcomp.scoring.splits import Given, Split
 
+_ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.\w{16,}\.\w+")
 _WHAT_TESTS_SHOW = {
     "few": "the test images are too few to shape the folds",
     "shifted": "the test images look different as a whole, as from another camera, so they do not "
@@ -62,7 +65,7 @@ class Splitter:
         if self.given.split:
             return self._keep(self.given.split, copies, found)
 
-        groups = link(rows, self.given.groups.tolist(), copies.tolist())
+        groups = link(rows, self.given.groups.tolist(), copies.tolist(), self._named_originals())
         if self.given.has_groups:
             found.append(Finding("Folds", _joined(self.given.groups, "given groups")))
         bursts = find_bursts(
@@ -79,6 +82,14 @@ class Splitter:
             summary = _joined(bursts.groups, "bursts of similar shots")
             found.append(Finding("Folds", summary, _sets(bursts.groups, self.ids)))
         return self._deal(link(rows, bursts.groups.tolist()), found)
+
+    def _named_originals(self) -> list[str | None]:
+        """Roboflow's copies are turned and cropped, so only their names show their original."""
+        matches = (_ROBOFLOW_COPY.fullmatch(str(image.path)) for image in self.images)
+        originals = [match[1] if match else None for match in matches]
+        # A name that fills more than a fold, such as "image_jpg", belongs to many pictures.
+        counts = Counter(originals)
+        return [one if counts[one] <= len(originals) // self.count else None for one in originals]
 
     def _pictures(self, small: Thumbnails, small_tests: Thumbnails) -> np.ndarray:
         """For each training image and then each test image, the first of its copies."""

@@ -163,7 +163,7 @@ class Trainer:
                 step += 1
                 clock.tick()
                 done = max(step / config.steps, clock.done)
-                bar.update()
+                bar.update(round(done * config.steps) - bar.n)  # the clock may be ahead
                 if self._average and done > self._average_from:
                     self._average.update()
                     if done >= 1:

@@ -46,9 +46,8 @@ def chosen(data, monkeypatch):
             return [noise + strength * np.tile(targets, 5) / 2 for strength in strengths]
 
         monkeypatch.setattr(pilot._Pilot, "features", features)
-        settings = ClassifySettings(
-            images=data.tagged["images"], labels=data.tagged["labels"], orientations=8, **flags
-        )
+        given = {name: data.tagged[name] for name in ("images", "labels")}
+        settings = ClassifySettings(**given | {"orientations": 8} | flags)
         job = Classification().prepare(settings)
         vars(job.data).update(sample=sample, sizes=np.full((60, 2), 200.0))
         settings = type(job)(settings, job.inputs).within(None, None).settings
@@ -67,6 +66,11 @@ def test_a_dearer_option_is_taken_where_it_gains(chosen):
     assert chosen(second=1, middle=2) == ("middle", "96", "none")
     assert chosen(second=0.2, by_side=lambda side: min(side, 128) / 128)[1] == "128"
     assert chosen(second=0.2, by_side=lambda side: side / 128)[1] == "168"
+
+
+def test_a_far_better_second_backbone_goes_first_on_upright_images(chosen):
+    assert chosen(second=3, middle=0.5, orientations=2) == ("fast", "128", "168")
+    assert chosen(second=3, middle=0.5, orientations=8) == ("fast", "96", catalogue.SECOND)
 
 
 def test_given_flags_win(chosen):

@@ -1,5 +1,6 @@
 """Segmentation from files to a served model."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -41,6 +42,15 @@ def test_epochs_are_recorded_as_passes(plates):
     job = SegmentJob(SegmentSettings(**plates.flags | {"epochs": 3, "gate_passes": None}))
     assert job.config.training.epochs == job.settings.passes == 3
     assert job.config.gate_epochs == pytest.approx(3 * job.data.has_defect.mean(), abs=1e-3)
+
+
+def test_a_run_of_an_earlier_release_keeps_its_recipe(plates, tmp_path):
+    earlier = {"scale": "0.75", "gate": "cells", "passes": "40.0", "clean_share": "0.25"}
+    (tmp_path / "run.json").write_text(json.dumps({"settings": earlier}))
+    flags = plates.flags | {"recipe": "fast", "run": tmp_path, "scale": None, "passes": None}
+    settings = SegmentJob(SegmentSettings(**flags)).settings
+    assert earlier.items() <= settings.as_flags().items()
+    assert not (settings.whiten or settings.exclusive_classes)
 
 
 def test_flags_that_would_be_ignored_are_refused(plates, mask_runs):

@@ -12,10 +12,9 @@ from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.inputs.findings import as_text
 from tfcomp.tasks.segment import mask_cells, rle
-from tfcomp.tasks.segment.data import read_given, read_training_images
+from tfcomp.tasks.segment.data import read_training_images
 from tfcomp.tasks.segment.settings import ShardSettings
 from tfcomp.tasks.segment.task import Segmentation
 
@@ -132,14 +131,6 @@ def test_roboflows_zip_with_the_same_names_in_each_part(few):
     assert (few.painted(few.read("export.zip", "export.zip")) == [*few.truth] * 2).all()
     with pytest.raises(InputError, match="fit the same image"):
         few.read("export.zip", mask_format="coco")
-
-
-def test_roboflows_copies_share_a_group(bench):
-    truth = bench.draw(count=10, name="{0}_jpg.rf.{0:032d}")
-    (bench.home / "images" / bench.names[1]).rename(bench.home / f"images/0_jpg.rf.{'a' * 32}.png")
-    bench.names[1] = f"0_jpg.rf.{'a' * 32}.png"
-    groups = read_given(bench.from_files(truth), FoldSettings(), "").groups
-    assert groups.tolist() == [0, 0, *range(2, 10)]
 
 
 def test_coco_entries_without_annotations(bench):

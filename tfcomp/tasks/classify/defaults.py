@@ -237,7 +237,9 @@ def _training_defaults(
 
 
 def _muon_epochs(rows: float) -> int:
-    return round(min(max(3 * (1600 / rows) ** 0.5, 2), 16))
+    """About 150 steps of 32 rows; fewer for a small set, and at least two epochs of a large one."""
+    smallness = 1600 / rows
+    return round(min(max(3 * min(smallness, smallness**0.5), 2), 16))
 
 
 def _network(

@@ -1,7 +1,7 @@
 """The pilot: ridge fits to a sample's frozen features choose what the flags leave open.
 
 Each question sets a dearer option against a cheaper one. Where the sample leaves it unclear, the
-dearer is usually taken, since a wasted minute costs less than a weak model. There are at most four
+dearer is usually taken, since a wasted minute costs less than a weak model. There are at most five
 questions, which is too few for the answers to flatter the score.
 """
 
@@ -16,7 +16,7 @@ from tfcomp import nets
 from tfcomp.core.errors import InputError
 from tfcomp.images import decode
 from tfcomp.images.sample import FEWEST_IMAGES
-from tfcomp.images.settings import spell_size
+from tfcomp.images.settings import MAX_SIDE, spell_size
 from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
@@ -33,7 +33,10 @@ _MOST_ENLARGEMENT = 3
 # What an option must be able to add to the explained variance, as a share of it.
 _LARGER_GAIN = 0.04
 _SECOND_GAIN = -0.05  # a second backbone that is nearly as good errs differently, and so adds
+_FIRST_GAIN = 0.25
 _MIDDLE_GAIN = 0.1
+SLOW_VIEWS = 2  # at most, for a transformer
+_SLOW_PASSES = 6  # more over so few views only learn them by heart
 _STAGES_FOR_MIDDLE = 5
 log = logging.getLogger(__name__)
 
@@ -85,6 +88,12 @@ def choose(flags: ClassifySettings, data: LabelledImages, config: Config) -> Cho
         option = pilot.fit(name, pilot.features(second, size)[SECOND_STAGES])
         if pilot.ask("second backbone?", option, best, _SECOND_GAIN) >= enough:
             flags = replace(flags, second_backbone=second.name)
+            if (
+                training == Verdict.NO
+                and _can_swap(flags, config)
+                and pilot.ask("first backbone?", option, best, _FIRST_GAIN) == Verdict.YES
+            ):
+                return Choice(_swapped(flags, second, config), pilot.findings)
 
     for larger in larger_sizes:
         features = pilot.features(network.backbone, larger)[CODE_STAGES]
@@ -109,6 +118,37 @@ def _can_train(flags: ClassifySettings, config: Config) -> bool:
     return is_plain and defaults.suits_muon(flags, config.hardware)
 
 
+def _can_swap(flags: ClassifySettings, config: Config) -> bool:
+    """A transformer takes squares, and is too slow for 8 views."""
+    height, width = config.network.image_size
+    is_open = _can_train(flags, config) and not flags.image_size and flags.pool_size == 1
+    is_frozen = config.network.recipe == "fast" and not config.network.trained_stages
+    return is_open and is_frozen and height == width and config.records.views < 8
+
+
+def _swapped(flags: ClassifySettings, second: Backbone, config: Config) -> ClassifySettings:
+    """The second backbone first, where detectors read its patches and not just their mean."""
+    size = config.network.image_size
+    views = flags.orientations or min(config.records.views, SLOW_VIEWS)
+    epochs = min(config.training.epochs * config.records.views, _SLOW_PASSES * views)
+    return replace(
+        flags,
+        recipe="fast",
+        backbone=second.name,
+        second_backbone=flags.backbone,
+        image_size=spell_size(second.nearest_size(size)),
+        second_size=spell_size(zoomed(size, _ZOOM)),
+        orientations=views,
+        passes=flags.passes or epochs / views,
+    )
+
+
+def zoomed(size: tuple[int, int], zoom: float) -> tuple[int, int]:
+    """In whole multiples of 8."""
+    height, width = (min(8 * round(zoom * side / 8), MAX_SIDE) for side in size)
+    return height, width
+
+
 def _sizes_to_try(
     flags: ClassifySettings, data: LabelledImages, config: Config
 ) -> list[tuple[int, int]]:
@@ -120,7 +160,7 @@ def _sizes_to_try(
     sizes = []
     # A set that is large enough for trained stages gains more from size than a sample can show.
     for zoom in (1, _ZOOM) if config.network.trained_stages else (1 / _ZOOM, 1, _ZOOM):
-        height, width = (8 * round(zoom * side / 8) for side in usual)
+        height, width = zoomed(usual, zoom)
         is_sensible = _LEAST_SIDE**2 <= height * width <= _MOST_ENLARGEMENT**2 * own_pixels
         if zoom == 1 or is_sensible:
             sizes.append(config.network.backbone.nearest_size((height, width)))

@@ -127,9 +127,10 @@ def _with_earlier_choices(
     could_be_chosen = ("full",) if machine.gpus else ("fast", "middle")
     if flags.recipe == "auto" and earlier.get("recipe") in could_be_chosen:
         names += ["recipe", "image_size", "second_backbone", "second_size"]
-    kept = {name: earlier[name] for name in names if name in earlier and name not in flags.given()}
+        if earlier["second_backbone"] == catalogue.DEFAULT:  # the pilot swapped the two
+            names += ["backbone", "passes"]
     evidence = [one for one in findings.load(run.path) if one.topic == "Pilot"]
-    return replace(flags, **kept), evidence
+    return flags.keeping(earlier, names), evidence
 
 
 def refuse_unused_decision(flags: DecisionSettings, metric: ClassMetric) -> None:

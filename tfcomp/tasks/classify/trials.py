@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from tfcomp.images.settings import MAX_SIDE, parse_size, spell_size
+from tfcomp.images.settings import parse_size, spell_size
 from tfcomp.nets import catalogue
 from tfcomp.runs.run import Run
-from tfcomp.tasks.classify import defaults
+from tfcomp.tasks.classify import defaults, pilot
 from tfcomp.tasks.classify.job import ClassifyJob
 from tfcomp.tasks.classify.pacing import TimedJob
 from tfcomp.tasks.classify.preparation import Inputs
@@ -45,7 +45,6 @@ _FROZEN = (
 _COSTS = {"probe": 0, "fast": 0.6, "middle": 0.6, "full": 2}  # see `Trial.cost`
 _LONGER = 3  # than usual, a fine-tune of the middle; the clock shortens it if need be
 _FINE_TUNE_SHARE = 0.7  # of the time that is left, for the first of them
-_SECOND_VIEWS = 2  # at most, since the second backbone is slow
 _SECONDS_FOR_PILOT = 45
 
 
@@ -98,25 +97,25 @@ class TrialsJob(ClassifyJob):
             _FINE_TUNES: 0 if favours_training else 0.5,
             _FROZEN: 2 if favours_training else 1,
         }
-        if first.second_backbone == catalogue.SECOND:
+        if catalogue.SECOND in (first.backbone, first.second_backbone):
             delays[_SECOND_BACKBONE] = 0.1
         turns = {step: delay + n for line, delay in delays.items() for n, step in enumerate(line)}
         return sorted(turns, key=turns.__getitem__)
 
     def _flags_of(self, step: _Step, first: ClassifySettings) -> ClassifySettings:
         recipe = "full" if self.inputs.hardware.gpus else step.recipe
-        flags = replace(first, recipe=recipe, second_backbone="auto", second_size=None)
+        flags = replace(self.flags, recipe=recipe, image_size=first.image_size)
+        flags = replace(flags, second_backbone="auto", second_size=None)
         if flags.backbone == catalogue.DEFAULT and flags.weights == "auto":
             flags = replace(flags, backbone=step.backbone)
         _, config = defaults.resolve(flags, self.data, self.inputs.hardware)
         if not self.flags.image_size:
             sides = config.records.image_size
-            if flags.backbone == catalogue.SECOND and first.second_size:
+            if flags.backbone == first.second_backbone and first.second_size:
                 sides = parse_size("second_size", first.second_size)
-            height, width = (min(int(side * step.zoom) // 8 * 8, MAX_SIDE) for side in sides)
-            flags = replace(flags, image_size=spell_size((height, width)))
+            flags = replace(flags, image_size=spell_size(pilot.zoomed(sides, step.zoom)))
         if flags.backbone == catalogue.SECOND and not flags.orientations:
-            flags = replace(flags, orientations=min(config.records.views, _SECOND_VIEWS))
+            flags = replace(flags, orientations=min(config.records.views, pilot.SLOW_VIEWS))
         if recipe == "middle" and not (flags.epochs or flags.passes):
             flags = replace(flags, epochs=_LONGER * config.training.epochs * config.records.views)
         if recipe == "middle" and flags.dropped_stages is None and first.recipe == "fast":

@@ -1,7 +1,5 @@
 """A folder of images with their masks, read and checked."""
 
-import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,14 +10,11 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.images import decode, levels
 from tfcomp.images.bands import Bands
 from tfcomp.images.views import turn
 from tfcomp.inputs.findings import Finding, class_counts, left_out
 from tfcomp.inputs.ids import ids_for
-from tfcomp.scoring import splits
-from tfcomp.scoring.folds import link
 from tfcomp.tasks.segment import mask_sources, rle, shapes
 from tfcomp.tasks.segment.annotations import (
     UNSURE,
@@ -50,7 +45,6 @@ _OWN_FLAGS = {
 _KINDS = {"table": "a table", "pictures": "image files"} | {
     tool: f"{name} files" for tool, name in TOOLS.items()
 }
-_ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.\w{16,}\.\w+")
 
 
 @dataclass(frozen=True)
@@ -104,23 +98,6 @@ class MaskedImages:
             "images": files.digest([image.digest for image in self.images]),
             "masks": files.digest(self.ids, self.classes, self.areas, *runs),
         }
-
-
-def read_given(data: MaskedImages, settings: FoldSettings, id_column: str) -> splits.Given:
-    """The groups and folds that the flags give, and the groups that Roboflow's file names show.
-
-    Its augmented copies are turned and cropped, so their pixels do not show that they are copies.
-    """
-    given = splits.read_given(data.names, settings, data.table, id_column)
-    originals = [match and match[1] for match in map(_ROBOFLOW_COPY.fullmatch, data.names)]
-    # A name that fills more than a fold, such as "image_jpg", belongs to many pictures.
-    counts = Counter(originals)
-    originals = [
-        one if counts[one] <= len(originals) // settings.folds else None for one in originals
-    ]
-    if given.split or not any(originals):
-        return given
-    return replace(given, groups=link(len(originals), given.groups.tolist(), originals))
 
 
 def sizes_of(images: list[decode.ImageFile]) -> np.ndarray:

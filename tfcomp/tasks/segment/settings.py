@@ -132,8 +132,10 @@ class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
             raise InputError("Give --min_recall or --max_false_alarms. One decides the other.")
         if 0 < self.tile_size < STRIDE:
             raise InputError(f"--tile_size={self.tile_size}: expected 0, or at least {STRIDE}.")
-        if self.recipe == "probe":
-            raise InputError("--recipe=probe is for classes and tags. For masks, use fast or full.")
+        if self.recipe in ("probe", "middle"):
+            raise InputError(
+                f"--recipe={self.recipe} is for classes and tags. For masks, use fast or full."
+            )
         if self.test_views == 3:
             raise InputError("--test_views=3: expected 1, 2 or 4.")
         if self.class_weights and (min(self.class_weights) < 0 or not any(self.class_weights)):

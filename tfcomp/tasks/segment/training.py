@@ -19,10 +19,11 @@ from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue, hardware
 from tfcomp.runs.board import Board
 from tfcomp.runs.run import Run
+from tfcomp.scoring import splits
 from tfcomp.tasks.segment import defaults, maps, pictures, tuning
 from tfcomp.tasks.segment.annotations import Masks
 from tfcomp.tasks.segment.config import SearchConfig
-from tfcomp.tasks.segment.data import MaskedImages, read_given, read_training_images, sizes_of
+from tfcomp.tasks.segment.data import MaskedImages, read_training_images, sizes_of
 from tfcomp.tasks.segment.model import SegmentModel
 from tfcomp.tasks.segment.prediction import Folder, MaskPrediction, read_folder
 from tfcomp.tasks.segment.records import write_records
@@ -39,11 +40,12 @@ log = logging.getLogger(__name__)
 class SegmentJob(Job):
     def __init__(self, settings: SegmentSettings) -> None:
         _refuse_ignored_flags(settings)
+        settings = _with_earlier_defaults(settings)
         backbone = catalogue.choose(settings.backbone, settings.weights)
         with decode.naming_all(settings.tiff_bands, settings.images, settings.test_images):
             self.data = read_training_images(settings)
         usual_folds = replace(settings, folds=settings.folds or FoldSettings.folds)
-        given = read_given(self.data, usual_folds, settings.id_column)
+        given = splits.read_given(self.data.names, usual_folds, self.data.table, settings.id_column)
         self.test = _read_test(settings, self.data)
         self.test_images = self.test.images if self.test else []
         machine = hardware.detect(settings.precision, settings.xla)
@@ -163,6 +165,18 @@ def _warn_of_misses(scores: Mapping[str, float], wanted: SearchConfig) -> None:
             "Out of fold, %.3f of the clean images have a mask, which is above --max_false_alarms.",
             flagged,
         )
+
+
+def _with_earlier_defaults(settings: SegmentSettings) -> SegmentSettings:
+    """A run of an earlier release goes on as it began, whatever the defaults are now."""
+    if not (settings.run and (run := Run(settings.run)).started):
+        return settings
+    earlier = run.identity["settings"]
+    if "whiten" in earlier:
+        return settings
+    added = {"whiten": False, "exclusive_classes": False, "tile_size": 0}
+    changed = ["folds", "scale", "gate", "clean_share", "output_stride", "batch_size"]
+    return settings.keeping(earlier | added, [*added, *changed, "passes", "gate_passes"])
 
 
 def _refuse_ignored_flags(settings: SegmentSettings) -> None:
