@@ -116,6 +116,8 @@ def test_stacks_are_scikit_learns(members, across):
         mean = x[:, :, c].mean(0)
         expected = mean + Ridge(5.0).fit(inputs, y[:, c] - mean).predict(inputs)
         np.testing.assert_allclose(ridge.predict_proba(x)[:, c], expected.clip(0, 1), atol=1e-4)
+        if across == "models":  # the useless model would get a negative weight, and so gets none
+            odds = odds[:, :3]
         expected = LogisticRegression(C=1e6).fit(odds, y[:, c]).predict_proba(odds)[:, 1]
         np.testing.assert_allclose(logistic.predict_proba(x)[:, c], expected, atol=0.01)
 
@@ -125,3 +127,15 @@ def test_no_tensorflow():
         [sys.executable, "-c", "import sys, tfcomp.blend; assert 'tensorflow' not in sys.modules"],
         check=True,
     )
+
+
+def test_a_stack_cannot_read_the_held_out_classes_from_the_training_frequencies():
+    """Each fold holds most rows of two classes, so a model of its training rows finds them rare."""
+    random = np.random.default_rng(0)
+    folds = np.arange(1000) % 5
+    labels = np.where(random.random(1000) < 0.8, 2 * folds + random.integers(2, size=1000), folds)
+    counts = np.array([np.bincount(labels[folds != fold], minlength=10) for fold in range(5)])
+    priors = (counts / counts.sum(1, keepdims=True))[folds]
+    x = np.stack([priors, random.dirichlet(np.full(10, 20), 1000)]).astype(np.float32)
+    blended = blend.LogisticStack().fit(x, labels).apply(x)
+    assert (blended.argmax(1) == labels).mean() <= np.bincount(labels).max() / 1000 + 0.02

@@ -78,6 +78,10 @@ class LogisticStack(_Stack):
     A weight for each model, or one temperature across tags, is common to all classes and barely
     penalised. Each class's deviation from it, and its intercept, have the L2 `penalty`, which is
     relative to the summed loss.
+
+    No model gets a negative weight. With grouped folds, a class that is frequent in a held-out fold
+    is rare in its training rows. A negative weight on a model that mostly repeats those frequencies
+    would read that leak, and gain out of fold but not on new data.
     """
 
     def __init__(self, across: str = "models", penalty: float = 100.0) -> None:
@@ -86,6 +90,21 @@ class LogisticStack(_Stack):
 
     def _fit(self, x: np.ndarray, y: np.ndarray, folds: np.ndarray | None) -> None:
         logits = to_logits(x, self.multilabel_)
+        self._fit_logits(logits, y)
+        if self.across != "models":
+            return
+        kept = np.ones(len(x), bool)
+        while kept.sum() > 1:
+            weights = 1 / len(x) + self.coef_.mean(0)
+            if weights[kept].min() >= 0:
+                break
+            kept[np.where(kept, weights, np.inf).argmin()] = False
+            self._fit_logits(logits[kept], y)
+            coef = np.full((self.n_classes_, len(x)), -1 / len(x), np.float32)
+            coef[:, kept] += 1 / kept.sum() + self.coef_
+            self.coef_ = coef
+
+    def _fit_logits(self, logits: np.ndarray, y: np.ndarray) -> None:
         inputs = self._inputs(logits)
         mean = logits.mean(0)
         classes = self.n_classes_
