@@ -11,7 +11,7 @@ from tfcomp.core.machine import CORES
 from tfcomp.tasks.tables.boosting import Booster, Hyperparameters, Learner, predict
 from tfcomp.tasks.tables.target import Target
 
-_NOISE = 0.002  # the variance of a bag's mean that is small enough, relative to its signal
+_NOISE = 0.004  # the variance of a bag's mean that is small enough, relative to its signal
 _MAX_CELLS_SIDE_BY_SIDE = 20_000_000  # each model has a copy of its rows
 
 
