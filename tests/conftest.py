@@ -43,6 +43,11 @@ TWO_DEVICES = (
 )
 
 
+def pytest_collection_modifyitems(items):
+    """The report's tests go last, to the worker that has already trained every task's runs."""
+    items.sort(key=lambda item: item.path.parent.name == "reporting")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Where tfcomp notes the files that it wrote."""

@@ -24,8 +24,6 @@ def usable_cores() -> int:
 
 
 CORES = usable_cores()
-if "OMP_NUM_THREADS" in os.environ:  # Polars knows the affinity and the quota, but not this
-    os.environ.setdefault("POLARS_MAX_THREADS", str(CORES))
 
 
 @contextmanager

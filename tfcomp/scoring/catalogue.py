@@ -52,11 +52,10 @@ def _spelt(name: str) -> str:
     return name if CustomMetric.has_name(name) else _ALIASES.get(name.lower(), name.lower())
 
 
-def metric_class(
-    name: str, among: Sequence[type[ClassMetric]] = METRICS
-) -> type[ClassMetric] | None:
+def metric_class(name: str, among: Sequence[type[ClassMetric]] = ()) -> type[ClassMetric] | None:
     """What a name says before the labels are read. None for auto."""
     name = _spelt(name)
+    among = among or METRICS
     found = next((metric for metric in among if metric.has_name(name)), None)
     if found is None and name != "auto":
         choices = ", ".join(metric.spelling for metric in among)
@@ -64,11 +63,10 @@ def metric_class(
     return found
 
 
-def metric_for(
-    name: str, schema: Schema, among: Sequence[type[ClassMetric]] = METRICS
-) -> ClassMetric:
+def metric_for(name: str, schema: Schema, among: Sequence[type[ClassMetric]] = ()) -> ClassMetric:
     """The metric that `--metric` names, if it fits the target."""
     name = _spelt(name)
+    among = among or METRICS
     if name == "auto":
         name = _DEFAULTS[schema.kind]
     fitting = [metric for metric in among if metric.fits(schema)]
