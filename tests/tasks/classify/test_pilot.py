@@ -116,6 +116,7 @@ def test_the_middle_and_a_second_backbone_are_served_as_they_were_validated(flag
     predicted = api.predict(run=run.path, images=flags["images"], precision="float32")
     held_out = predicted.probabilities[np.isin(predicted.ids, ids)]
     assert np.abs(held_out - validated).mean() < 0.02  # the stack was fitted to all of them
+    assert "Worst errors" in [exhibit.title for exhibit in Classification().explain(run)]
 
     api.export(run=run.path, output=tmp_path / "model", precision="float32")
     serve = tf.saved_model.load(str(tmp_path / "model")).signatures["serving_default"]

@@ -50,6 +50,14 @@ def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(pretrained, tmp
     assert list(hurried.metrics["members"]) == ["0_probe_net"]
 
 
+@pytest.mark.parametrize("given", [{}, {"trained_stages": 0}, {"head": "imagenet"}])
+def test_flags_that_rule_out_the_middle_recipe_leave_the_other_trials(data, given):
+    flags = ClassifySettings(images=data.home / "folders", time_limit="1h", **given)
+    names = [trial.name for trial in Classification().prepare(flags).trials()]
+    assert len(names) > 3
+    assert any("middle" in name for name in names) == (not given)
+
+
 def test_a_bad_image_leaves_the_folder_of_trials_free(pretrained, tmp_path, monkeypatch):
     monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: 0)
     images = shutil.copytree(pretrained["images"], tmp_path / "images")

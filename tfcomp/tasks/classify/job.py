@@ -65,7 +65,10 @@ class ClassifyJob(Job):
         if not self.wants_pilot:
             return self.flags
         choice = pilot.choose(self.flags, self.data, self.config)
-        self.inputs.findings += choice.findings
+        told = {one.summary for one in self.findings}  # by the job that this one resumes
+        evidence = [one for one in choice.findings if one.summary not in told]
+        self.inputs.findings += evidence
+        self.findings = [*self.findings, *evidence]
         return choice.flags
 
     def within(self, run: Run, budget: Budget) -> "ClassifyJob":

@@ -20,6 +20,7 @@ from tfcomp.images.settings import MAX_SIDE, spell_size
 from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue
 from tfcomp.nets.backbones import Backbone
+from tfcomp.nets.backbones.own import OwnModel
 from tfcomp.scoring.confusion import QuadraticKappa
 from tfcomp.scoring.kernel_ridge import Fit
 from tfcomp.tasks.classify import defaults
@@ -73,7 +74,7 @@ def choose(flags: ClassifySettings, data: LabelledImages, config: Config) -> Cho
     # ones, and training makes better ones. Frozen features need many views to keep up with that.
     training = Verdict.NO
     best = whole
-    if network.recipe == "fast" and len(stages) >= _STAGES_FOR_MIDDLE and _can_train(flags, config):
+    if network.recipe == "fast" and len(stages) >= _STAGES_FOR_MIDDLE and can_train(flags, config):
         middle = pilot.fit("the middle stage", [outputs[-2]])
         least = _MIDDLE_GAIN if config.records.views > 2 else 0
         training = pilot.ask("train?", middle, pilot.fit("the last", [outputs[-1]]), least)
@@ -112,16 +113,16 @@ def choose(flags: ClassifySettings, data: LabelledImages, config: Config) -> Cho
     return Choice(replace(flags, recipe=recipe, image_size=spell_size(size)), pilot.findings)
 
 
-def _can_train(flags: ClassifySettings, config: Config) -> bool:
+def can_train(flags: ClassifySettings, config: Config) -> bool:
     """Whether no given flag was meant for another recipe than middle."""
-    is_plain = flags.head == "pool" and flags.dropped_stages is None
+    is_plain = flags.head == "pool" and flags.dropped_stages is None and flags.trained_stages != 0
     return is_plain and defaults.suits_muon(flags, config.hardware)
 
 
 def _can_swap(flags: ClassifySettings, config: Config) -> bool:
     """A transformer takes squares, and is too slow for 8 views."""
     height, width = config.network.image_size
-    is_open = _can_train(flags, config) and not flags.image_size and flags.pool_size == 1
+    is_open = can_train(flags, config) and not flags.image_size and flags.pool_size == 1
     is_frozen = config.network.recipe == "fast" and not config.network.trained_stages
     return is_open and is_frozen and height == width and config.records.views < 8
 
@@ -154,7 +155,8 @@ def _sizes_to_try(
 ) -> list[tuple[int, int]]:
     """The usual size, and one on each side of it where that makes sense. The smallest is first."""
     usual = config.network.image_size
-    if flags.image_size or config.hardware.gpus:
+    may_take_one_size = isinstance(config.network.backbone, OwnModel)
+    if flags.image_size or config.hardware.gpus or may_take_one_size:
         return [usual]
     own_pixels = np.median(data.sizes.prod(1))
     sizes = []

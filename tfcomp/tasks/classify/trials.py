@@ -100,7 +100,11 @@ class TrialsJob(ClassifyJob):
         if catalogue.SECOND in (first.backbone, first.second_backbone):
             delays[_SECOND_BACKBONE] = 0.1
         turns = {step: delay + n for line, delay in delays.items() for n, step in enumerate(line)}
-        return sorted(turns, key=turns.__getitem__)
+        steps = sorted(turns, key=turns.__getitem__)
+        if self.inputs.hardware.gpus:  # where all are full, and the first has been trained
+            return [step for step in steps if step[1:] != (catalogue.DEFAULT, 1)]
+        can_train = pilot.can_train(self.flags, self.config)
+        return [step for step in steps if can_train or step.recipe != "middle"]
 
     def _flags_of(self, step: _Step, first: ClassifySettings) -> ClassifySettings:
         recipe = "full" if self.inputs.hardware.gpus else step.recipe
