@@ -96,7 +96,7 @@ def batching(folder, real_meta=None):
         "truth": tf.TensorSpec((None, 3)),
         "share": tf.TensorSpec((None,)),
     }
-    step = fitter.trainer._step.get_concrete_function(specs, tf.TensorSpec(()))
+    step = fitter.trainer._traced_step(specs)
 
     def train(name):
         for batch in batches[name]:

@@ -39,7 +39,7 @@ TWO_DEVICES = (
     "cpu, = tf.config.list_physical_devices('CPU'); tf.config.set_visible_devices([], 'GPU')\n"
     "two = [tf.config.LogicalDeviceConfiguration()] * 2\n"
     "tf.config.set_logical_device_configuration(cpu, two)\n"
-    "assert hardware.detect().strategy().num_replicas_in_sync == 2; train.main(sys.argv[1:])"
+    "assert hardware.strategy().num_replicas_in_sync == 2; train.main(sys.argv[1:])"
 )
 
 

@@ -43,17 +43,27 @@ def test_flagfiles_and_lists_multiply(tmp_path):
 def test_each_local_job_gets_a_gpu_to_itself(monkeypatch):
     busy = set()
 
-    def job(arguments, gpu):
+    def job(arguments, environment):
+        gpu = environment["CUDA_VISIBLE_DEVICES"]
         assert gpu not in busy
         busy.add(gpu)
         time.sleep(0.01)
         busy.remove(gpu)
         return gpu
 
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     monkeypatch.setattr(jobs, "run_job", job)
-    with jobs.workers() as workers:
+    with jobs.workers("", ["2", "5"]) as workers:
         assert set(workers.run([[]] * 8)) == {"2", "5"}
+
+
+def test_a_job_gets_the_users_limits_and_not_dasks(monkeypatch):
+    import distributed  # noqa: F401  (it brings the settings of its workers)
+
+    given = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "4", "MALLOC_TRIM_THRESHOLD_": "65536"}
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(jobs, "run_job", lambda arguments, environment: environment)
+    assert jobs.run_on_worker([]).keys() & given == {"MKL_NUM_THREADS"}
 
 
 def test_a_failed_run_is_named_and_spares_the_others(shop, tmp_path):

@@ -10,6 +10,7 @@ COMMANDS = {
     "train": "cross-validate a model, and write a run",
     "predict": "write a submission from a run",
     "ensemble": "combine runs or probability CSVs into a run",
+    "distil": "train one small network on a run's answers",
     "export": "write a run's model for serving",
     "report": "compare runs, and explain them on one page",
     "shard": "write TFRecords ahead of training",

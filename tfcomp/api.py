@@ -28,10 +28,13 @@ from tfcomp.workflow.task import AnyTask
 
 __all__ = [
     "InputError",
+    "LoadedRun",
     "Run",
     "check",
+    "distil",
     "ensemble",
     "export",
+    "load",
     "predict",
     "records",
     "report",
@@ -131,9 +134,37 @@ def ensemble(**flags: Any) -> Run:
 @_command
 def predict(**flags: Any) -> Any:
     """Predict new data with a run. What it returns depends on the task."""
-    task, run = _run(flags)
-    others = [other.predict_settings for other in TASKS]
-    return using.predict(task.open(run), _settings(task.predict_settings, flags, others))
+    return load(run=flags.get("run")).predict(**flags)
+
+
+class LoadedRun:
+    """A run that keeps its networks or trees from one prediction to the next."""
+
+    def __init__(self, task: AnyTask, run: Run) -> None:
+        self.run = run
+        self._task = task
+        self._model = task.open(run)
+
+    @_command
+    def predict(self, **flags: Any) -> Any:
+        """As `api.predict`, without its `run`."""
+        others = [other.predict_settings for other in TASKS]
+        settings = _settings(self._task.predict_settings, flags | {"run": self.run.path}, others)
+        return using.predict(self._model, settings)
+
+
+def load(run: Path | str | None) -> LoadedRun:
+    """Open a run for many predictions. The first one loads its networks."""
+    with plain_errors():
+        return LoadedRun(*_run({"run": run}))
+
+
+@_command
+def distil(**flags: Any) -> Run:
+    """Train one small network on the answers of `teacher`, a finished run of images."""
+    if not flags.get("teacher"):
+        raise InputError("--teacher is needed: the run or ensemble to learn from.")
+    return train(**flags)
 
 
 @_command

@@ -15,6 +15,8 @@ from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.core.options import Seconds
 from tfcomp.core.progress import counted
 from tfcomp.core.settings import JobSettings, TrainSettings
+from tfcomp.nets import hardware
+from tfcomp.nets.settings import NetworkSettings
 from tfcomp.runs.run import Run
 from tfcomp.workflow import jobs
 from tfcomp.workflow.planning import Budget
@@ -79,7 +81,8 @@ def train_all(runs: Sequence[TrainSettings], cluster: str) -> list[Run]:
             raise InputError(f"The flagfiles differ in --{name}. Give it on the command line.")
     budget = Budget()
     failures: dict[Path, str] = {}
-    with jobs.workers(cluster) as workers:
+    uses_gpus = not cluster and any(isinstance(one, NetworkSettings) for one in runs)
+    with jobs.workers(cluster, hardware.usable_gpus() if uses_gpus else []) as workers:
 
         def run_jobs(title: str, work: Sequence[TrainSettings]) -> None:
             commands = [[f"--{k}={v}" for k, v in one.as_flags().items()] for one in work]

@@ -9,7 +9,7 @@ import pytest
 
 from tfcomp.core.errors import InputError
 from tfcomp.nets import backbones, catalogue, graph, storage, transformer
-from tfcomp.nets.backbones import Backbone, Scaling, applications
+from tfcomp.nets.backbones import Backbone, Scaling, applications, timm_weights
 from tfcomp.nets.backbones.se_resnext import SEResNeXt50
 from tfcomp.nets.backbones.vgg_like import VggLike
 from tfcomp.nets.layers import Crop, Detectors, Patches, Pool
@@ -149,6 +149,27 @@ def test_the_unregistered_layers_of_applications_are_stored(tmp_path):
     model = keras.Model(images, inception_resnet_v2.CustomScaleLayer(0.1)([images, x]))
     storage.save(model, tmp_path / "m.npz")
     assert_close(storage.load(tmp_path / "m.npz", "float32")(PIXELS), model(PIXELS))
+
+
+@pytest.mark.parametrize(
+    ("keras_name", "timm_name"),
+    [
+        ("conv1_bn", "features.norm0"),
+        ("conv4_block12_0_bn", "features.denseblock3.denselayer12.norm1"),
+        ("conv2_block1_2_conv", "features.denseblock1.denselayer1.conv2"),
+        ("pool3_conv", "features.transition2.conv"),
+    ],
+)
+def test_a_densenets_layers_have_timms_names(keras_name, timm_name):
+    assert timm_weights.densenet_name(keras_name) == timm_name
+
+
+def test_only_a_backbone_that_timm_has_takes_weights_from_the_hub():
+    address = "hf://timm/densenet121.ra_in1k"
+    backbone = catalogue.choose("DenseNet121", address)
+    assert (backbone.weights, backbone.pretrained, backbone.local) == (address, True, None)
+    with pytest.raises(InputError, match="cannot take weights from the hub"):
+        catalogue.choose("ResNet50", address)
 
 
 def test_se_resnext_has_five_stages_and_names_bad_weights(tmp_path):

@@ -8,12 +8,15 @@ from contextlib import contextmanager
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _EXTRAS = {
+    "ai_edge_litert": "litert",
     "cv2": "segment",
     "distributed": "cluster",
     "lightgbm": "tables",
+    "onnxruntime": "onnx",
     "psutil": "tables",
     "pycocotools": "segment",
     "pydicom": "dicom",
+    "tf2onnx": "onnx",
 }
 
 

@@ -97,6 +97,11 @@ class ProbabilitySettings(PredictSettings):
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings(UseSettings):
     output: Path | None = place("The folder to write the model to.", "output folder")
+    format: str = option(
+        "savedmodel",
+        "For images, onnx and litert give models that run without TensorFlow.",
+        choices=("savedmodel", "onnx", "litert"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
@@ -42,6 +42,8 @@ class ImageFile:
     grey: bool
     bands: Bands = PLAIN
     view: int = 0  # what its EXIF orientation does to the stored pixels
+    # Its thumbnail and the digest of its pixels, if they were made while it was being checked.
+    small: tuple[np.ndarray, str] | None = field(default=None, compare=False, repr=False)
 
     def decode(self) -> Image.Image:
         return decode(self.path, self.bands)
@@ -135,7 +137,10 @@ def is_deep(path: Path, bands: Bands) -> bool:
 
 
 def inspect(path: Path, bands: Bands = PLAIN) -> ImageFile:
-    data = archives.read_bytes(path)
+    return _inspect(path, archives.read_bytes(path), bands)
+
+
+def _inspect(path: Path, data: bytes, bands: Bands) -> ImageFile:
     levels = [bands.black, bands.stretch] if bands.black or bands.stretch else []
     if raster := _checked_raster(path, data, bands):
         fingerprint = digest(data, bands.numbers, bands.white, *levels, *raster.settings)
@@ -159,7 +164,17 @@ def stored_values(path: Path, bands: Bands) -> np.ndarray:
 
 def decode(path: Path, bands: Bands = PLAIN) -> Image.Image:
     """An upright 8-bit image: grey, RGB or `Multiband`. Anything transparent is laid over white."""
+    return _decode(path, archives.read_bytes(path), bands)
+
+
+def check(path: Path, bands: Bands = PLAIN) -> tuple[ImageFile, Image.Image]:
+    """`inspect` and `decode`, from one reading of the file."""
     data = archives.read_bytes(path)
+    image = _decode(path, data, bands)
+    return _inspect(path, data, bands), image
+
+
+def _decode(path: Path, data: bytes, bands: Bands) -> Image.Image:
     raster = _checked_raster(path, data, bands)
     if raster is None:
         return pictures.decode(data, bands)
@@ -257,12 +272,7 @@ def survey(paths: Sequence[Path], bands: Bands = PLAIN) -> list[ImageFile]:
 
 def check_all(paths: Sequence[Path], bands: Bands = PLAIN) -> list[ImageFile]:
     """A survey that also decodes each file, to be sure of it."""
-
-    def one(path: Path) -> ImageFile:
-        decode(path, bands)
-        return inspect(path, bands)
-
-    return read_all(one, paths)
+    return read_all(lambda path: check(path, bands)[0], paths)
 
 
 def load(

@@ -1,15 +1,22 @@
 """What `decode` does, in TensorFlow operations, so that an exported model sees the same pixels."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tfcomp.core import archives
 from tfcomp.core.errors import InputError
 from tfcomp.images.aspect import placement
 from tfcomp.images.bands import Bands
+from tfcomp.images.decode import ImageFile
+from tfcomp.images.decode import resize as resize_file
 from tfcomp.images.views import VIEW_OF_EXIF, turn
 
+_JPEG = b"\xff\xd8"
+_PNG = b"\x89PNG"
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 # Both byte orders.
 _EXIF_ENTRIES = (
@@ -21,8 +28,8 @@ _FRACTION = 2.0**22  # Pillow's fixed point
 
 def decode(data: tf.Tensor, bands: Bands) -> tf.Tensor:
     """Upright uint8 `(height, width, 3)` from a JPEG or PNG file's bytes. Other formats raise."""
-    is_jpeg = tf.strings.substr(data, 0, 2) == b"\xff\xd8"
-    is_png = tf.strings.substr(data, 0, 4) == b"\x89PNG"
+    is_jpeg = tf.strings.substr(data, 0, 2) == _JPEG
+    is_png = tf.strings.substr(data, 0, 4) == _PNG
     with tf.control_dependencies(
         [tf.Assert(is_jpeg | is_png, ["Send JPEG or PNG bytes, or decoded pixels."])]
     ):
@@ -37,7 +44,7 @@ def _jpeg(data: tf.Tensor) -> tf.Tensor:
     # Pillow reads every four-channel JPEG by Adobe's inverted convention. TensorFlow does so only
     # after Adobe's marker, and without one returns black. So put it in; a file's own comes later
     # and wins.
-    marked = tf.strings.join([b"\xff\xd8", _ADOBE_MARKER, tf.strings.substr(data, 2, -1)])
+    marked = tf.strings.join([_JPEG, _ADOBE_MARKER, tf.strings.substr(data, 2, -1)])
     data = tf.where(tf.image.extract_jpeg_shape(data)[2] == 4, marked, data)
     return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
 
@@ -136,12 +143,7 @@ def signatures(
 
     `answer(items, read)` gets each item's pixels from `read`.
     """
-    bands, *others = set(map(_for_export, bands_of_models))
-    if others:
-        raise InputError(
-            "The members have different --bands, --white_level, --black_level or --stretch. "
-            "Export each alone."
-        )
+    bands = common_bands(bands_of_models)
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         return answer(image_bytes, lambda data: decode(data, bands))
@@ -162,8 +164,35 @@ def signatures(
     return functions
 
 
-def _for_export(bands: Bands) -> Bands:
+def ask(
+    folder: Path, images: Iterable[ImageFile], **others: tf.Tensor
+) -> list[dict[str, np.ndarray]]:
+    """A SavedModel's answer to each image: to its file if it can read that, or to its pixels."""
+    served = tf.saved_model.load(str(folder))
+    answers = []
+    for image in images:
+        data = archives.read_bytes(image.path)
+        if data.startswith((_JPEG, _PNG)):
+            answer = served.signatures["serving_default"](image_bytes=tf.constant([data]), **others)
+        else:
+            pixels = resize_file(image.decode(), image.height, image.width)
+            answer = served.signatures["pixels"](pixels=tf.constant(pixels[None]), **others)
+        answers.append({name: x.numpy() for name, x in answer.items()})
+    return answers
+
+
+def common_bands(bands_of_models: Iterable[Bands]) -> Bands:
     """What an export's members must agree on, since they share its input."""
+    bands, *others = set(map(_for_export, bands_of_models))
+    if others:
+        raise InputError(
+            "The members have different --bands, --white_level, --black_level or --stretch. "
+            "Export each alone."
+        )
+    return bands
+
+
+def _for_export(bands: Bands) -> Bands:
     if not bands.has_levels:
         return Bands(bands.numbers)
     return Bands(bands.numbers, bands.white, bands.black, bands.stretch)

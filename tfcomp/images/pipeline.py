@@ -61,6 +61,11 @@ def ordered_batches(
     return _parse(records, _read(records, keep, chunk_of.ravel(), view_of.ravel(), 1), batch_size)
 
 
+def batch_spec(records: Records) -> dict[str, tf.TensorSpec]:
+    """Of the batches of `ordered_batches`."""
+    return ordered_batches(records, np.ones(records.rows, bool), range(1), 2).element_spec
+
+
 def _read(
     records: Records, keep: np.ndarray, chunks: tf.Tensor, views: tf.Tensor, at_once: int
 ) -> tf.data.Dataset:

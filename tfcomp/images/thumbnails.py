@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from tfcomp.images import decode
+from tfcomp.images.bands import Bands
 
 SIDE = 32
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -33,6 +34,20 @@ def shrink(image: Image.Image) -> np.ndarray:
     return np.dstack([pixels[..., first::3].mean(2) for first in range(3)]).astype(np.uint8)
 
 
+def _small(image: Image.Image) -> tuple[np.ndarray, str]:
+    return shrink(image), decode.pixel_digest(image)
+
+
+def check_all(paths: Sequence[Path], bands: Bands) -> list[decode.ImageFile]:
+    """`decode.check_all`, which also saves `read` from decoding the files again."""
+
+    def one(path: Path) -> decode.ImageFile:
+        file, image = decode.check(path, bands)
+        return replace(file, small=_small(image))
+
+    return decode.read_all(one, paths)
+
+
 def read(images: Sequence[decode.ImageFile]) -> Thumbnails:
     """Decode the files, some at a time, and name those that cannot be."""
     file_at = {image.path: image for image in images}
@@ -40,8 +55,7 @@ def read(images: Sequence[decode.ImageFile]) -> Thumbnails:
     digests = []
 
     def one(path: Path) -> tuple[np.ndarray, str]:
-        image = file_at[path].decode()
-        return shrink(image), decode.pixel_digest(image)
+        return file_at[path].small or _small(file_at[path].decode())
 
     for start in range(0, len(images), _AT_ONCE):
         paths = [image.path for image in images[start : start + _AT_ONCE]]

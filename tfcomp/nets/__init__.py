@@ -6,14 +6,18 @@ Modules that import Keras or TensorFlow at their top are imported after `start`.
 import os
 import sys
 import tempfile
+from contextlib import suppress
 
 from tfcomp.core.errors import InputError
+from tfcomp.core.machine import CORES
 
 
 def start() -> None:
     """Load TensorFlow, and set it up to compute the same each time."""
     if os.environ.setdefault("KERAS_BACKEND", "tensorflow") != "tensorflow":
         raise InputError("tfcomp runs on Keras's TensorFlow backend. Unset KERAS_BACKEND.")
+    # Otherwise it takes all of every GPU's memory, and leaves none to a second job.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         _load_quietly()
     import tensorflow as tf
@@ -21,6 +25,10 @@ def start() -> None:
     # This pass reorders sums differently in each trace, which would make resuming inexact.
     # It does not speed these graphs up.
     tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
+    # Left alone, it knows nothing of a container's CPU quota.
+    if not tf.config.threading.get_intra_op_parallelism_threads():
+        with suppress(RuntimeError):  # the caller has used TensorFlow already
+            tf.config.threading.set_intra_op_parallelism_threads(CORES)
 
 
 def _load_quietly() -> None:

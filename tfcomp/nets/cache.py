@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterator
 from itertools import islice, product, takewhile
 from pathlib import Path
+from typing import Any
 
 import filelock
 import keras
@@ -35,20 +36,33 @@ def cache_outputs(
 def outputs_by_row(model: keras.Model, images: Records) -> tf.Tensor:
     """A frozen model's vector for the first view of each image, in memory."""
 
-    def run(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        return batch["row"], model(batch["image"], training=False)
-
-    image_shape, _ = images.fields["image"]
-    size = inference.batch_size(*image_shape[:2])
-    batches = pipeline.ordered_batches(images, np.ones(images.rows, bool), range(1), size)
-    forward = tf.function(run, autograph=False).get_concrete_function(batches.element_spec)
-    outputs = np.empty((images.rows, model.output.shape[1]), forward.outputs[1].dtype.name)
+    dtype = model.output.dtype
+    outputs = np.empty((images.rows, model.output.shape[1]), dtype)
     with progress("Second backbone", images.rows) as bar:
-        for rows, vectors in inference.overlapped(forward, batches):
-            outputs[rows.numpy()] = vectors.numpy()
+        for rows, vectors in _outputs(model, images, dtype, views=1):
+            outputs[rows] = vectors
             bar.update(len(rows))
     inference.require_finite(outputs)
     return tf.constant(outputs)
+
+
+def _outputs(
+    model: keras.Model, images: Records, dtype: str, views: int, skipped: int = 0
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Rows with the model's outputs, batch by batch and in the order of the shards."""
+
+    def run(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
+        outputs = model(batch["image"], training=False)
+        return batch["row"], tf.nest.map_structure(lambda x: tf.cast(x, dtype), outputs)
+
+    size = _batch_size(images)
+    batches = pipeline.ordered_batches(images, np.ones(images.rows, bool), range(views), size)
+    return inference.Forward(run, batches.element_spec).map(batches.skip(skipped // size))
+
+
+def _batch_size(images: Records) -> int:
+    image_shape, _ = images.fields["image"]
+    return inference.batch_size(*image_shape[:2])
 
 
 def _cache_outputs(
@@ -70,23 +84,13 @@ def _cache_outputs(
         )
         return None
 
-    def run_trunk(batch: dict[str, tf.Tensor]) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        outputs = trunk(batch["image"], training=False)
-        return batch["row"], {name: tf.cast(x, dtype) for name, x in outputs.items()}
-
-    image_shape, _ = images.fields["image"]
-    size = inference.batch_size(*image_shape[:2])
-    batches = pipeline.ordered_batches(images, np.ones(cache.rows, bool), range(cache.views), size)
-    forward = tf.function(run_trunk, autograph=False).get_concrete_function(batches.element_spec)
-
     def examples() -> Iterator[tfrecord.Features]:
-        for rows, outputs in inference.overlapped(forward, batches.skip(skipped // size)):
-            arrays = {name: np.asarray(output) for name, output in outputs.items()}
-            for position, row in enumerate(rows.numpy().tolist()):
+        for rows, arrays in _outputs(trunk, images, dtype, cache.views, skipped):
+            for position, row in enumerate(rows.tolist()):
                 features = {name: array[position].tobytes() for name, array in arrays.items()}
                 yield {"row": [row]} | features
 
-    stream = islice(examples(), skipped % size, None)
+    stream = islice(examples(), skipped % _batch_size(images), None)
     with progress("Frozen stages", total, "view", skipped) as bar:
         for chunk, view in shards[len(done) :]:
             tfrecord.write(cache.shard(chunk, view), islice(stream, len(cache.chunks[chunk])))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfcomp.core.errors import InputError
 from tfcomp.nets.backbones import Backbone, applications
+from tfcomp.nets.backbones.base import HUB
 from tfcomp.nets.backbones.hub import HubModel
 from tfcomp.nets.backbones.own import OwnModel
 from tfcomp.nets.backbones.se_resnext import SEResNeXt50
@@ -25,6 +26,12 @@ def choose(name: str, weights: str = "auto") -> Backbone:
         backbone = replace(backbone, weights="imagenet")
     elif keyword in ("random", "none"):
         backbone = replace(backbone, weights="random")
+    elif weights.startswith(HUB):
+        if not backbone.takes_hub_weights:
+            raise InputError(
+                f"{backbone.name} cannot take weights from the hub. Try --backbone={weights}."
+            )
+        backbone = replace(backbone, weights=weights)
     elif keyword != "auto":
         backbone = replace(backbone, weights=str(Path(weights).expanduser().absolute()))
     backbone.check_weights()

@@ -10,7 +10,7 @@ from tfcomp.nets.schedules import Schedule
 class OptimizerConfig:
     name: str  # "adam", "muon" or "sgd"
     weight_decay: float
-    clip_norm: float = math.inf  # of each replica's whole gradient
+    clip_norm: float = math.inf  # of the whole gradient, summed over the replicas
     backbone_rate_factor: float = 1.0  # on the learning rate, for the backbone's own variables
     first_layer_share: float = 1.0  # of that rate; it rises from there to the backbone's last layer
     averaged_share: float = 0.0  # the last part of a fit, over whose steps the weights are averaged

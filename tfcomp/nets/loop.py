@@ -2,10 +2,11 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from time import monotonic
 
 import keras
 import numpy as np
@@ -24,9 +25,9 @@ from tfcomp.runs.run import Run
 
 Batch = dict[str, tf.Tensor]
 _REPORT_EVERY = 20  # steps; reading the loss waits for the device
-# The most that one step can advance a time-limited schedule. Without it, the slow first steps,
-# which trace and compile, would skip the warm-up.
+# The most that one step can advance a time-limited schedule, so that a stall skips little of it.
 _MAX_CLOCK_STEP = 0.02
+_MOST_PARTS = 16  # that a batch is cut into when memory runs out
 log = logging.getLogger(__name__)
 
 
@@ -41,6 +42,7 @@ class FitConfig:
     checkpoint: Path | None = None
     checkpoint_seconds: float = math.inf
     board: Board | None = None
+    cut_short: Callable[[int, int], None] | None = None  # is told the steps taken, and planned
 
     @classmethod
     def for_fold(
@@ -70,6 +72,7 @@ class FitConfig:
             checkpoint=run.checkpoint_path(fold, stage),
             checkpoint_seconds=config.checkpoint_seconds,
             board=Board(run.path / "tensorboard" / board_name),
+            cut_short=partial(run.note_cut_short, fold, stage),
         )
 
 
@@ -107,7 +110,11 @@ class Trainer:
         self._gradients = self._replica_gradients
         if hardware.xla:
             self._gradients = tf.function(self._replica_gradients, jit_compile=True)
-        self._step = tf.function(self._distributed_step, autograph=False, reduce_retracing=True)
+        self._xla = hardware.xla
+        self._parts = 1
+        self._traces: dict[tuple[int, str], Callable[[Batch, tf.Tensor], tf.Tensor]] = {}
+        self._compiled: set[object] = set()
+        self._assign_seeds()
 
     def reset(self) -> None:
         """Put the model and the optimizer back as they were built."""
@@ -116,6 +123,15 @@ class Trainer:
     def _assign(self, values: Sequence[np.ndarray]) -> None:
         for variable, value in zip(self._state, values, strict=True):
             variable.assign(value)
+        self._assign_seeds()
+
+    def _assign_seeds(self) -> None:
+        """Give each replica its own dropout masks and crops. The first keeps the stored seeds."""
+        weights = set(map(id, self.model.weights))
+        for seeds in (one for one in self.model.variables if id(one) not in weights):
+            first, *others = self.strategy.experimental_local_results(seeds.value)
+            for number, copy in enumerate(others, 1):
+                copy.assign(tf.add(first, [number, 0]))  # a seed, and a count of its uses
 
     def _replica_gradients(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
@@ -124,9 +140,21 @@ class Trainer:
         variables = self.model.trainable_variables
         return loss, tape.gradient(scaled, variables, unconnected_gradients="zero")
 
+    def _gradients_in_parts(self, batch: Batch) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """The sums over the parts of a batch, of which only one at a time is in memory."""
+        parts = self._parts
+        if parts == 1:
+            return self._gradients(batch)
+        total = self._gradients({name: x[::parts] for name, x in batch.items()})
+        for first in range(1, parts):
+            with tf.control_dependencies(tf.nest.flatten(total)):
+                part = {name: x[first::parts] for name, x in batch.items()}
+            total = tf.nest.map_structure(tf.add, total, self._gradients(part))
+        return total
+
     def _distributed_step(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
-        def replica_step(part: Batch) -> tf.Tensor:
-            loss, gradients = self._gradients(part)
+        def replica_step(own: Batch) -> tf.Tensor:
+            loss, gradients = self._gradients_in_parts(own)
             if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
                 # Keras decides whether to skip a step from the first replica's gradients alone.
                 # So an overflow on any replica is passed to all of them as a NaN.
@@ -149,19 +177,18 @@ class Trainer:
         if done >= 1:
             return
         iterator = iter(self.strategy.experimental_distribute_dataset(batches(step)))
-        # One trace serves all shapes. Traces for particular shapes round differently, and a resumed
-        # fit would not meet the same ones.
-        rate_spec = tf.TensorSpec((), tf.float32)
-        take_step = self._step.get_concrete_function(iterator.element_spec, rate_spec)
+        spec = iterator.element_spec
+        self._traced_step(spec)  # before the clock starts
         clock = _Clock(config.seconds, done)
-        last_saved = time.monotonic()
+        last_saved = monotonic()
         losses = []
         with progress(config.title, config.steps, "step", step) as bar:
             while done < 1:
                 rate = config.schedule.rate_at(max((step + 0.5) / config.steps, clock.done))
-                losses.append(take_step(_next(iterator), tf.constant(rate, tf.float32)))
+                compiled = len(self._compiled)
+                losses.append(self._take_step(_next(iterator), spec, rate))
                 step += 1
-                clock.tick()
+                clock.tick(compiling=len(self._compiled) > compiled)
                 done = max(step / config.steps, clock.done)
                 bar.update(round(done * config.steps) - bar.n)  # the clock may be ahead
                 if self._average and done > self._average_from:
@@ -169,7 +196,7 @@ class Trainer:
                     if done >= 1:
                         self._average.apply()
 
-                save = done >= 1 or time.monotonic() - last_saved >= config.checkpoint_seconds
+                save = done >= 1 or monotonic() - last_saved >= config.checkpoint_seconds
                 if save or len(losses) == _REPORT_EVERY:
                     loss = float(np.mean(losses))
                     losses.clear()
@@ -178,9 +205,38 @@ class Trainer:
                     bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
                     if config.board:
                         config.board.scalars(step, {"loss": loss, "learning_rate": rate})
+                if done >= 1 and step < config.steps and config.cut_short:
+                    config.cut_short(step, config.steps)
                 if save and config.checkpoint:
                     self._save(config.checkpoint, step, done)
-                    last_saved = time.monotonic()
+                    last_saved = monotonic()
+
+    def _traced_step(self, spec: object) -> Callable[[Batch, tf.Tensor], tf.Tensor]:
+        """One trace serves all shapes.
+
+        Traces for particular shapes round differently, and a resumed fit would not meet the same.
+        """
+        key = (self._parts, repr(spec))
+        if key not in self._traces:
+            step = tf.function(self._distributed_step, autograph=False)
+            self._traces[key] = step.get_concrete_function(spec, tf.TensorSpec((), tf.float32))
+        return self._traces[key]
+
+    def _take_step(self, batch: Batch, spec: object, rate: float) -> tf.Tensor:
+        """Returns the loss. When memory runs out, steps go on in parts of half the size."""
+        own = self.strategy.experimental_local_results(batch)[0]  # the first replica's
+        shapes = tuple(tuple(x.shape) for x in own.values())
+        while True:
+            step = self._traced_step(spec)
+            self._compiled.add((step, shapes if self._xla else None))  # XLA compiles each shape
+            try:
+                return step(batch, tf.constant(rate, tf.float32))
+            except tf.errors.ResourceExhaustedError:
+                rows = shapes[0][0] // (2 * self._parts)
+                if rows < 2 or self._parts == _MOST_PARTS:  # BatchNorm needs two
+                    raise
+            self._parts *= 2
+            log.warning("Memory ran out, so each step now adds up parts of %d rows a device.", rows)
 
     def filled(self, batches: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
         """Batches of one shape that the replicas can share, for `fit`."""
@@ -215,21 +271,30 @@ class Trainer:
 
 
 class _Clock:
-    """How much of a fit, from 0 to 1, should be done by now for it to end within `seconds`."""
+    """How much of a fit, from 0 to 1, should be done by now for it to end within `seconds`.
+
+    Compiling can take half of the seconds. Beyond that it moves the deadline, since a fit without
+    steps would be worth nothing.
+    """
 
     def __init__(self, seconds: float, done: float) -> None:
         self.done = done
-        self._last_tick = time.monotonic()
+        self._last_tick = monotonic()
         self._deadline = self._last_tick + seconds
+        self._for_compiling = max(seconds / 2, 0)
 
-    def tick(self) -> None:
+    def tick(self, compiling: bool) -> None:
         """After a step: advance by the fraction of the remaining time that it took."""
-        now = time.monotonic()
+        now = monotonic()
+        took = now - self._last_tick
+        if compiling:
+            self._deadline += max(took - self._for_compiling, 0)
+            self._for_compiling = max(self._for_compiling - took, 0)
+        elif now < self._deadline:
+            used = took / (self._deadline - self._last_tick)
+            self.done += (1 - self.done) * min(used, _MAX_CLOCK_STEP)
         if now >= self._deadline:
             self.done = 1.0
-        else:
-            used = (now - self._last_tick) / (self._deadline - self._last_tick)
-            self.done += (1 - self.done) * min(used, _MAX_CLOCK_STEP)
         self._last_tick = now
 
 

@@ -16,15 +16,24 @@ from tfcomp.nets.config import OptimizerConfig
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 3
 _USUAL_KERNEL = 0.03  # the root mean square of a kernel whose Muon step is as long as Adam's
+_Pair = tuple[tf.Tensor, tf.Variable]  # a gradient and its variable
 
 
 class TwoRates(keras.Optimizer):
-    """A mixin that multiplies the learning rate of each `scaled` variable by its factor."""
+    """A mixin that multiplies the learning rate of each `scaled` variable by its factor.
+
+    It also clips the gradient's norm. Keras would clip each replica's part before they are summed.
+    """
 
     def __init__(
-        self, scaled: Sequence[keras.Variable], factors: Sequence[float], **kwargs: object
+        self,
+        scaled: Sequence[keras.Variable],
+        factors: Sequence[float],
+        clip_norm: float,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
+        self.clip_norm = clip_norm
         pairs = zip(scaled, factors, strict=True)
         self.factors = {id(variable.value): factor for variable, factor in pairs}
 
@@ -33,6 +42,12 @@ class TwoRates(keras.Optimizer):
     ) -> None:
         factor = self.factors.get(_whole_id(variable), 1.0)
         super().update_step(gradient, variable, learning_rate * factor)
+
+    def _all_reduce_sum_gradients(self, pairs: Sequence[_Pair]) -> list[_Pair]:
+        gradients, variables = zip(*super()._all_reduce_sum_gradients(pairs), strict=True)
+        if math.isfinite(self.clip_norm):
+            gradients, _ = tf.clip_by_global_norm(gradients, self.clip_norm)
+        return list(zip(gradients, variables, strict=True))
 
 
 def _whole_id(variable: tf.Variable) -> int:
@@ -146,10 +161,7 @@ def make_optimizer(
     """`backbone` has the backbone's variables, from its input to its output."""
     shares = np.geomspace(config.first_layer_share, 1, len(backbone))
     factors = (config.backbone_rate_factor * shares).tolist()
-    options = {
-        "weight_decay": config.weight_decay or None,
-        "global_clipnorm": config.clip_norm if math.isfinite(config.clip_norm) else None,
-    }
+    options: dict = {"weight_decay": config.weight_decay or None, "clip_norm": config.clip_norm}
     optimizer: keras.Optimizer
     if config.name == "sgd":
         optimizer = TwoRateSGD(backbone, factors, momentum=0.9, nesterov=True, **options)

@@ -63,9 +63,18 @@ class NetworkSettings(TrainSettings):
             return self
         return replace(self, epochs=None, passes=self.epochs / views)
 
-    def filled(self, hardware: Hardware, usual: Mapping[str, object], **settled: object) -> Self:
-        """The flags with the machine's arithmetic, the `settled` values, and `usual` for None."""
-        defaults = {"model_seed": self.seed, **usual}
+    def filled(
+        self,
+        hardware: Hardware,
+        usual: Mapping[str, float | None],
+        examples: float,
+        **settled: object,
+    ) -> Self:
+        """The flags with the machine's arithmetic, the `settled` values, and `usual` for None.
+
+        The usual batch, rate and passes are for one device. A pass shows so many `examples`.
+        """
+        defaults = {"model_seed": self.seed, **usual, **self._spread(hardware, usual, examples)}
         changes: dict = {
             name: value for name, value in defaults.items() if getattr(self, name) is None
         }
@@ -75,6 +84,24 @@ class NetworkSettings(TrainSettings):
         changes["xla"] = "on" if hardware.xla else "off"
         changes.update(settled)
         return replace(self, **changes)
+
+    def _spread(
+        self, hardware: Hardware, usual: Mapping[str, float | None], examples: float
+    ) -> dict[str, float]:
+        """The usual values that change with several GPUs. A given batch changes none."""
+        if self.batch_size or hardware.gpus < 2:
+            return {}
+        batch, rate, passes = (
+            usual[name] or 0 for name in ("batch_size", "learning_rate", "passes")
+        )
+        grown, longer = hardware.spread(int(batch), examples * (self.passes or passes))
+        # Plain gradients allow a rate in proportion to the batch, and Adam's its square root.
+        power = 1 if self.optimizer == "sgd" or self.schedule == "two_pass" else 0.5
+        return {
+            "batch_size": grown,
+            "learning_rate": rate * (grown / batch) ** power,
+            "passes": round(passes * longer, 3),
+        }
 
     def training_config(self) -> TrainingConfig:
         """What the training loop takes, from flags that have been `filled`."""
@@ -104,7 +131,9 @@ class BackboneSettings(NetworkSettings):
         "your own keras.Model as MODULE:NAME, FILE.py:NAME or FILE.keras.",
     )
     weights: str = option(
-        "auto", "imagenet (the published weights), random, or a local file or folder."
+        "auto",
+        "imagenet (the published weights), random, or a local file or folder. A DenseNet also "
+        "takes timm's, as in hf://timm/densenet121.ra_in1k.",
     )
     recipe: str = option(
         "auto",

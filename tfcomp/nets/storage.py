@@ -2,12 +2,15 @@
 
 import importlib
 import json
+from functools import partial
 from pathlib import Path
 
 import keras
+from keras import ops
 from keras.src.applications import convnext, inception_resnet_v2
 
 from tfcomp.core import files
+from tfcomp.core.arrays import Array
 from tfcomp.core.errors import InputError
 from tfcomp.nets import graph, layers, transformer  # noqa: F401  (they register their layers)
 from tfcomp.runs.run import Run
@@ -85,4 +88,20 @@ def load(path: Path, precision: str) -> keras.Model:
     for layer in graph.nested_layers(model):
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()  # it computes with copies of its weights
+        if isinstance(layer, keras.layers.Conv2D) and layer.groups > 1:
+            layer.convolution_op = partial(_grouped_convolution, layer)
     return set_precision(model, precision)
+
+
+def _grouped_convolution(layer: keras.layers.Conv2D, x: Array, kernel: Array) -> Array:
+    """In plain operations. Keras would use XLA, which TensorFlow Serving turns off by default."""
+    options = {
+        "strides": layer.strides,
+        "padding": layer.padding,
+        "dilation_rate": layer.dilation_rate,
+    }
+    *window, channels, _ = kernel.shape
+    if channels == 1:
+        return ops.depthwise_conv(x, ops.reshape(kernel, (*window, layer.groups, -1)), **options)
+    groups = zip(ops.split(x, layer.groups, -1), ops.split(kernel, layer.groups, -1), strict=True)
+    return ops.concatenate([ops.conv(part, own, **options) for part, own in groups], axis=-1)

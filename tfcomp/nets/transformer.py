@@ -49,8 +49,9 @@ class TransformerBlock(keras.Layer):
         x += _dense(ops.reshape(attended, (-1, width)), *self.attention_out)
 
         hidden = _dense(_normalised(x), *self.hidden_in)
-        # TensorFlow fuses GELU only if it is spelt so. Unfused, it takes a third of the time.
-        hidden = (ops.erf(hidden * math.sqrt(0.5)) + 1.0) * 0.5 * hidden
+        # TensorFlow and LiteRT know GELU only if it is spelt so. Unfused, it takes a third of the
+        # time, and LiteRT has no erf.
+        hidden = (hidden * 0.5) * (ops.erf(hidden * math.sqrt(0.5)) + 1.0)
         x += _dense(hidden, *self.hidden_out)
         return ops.reshape(x, (-1, count, width))
 

@@ -171,6 +171,21 @@ class Run:
         name = f"checkpoint_{stage}.npz" if stage else "checkpoint.npz"
         return self.fold_path(fold) / name
 
+    def note_cut_short(self, fold: int, stage: str, taken: int, planned: int) -> None:
+        """Record that a time limit ended one of a fold's fits before its last step."""
+        path = self.fold_path(fold) / "cut_short.json"
+        earlier = files.read_json(path) if path.exists() else {}
+        files.write_json(path, earlier | {stage or "network": [taken, planned]})
+
+    def fits_cut_short(self) -> dict[str, list[int]]:
+        """The steps taken and planned, by fold and stage, of the run and its trials."""
+        paths = [*self.path.glob("fold_*/cut_short.json"), *self.path.glob("trials/*/*/cut_*.json")]
+        return {
+            f"{path.parent.relative_to(self.path).as_posix()}/{stage}": steps
+            for path in sorted(paths)
+            for stage, steps in files.read_json(path).items()
+        }
+
     def save_fold(self, fold: int, arrays: Mapping[str, ArrayLike], seconds: float) -> None:
         """Store a fold's result, which marks it as done."""
         self.reopen()

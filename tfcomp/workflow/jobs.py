@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,9 +38,8 @@ def die_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def run_job(arguments: Sequence[str], gpu: str | None = None) -> str:
+def run_job(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
     """Train, and return the end of the job's output if it failed."""
-    environment = os.environ | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
     with subprocess.Popen(
         [sys.executable, "-c", _START, *arguments],
         env=environment,
@@ -57,28 +56,31 @@ def run_job(arguments: Sequence[str], gpu: str | None = None) -> str:
     return notes[start:].strip() or f"status {status}"
 
 
-def visible_gpus() -> list[str]:
-    """As `CUDA_VISIBLE_DEVICES` names them."""
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return [
-            name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name not in ("", "-1")
-        ]
-    try:
-        query = subprocess.run(
-            ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"],
-            capture_output=True,
-            text=True,
-        )
-    except FileNotFoundError:
-        return []
-    return [] if query.returncode else query.stdout.split()
+def _without_dask_limits(environment: Mapping[str, str]) -> dict[str, str]:
+    """Dask sets its workers up for many small tasks: one thread, and memory given back at once.
+
+    Both slow a job down severalfold. Values other than Dask's own are the user's, and stay.
+    """
+    import dask
+
+    limits = dask.config.get("distributed.nanny.pre-spawn-environ")
+    limits = limits | {"POLARS_MAX_THREADS": limits.get("OMP_NUM_THREADS")}  # see `tfcomp`
+    return {
+        name: value
+        for name, value in environment.items()
+        if name not in limits or value != str(limits[name])
+    }
+
+
+def run_on_worker(arguments: Sequence[str]) -> str:
+    return run_job(arguments, _without_dask_limits(os.environ))
 
 
 @dataclass(frozen=True)
 class Workers:
     count: int
     executor: Executor
-    job: Callable[[Sequence[str]], str] = run_job
+    job: Callable[[Sequence[str]], str] = run_on_worker
 
     def run(self, jobs: Sequence[Sequence[str]]) -> Iterator[str]:
         """For each job in order, "" or why it failed."""
@@ -92,20 +94,20 @@ class Workers:
 
 
 @contextmanager
-def workers(cluster: str = "") -> Iterator[Workers]:
-    """A cluster's workers, or one for each GPU of this machine, or its CPU."""
+def workers(cluster: str, gpus: Sequence[str]) -> Iterator[Workers]:
+    """A cluster's workers, or one for each of these GPUs, or one for the CPU."""
     if cluster:
         with _connect(cluster) as client:
             yield Workers(max(1, sum(client.nthreads().values())), client.get_executor(pure=False))
         return
     free: SimpleQueue[str] = SimpleQueue()
-    for gpu in visible_gpus() or [""]:
+    for gpu in gpus or [""]:
         free.put(gpu)
 
     def job(arguments: Sequence[str]) -> str:
         gpu = free.get()
         try:
-            return run_job(arguments, gpu)
+            return run_job(arguments, os.environ | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}))
         finally:
             free.put(gpu)
 

@@ -42,6 +42,8 @@ def record(
 
     run.reopen()
     metrics = _metrics(result)
+    if cut_short := run.fits_cut_short():
+        metrics["cut_short"] = cut_short
     files.write_json(run.path / "model.json", {"folds": metrics["fold_numbers"], **result.model})
     keys = {"id": result.ids, "fold": result.folds}
     run.write_frame("oof.parquet", keys, result.columns, result.predictions)

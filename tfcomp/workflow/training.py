@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tfcomp.core import files
-from tfcomp.core.errors import InputError
+from tfcomp.core.errors import InputError, plain_errors
 from tfcomp.core.settings import TrainSettings
 from tfcomp.inputs import findings
 from tfcomp.inputs.findings import Finding
@@ -141,7 +141,8 @@ def _train_trials(task: AnyTask, run: Run, job: Job, budget: Budget) -> None:
             if not (_trial_folder(run, trial).finished or _has_time(trial, budget, finished)):
                 continue
             try:
-                folder = _train_trial(task, run, trial, folds, budget, finished)
+                with plain_errors():  # a lack of memory must not cost the earlier trials
+                    folder = _train_trial(task, run, trial, folds, budget, finished)
             except InputError as error:
                 log.warning("The trial is left out. %s", error)
                 continue

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,9 +13,11 @@ from sklearn.metrics import jaccard_score
 
 from tfcomp import api
 from tfcomp.images.bands import Bands
+from tfcomp.nets import portable
 from tfcomp.tasks.segment import rle, serving, tiling
 from tfcomp.tasks.segment.explaining import explain
 from tfcomp.tasks.segment.model import SegmentModel
+from tfcomp.tasks.segment.rules import Rule
 from tfcomp.tasks.segment.settings import SegmentSettings
 from tfcomp.tasks.segment.training import SegmentJob
 
@@ -143,6 +146,35 @@ def test_a_unet_that_predicts_nan_gives_no_masks(mask_runs, predictor, dark_box)
     served = tf.function(lambda pixels: serving.decide([voter], True, pixels), autograph=False)
     with pytest.raises(tf.errors.InvalidArgumentError, match="predicts NaN"):
         served(np.repeat(dark_box, 3, axis=2))
+
+
+@pytest.mark.parametrize("kind", ["onnx", "litert"])
+def test_a_portable_model_and_its_rules_give_the_masks_of_predict(
+    plates, mask_runs, tmp_path, kind
+):
+    run = mask_runs[0]
+    api.export(run=run.path, format=kind, output=tmp_path / "model")
+    rules = json.loads((tmp_path / "model/model.json").read_text())["rules"]
+    paths = sorted((plates.home / "test").iterdir())
+    images = [Image.open(path).convert("RGB") for path in paths]
+    even = [one.resize([side + side % 2 for side in one.size], Image.BILINEAR) for one in images]
+    batches = [{"pixels": np.asarray(image)[None]} for image in even]
+    answers = portable.run(tmp_path / "model" / portable.runtimes.FILES[kind], batches)
+    expected = api.predict(run=run.path, images=plates.home / "test", precision="float32")
+    for row, answer in enumerate(answers):
+        for class_id, rule in enumerate(Rule(**one) for one in rules):
+            own = expected.masks(row)[..., class_id]
+            mask = rule.mask(cv2.resize(answer["probabilities"][0, ..., class_id], own.shape[::-1]))
+            mask &= answer["gates"][0, class_id] >= rule.gate
+            assert (mask != own).sum() <= 2
+
+
+def test_a_backbone_with_a_least_size_gets_large_enough_crops(plates):
+    flags = plates.flags | {"backbone": "InceptionV3", "weights": "random", "crop_size": None}
+    config = SegmentJob(SegmentSettings(**flags)).config
+    assert (config.crops.size, config.inference.least_side) == ((96, 96), 96)
+    with pytest.raises(api.InputError, match="at least 96"):
+        api.check(**flags | {"crop_size": 64})
 
 
 @pytest.mark.parametrize("method", ["vote_gates_first", "gate_then_vote"])

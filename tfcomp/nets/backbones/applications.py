@@ -1,14 +1,21 @@
 """Keras Applications."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfcomp.nets.backbones.base import IMAGENET_STD, Backbone, Scaling
+from tfcomp.nets.backbones import timm_weights
+from tfcomp.nets.backbones.base import HUB, IMAGENET_STD, Backbone, Scaling
 
 if TYPE_CHECKING:
     import keras
+
+_FROM_THE_HUB = (
+    " Where Keras's own weights cannot be fetched, use "
+    "--backbone=DenseNet121 --weights=hf://timm/densenet121.ra_in1k."
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ class Application(Backbone):
             elif self.local:
                 model.load_weights(self.local)
         except Exception as error:  # Keras raises a bare Exception when a download fails
-            raise self.load_error(error) from None
+            raise self.load_error(error, "" if self.local else _FROM_THE_HUB) from None
         if self.local and self.family.std_as_variance:
             _correct_variance(model)
         return model
@@ -119,6 +126,26 @@ def _correct_variance(model: "keras.Model") -> None:
         norm.finalize_state()
 
 
+@dataclass(frozen=True, kw_only=True)
+class DenseNet(Application):
+    """timm's DenseNets are the same networks, so their weights serve too."""
+
+    takes_hub_weights = True
+
+    def fetch(self) -> Path | None:
+        return timm_weights.download(self.weights) if self.weights.startswith(HUB) else self.local
+
+    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+        path = self.fetch()
+        if not (path and path.suffix == ".safetensors"):
+            return super().model(size, with_top)
+        model = replace(self, weights="random").model(size, with_top)
+        timm_weights.load(self, model, path, timm_weights.densenet_name)
+        return model
+
+
 ALL = tuple(
-    Application(name, family=family) for family in FAMILIES for name in family.names.split()
+    (DenseNet if family.module == "densenet" else Application)(name, family=family)
+    for family in FAMILIES
+    for name in family.names.split()
 )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from tfcomp.nets.graph import Step
 
+HUB = "hf://"
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 USUAL_RATE = 1e-3
@@ -42,9 +43,10 @@ class Backbone(ABC):
     """An architecture with its weights. A subclass gives `model` and `scaling`."""
 
     name: str
-    weights: str = "imagenet"  # "imagenet" for the published ones, "random", or an absolute path
+    weights: str = "imagenet"  # "imagenet" for the published ones, "random", a path, or on the hub
 
     has_top: ClassVar[bool] = False  # whether it can keep its 1000-way ImageNet layer
+    takes_hub_weights: ClassVar[bool] = False  # whether `weights` can be timm's on the hub
     default_dropout: ClassVar[float | None] = None  # if it has one of its own
 
     @abstractmethod
@@ -71,7 +73,8 @@ class Backbone(ABC):
     @property
     def local(self) -> Path | None:
         """The user's own weights, if any."""
-        return None if self.weights in ("imagenet", "random") else Path(self.weights)
+        is_local = self.weights not in ("imagenet", "random") and not self.weights.startswith(HUB)
+        return Path(self.weights) if is_local else None
 
     @property
     def has_batch_norm(self) -> bool:
@@ -122,10 +125,10 @@ class Backbone(ABC):
         problem = f"{self.name} cannot take {size[0]} x {size[1]} pixels."
         return InputError(f"{problem} Change --image_size.\n{reason}")
 
-    def load_error(self, error: Exception) -> InputError:
+    def load_error(self, error: Exception, advice: str = "") -> InputError:
         reason = textwrap.shorten(str(error), 240, placeholder=" ...")
         return InputError(
             f"Cannot load {self.name} with --weights={self.weights}: {reason}\n"
             "Check the name and the connection, give --weights a local copy, "
-            "or pass --weights=random."
+            f"or pass --weights=random.{advice}"
         )

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.nets.backbones.base import Backbone, Scaling
+from tfcomp.nets.backbones.base import HUB, Backbone, Scaling
 
 if TYPE_CHECKING:
     import keras
 
-PREFIX = "hf://"
 _NO_BATCH_NORM = re.compile(r"vgg\d|convnext|dino|vit|deit", re.IGNORECASE)
 
 
@@ -31,9 +30,9 @@ class HubModel(Backbone):
         """The model, if the name is a folder that holds one or has the form of a hub address."""
         if Path(name, "config.json").is_file():
             return cls(str(Path(name).absolute()))
-        repository = name.removeprefix(PREFIX)
+        repository = name.removeprefix(HUB)
         if re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository):
-            return cls(PREFIX + repository)
+            return cls(HUB + repository)
         return None
 
     @property
@@ -68,10 +67,10 @@ class HubModel(Backbone):
     def fetch(self) -> Path:
         if self.local:
             return self.local
-        if not self.name.startswith(PREFIX):
+        if not self.name.startswith(HUB):
             return Path(self.name)
         try:
-            return _download(self.name.removeprefix(PREFIX), self.pretrained)
+            return _download(self.name.removeprefix(HUB), self.pretrained)
         except Exception as error:  # the client's errors share no base class across its versions
             raise self.load_error(error) from None
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfcomp.nets.backbones import timm_weights
 from tfcomp.nets.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Backbone, Scaling
-from tfcomp.nets.backbones.hub import HubModel
 
 if TYPE_CHECKING:
     import keras
     from keras import KerasTensor
 
-_PUBLISHED = HubModel("hf://timm/seresnext50_32x4d.racm_in1k")
+_PUBLISHED = "hf://timm/seresnext50_32x4d.racm_in1k"
 _BLOCKS = (3, 4, 6, 3)
 
 
@@ -22,10 +22,12 @@ _BLOCKS = (3, 4, 6, 3)
 class SEResNeXt50(Backbone):
     name: str = "SEResNeXt50"
 
+    takes_hub_weights = True
+
     def fetch(self) -> Path | None:
-        if self.weights == "imagenet":
-            return _PUBLISHED.fetch() / "model.safetensors"
-        return self.local
+        if self.local or not self.pretrained:
+            return self.local
+        return timm_weights.download(_PUBLISHED if self.weights == "imagenet" else self.weights)
 
     def scaling(self) -> Scaling:
         return Scaling.standardising(IMAGENET_MEAN, IMAGENET_STD)
@@ -33,7 +35,6 @@ class SEResNeXt50(Backbone):
     def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
         import keras
         from keras import layers
-        from safetensors import SafetensorError
 
         images = keras.Input((*size, 3))
         x = layers.ReLU()(_conv_bn(images, "conv1", "bn1", 64, 7, stride=2))
@@ -45,10 +46,7 @@ class SEResNeXt50(Backbone):
         model = keras.Model(images, x)
 
         if path := self.fetch():
-            try:
-                _load_weights(model, path)
-            except (SafetensorError, KeyError, ValueError) as error:
-                raise self.load_error(error) from None
+            timm_weights.load(self, model, path)
         return model
 
 
@@ -92,14 +90,3 @@ def _block(x: "KerasTensor", name: str, width: int, stride: int) -> "KerasTensor
     if x.shape[3] != y.shape[3]:
         x = _conv_bn(x, f"{name}.downsample.0", f"{name}.downsample.1", 2 * width, 1, stride)
     return layers.ReLU()(layers.Add()([x, y]))
-
-
-def _load_weights(model: "keras.Model", path: Path) -> None:
-    from safetensors.numpy import load_file
-
-    stored = load_file(path)
-    for layer in model.layers:
-        parts = ("weight", "bias", "running_mean", "running_var")[: len(layer.weights)]
-        arrays = [stored[f"{layer.name}.{part}"] for part in parts]
-        # PyTorch's kernels are (out, in, height, width).
-        layer.set_weights([a.transpose(2, 3, 1, 0) if a.ndim == 4 else a for a in arrays])

@@ -82,6 +82,7 @@ class Config:
     learning: LearningConfig
     scoring: ScoringConfig
     hardware: Hardware
+    predicted_views: int  # a student learns from all the views, and predicts from one
     calibrate: bool
     planned_folds: tuple[int, ...]  # those that this job, and any beside it, are to train
     cache_limit: float  # bytes

@@ -54,7 +54,7 @@ def resolve(
     recipe = usual_recipe(flags, backbone, hardware)
     flags = replace(flags, optimizer=_optimizer(flags, recipe, backbone, hardware))
     rows = len(data.ids) * (flags.folds - 1) / flags.folds
-    defaults = _training_defaults(flags, recipe, rows, records.views, backbone, hardware)
+    defaults = _training_defaults(flags, recipe, rows, records.views, backbone)
     network = _network(flags, recipe, backbone, records.image_size, defaults, hardware)
     metric = metric_for(flags.metric, data.schema)
     if recipe == "full" and network.folded and not flags.augment:
@@ -62,6 +62,7 @@ def resolve(
     settings = flags.epochs_as_passes(records.views).filled(
         hardware,
         asdict(defaults),
+        rows * records.views,
         image_size=spell_size(records.image_size),
         orientations=records.views,
         bands=data.bands.numbers,
@@ -95,6 +96,7 @@ def resolve(
         learning=_learning(flags, recipe, metric, data),
         scoring=ScoringConfig(metric, flags.decision, flags.restarts),
         hardware=hardware,
+        predicted_views=1 if flags.teacher else records.views,
         calibrate=flags.calibrate,
         planned_folds=planned_folds,
         cache_limit=flags.cache_limit * 1e9,
@@ -188,14 +190,9 @@ def _learning(
 
 
 def _training_defaults(
-    flags: ClassifySettings,
-    recipe: str,
-    rows: float,
-    views: int,
-    backbone: Backbone,
-    hardware: Hardware,
+    flags: ClassifySettings, recipe: str, rows: float, views: int, backbone: Backbone
 ) -> _Defaults:
-    """How long and how to train on this many rows."""
+    """How long and how to train on this many rows, on one device."""
 
     def whole_passes(epochs: float) -> int:
         """An epoch shows each image once, and a pass shows it in all its views."""
@@ -204,7 +201,7 @@ def _training_defaults(
     defaults = _Defaults()
     if recipe == "full":
         defaults.passes = whole_passes(16 * max(1, 800 / rows) ** 0.5)
-        defaults.batch_size = 32 * max(1, hardware.gpus)
+        defaults.batch_size = 32
         defaults.learning_rate = backbone.fine_tuning_rate
         if flags.optimizer == "muon":
             defaults.passes = 2 * _muon_epochs(rows) / views
@@ -213,7 +210,7 @@ def _training_defaults(
         defaults.trained_stages = 2
         defaults.dropped_stages = 1.5
         defaults.passes = _muon_epochs(rows) / views
-        defaults.batch_size = (32 if rows < 8000 else 64) * max(1, hardware.gpus)
+        defaults.batch_size = 32 if rows < 8000 else 64
         defaults.learning_rate = backbone.fine_tuning_rate
     elif recipe == "fast":
         # A larger set needs fewer epochs, and can afford larger batches.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import keras
 import numpy as np
@@ -10,14 +11,15 @@ import tensorflow as tf
 
 from tfcomp.blend import RidgeSoftmax
 from tfcomp.core import files
+from tfcomp.core.arrays import Array
 from tfcomp.core.errors import InputError
 from tfcomp.images import pipeline
 from tfcomp.images.records import Records
-from tfcomp.nets import augmentation, cache, inference, storage
+from tfcomp.nets import augmentation, cache, hardware, inference, storage
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.runs.run import Run
 from tfcomp.scoring.classification import class_priors
-from tfcomp.tasks.classify import losses, network, weighting
+from tfcomp.tasks.classify import losses, network, teacher, weighting
 from tfcomp.tasks.classify.config import Config
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.model import compact
@@ -55,18 +57,22 @@ class ClassFitter(FoldFitter):
         self.costs = costs
         self.sample_weights = inputs.sample_weights
         sizes = data.sizes
+        images = list(data.images)
         if config.learning.pseudo_labels and inputs.test:
+            images += inputs.test.images
             self.records, _ = write_records(config.records, data, inputs.test.images)
             test_sizes = [(image.height, image.width) for image in inputs.test.images]
             sizes = np.concatenate([sizes, test_sizes], dtype=np.float32)
-        strategy = config.hardware.strategy()
+        self._answers = None  # the teacher's, by fold
+        if inputs.teacher:
+            self._answers = inputs.teacher.answers(images, data.schema, config.network.precision)
+        strategy = hardware.strategy()
         keras.utils.set_random_seed(config.training.seed)
         with strategy.scope():
             self.network = network.build(config.network, len(data.schema.classes))
         self.tail = self.network.tail
         self._log_sizes = tf.constant(np.log(sizes))
         self._second_features = self._run_second(self.network.second)
-        self._forward = tf.function(self._outputs, autograph=False, reduce_retracing=True)
         if config.network.recipe != "probe":
             self.trainer = Trainer(
                 self.tail,
@@ -124,6 +130,10 @@ class ClassFitter(FoldFitter):
         with self._damaged_shards_explained():
             if self.config.network.recipe == "probe":
                 self._fit_probe(train)
+            elif self._answers:
+                truth = teacher.lesson(self.data.truth, self._answers[fold])
+                with_tests = np.pad(train, (0, len(truth) - len(train)), constant_values=True)
+                self._fit_steps(fold, with_tests, truth, seconds)
             elif self.config.learning.pseudo_labels:
                 self._fit_with_pseudo_labels(fold, train, seconds)
             else:
@@ -133,7 +143,7 @@ class ClassFitter(FoldFitter):
 
     def _predict_fold(self, fold: int, train: np.ndarray) -> dict[str, np.ndarray]:
         """Branch probabilities `(views, branches, held-out rows, classes)`, and code vectors."""
-        branches, held_out_codes = self._predict(~train, range(self.records.views))
+        branches, held_out_codes = self._predict(~train, range(self.config.predicted_views))
         inference.require_finite(branches)
         if self.keep_codes:
             _, training_codes = self._predict(train, views=range(1))
@@ -167,10 +177,16 @@ class ClassFitter(FoldFitter):
         """A choice of labelled rows, as one of the rows in the records."""
         return np.pad(keep, (0, self.records.rows - len(keep)))
 
-    def _outputs(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        outputs = network.run_tail(self.tail, self._inputs(batch))
-        probabilities = network.to_probabilities(outputs["logits"], self.data.schema.multilabel)
-        return probabilities, tf.cast(outputs["code"], tf.float32)
+    @cached_property
+    def _forward(self) -> inference.Forward[Batch, tuple[Array, ...]]:
+        """From a batch of the records to its rows, views, branch probabilities and code vectors."""
+
+        def run(batch: Batch) -> tuple[Array, ...]:
+            outputs = network.run_tail(self.tail, self._inputs(batch))
+            probabilities = network.to_probabilities(outputs["logits"], self.data.schema.multilabel)
+            return batch["row"], batch["view"], probabilities, tf.cast(outputs["code"], tf.float32)
+
+        return inference.Forward(run, pipeline.batch_spec(self.records))
 
     def _predict(self, keep: np.ndarray, views: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Branch probabilities for each view, and the mean code vector over the views."""
@@ -180,10 +196,9 @@ class ClassFitter(FoldFitter):
         branches = np.empty((len(views), count, keep.sum(), classes), np.float32)
         codes = np.zeros((keep.sum(), self.tail.output["code"].shape[1]), np.float32)
         batch_size = inference.batch_size(*self.config.network.image_size)
-        for batch in pipeline.ordered_batches(self.records, keep, views, batch_size):
-            probabilities, code = (np.asarray(x) for x in self._forward(batch))
-            rows = position[batch["row"]]
-            view = batch["view"].numpy()
+        batches = pipeline.ordered_batches(self.records, keep, views, batch_size)
+        for row, view, probabilities, code in self._forward.map(batches):
+            rows = position[row]
             branches[view, :, rows] = probabilities
             for one in np.unique(view):  # within one view, no row comes twice
                 codes[rows[view == one]] += code[view == one] / len(views)

@@ -1,6 +1,6 @@
 """The training job of one recipe. The workflow calls its methods in the order they have here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -112,23 +112,31 @@ class ClassifyJob(Job):
         from tfcomp.tasks.classify.scoring import Tuner, logistic_stack, store_result
 
         rows = self.rows[np.isin(self.rows.folds, run.done_folds())]
-        views = _out_of_fold_views(run, rows)
-        branches = views.mean(0)
+        branches = _out_of_fold(run, rows, lambda views, _: views.mean(0))
         tuner = Tuner(rows, self.config.scoring)
+        views = _out_of_fold(run, rows, lambda views, _: views) if tuner.needs_views else None
         combiner = logistic_stack(tuner.metric) if self.config.calibrate else Average()
         cross_fit = tuner.cross_fit(combiner, branches, views)
         fitted, decision = tuner.fit(combiner, branches, views)
         fitted.save(run.path / "combiner.npz")
-        model = {"size": self.config.records.image_size, "views": self.config.records.views}
+        del branches, views
+        model: dict[str, object] = {
+            "size": self.config.records.image_size,
+            "views": self.config.predicted_views,
+        }
+        if self.inputs.teacher:
+            model["served_folds"] = run.done_folds()[:1]
         data = self.data
         if data.source and data.columns:
             scoring = self.config.scoring
             result = stage_result.store(run, data.source, self.rows, cross_fit, scoring, model)
         else:
-            if cross_fit.views is not None:
-                views = data.schema.to_units(cross_fit.views)
-                files.write_arrays(run.path / "oof_views.npz", {"views": views})
+            by_view = _out_of_fold(run, rows, partial(tuner.combine_views, cross_fit))
+            files.write_arrays(run.path / "oof_views.npz", {"views": data.schema.to_units(by_view)})
+            cross_fit = replace(cross_fit, first_view=by_view[0])
             result = store_result(run, data.schema, tuner, self.rows, cross_fit, decision, model)
+        if self.inputs.teacher:
+            result = self.inputs.teacher.beside(result)
         return replace(result, draw=partial(self._draw, run))
 
     def _draw(self, run: Run, board: "Board") -> None:
@@ -155,9 +163,10 @@ class ClassifyJob(Job):
         codes = []
         for outputs in model.run_networks(test.images, self.config.network.precision):
             of_images.append(model.of_images(outputs))
-            views.append(np.stack([model.combiner.apply(view) for view in outputs[model].branches]))
+            by_view = np.moveaxis(outputs[model].by_view, 0, 2)
+            views.append(np.stack([model.combiner.apply(view) for view in by_view]))
             if keep_codes:
-                codes.append(compact(outputs[model].codes))
+                codes.append(compact(outputs[model].codes.swapaxes(0, 1)))
         if not self.data.columns:
             test_views = model.schema.to_units(np.concatenate(views, axis=1))
             files.write_arrays(run.path / "test_views.npz", {"views": test_views})
@@ -167,12 +176,18 @@ class ClassifyJob(Job):
         model.store_test(test.layout, model.of_rows(of_images, test))
 
 
-def _out_of_fold_views(run: Run, rows: Rows) -> np.ndarray:
-    """Probabilities `(views, branches, rows, classes)`. Only one fold's are in memory twice."""
-    views: np.ndarray = np.empty(0, np.float32)
+def _out_of_fold(
+    run: Run, rows: Rows, reduce: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """`(..., rows, classes)`, reduced from one fold after another so that memory stays small.
+
+    `reduce` gets a fold's probabilities `(views, branches, rows, classes)`, and which its rows are.
+    """
+    joined: np.ndarray = np.empty(0, np.float32)
     for fold in run.done_folds():
-        held_out = run.fold_result(fold, "branches")["branches"]
-        if not views.size:
-            views = np.empty(held_out.shape[:2] + rows.truth.shape, np.float32)
-        views[:, :, rows.folds == fold] = held_out
-    return views
+        own = rows.folds == fold
+        reduced = reduce(run.fold_result(fold, "branches")["branches"], own)
+        if not joined.size:
+            joined = np.empty(reduced.shape[:-2] + rows.truth.shape, np.float32)
+        joined[..., own, :] = reduced
+    return joined

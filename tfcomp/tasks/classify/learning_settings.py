@@ -1,9 +1,10 @@
 """The flags for what a classifier learns from, and by which loss."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.options import Settings, option
+from tfcomp.core.options import Settings, option, place
 
 AUGMENTATIONS = ("crop", "colour", "erasing", "mixup", "cutmix")
 NO_AUGMENTATION = "none"
@@ -38,6 +39,9 @@ class LearningSettings(Settings):
     )
     pseudo_labels: bool = option(
         False, "Each fold labels --test_images with its own model, and trains again with them."
+    )
+    teacher: Path | None = place(
+        "For distil: the run whose answers one small network learns. It brings its input and folds."
     )
 
     def __post_init__(self) -> None:

@@ -39,16 +39,18 @@ if TYPE_CHECKING:  # scikit-learn is slow to load, and bad input is answered wit
     from tfcomp.blend.base import Combiner, Decision
     from tfcomp.blend.code_vectors import CodeClassifier
     from tfcomp.blend.columns import ColumnStack
+    from tfcomp.tasks.classify.predictor import Predictor
 
-_PIXELS_AT_ONCE = 2**23
+_BATCHES_AT_ONCE = 32  # for each device, that are decoded together
 _FLOAT16_MAX = 65504
 
 
 class Outputs(NamedTuple):
     """What a trained run's networks say about some images."""
 
-    branches: Array  # (views, branches, images, classes): probabilities, the mean over the folds
-    codes: Array  # (folds, images, width): the mean over the views
+    by_view: Array  # (images, views, branches, classes): probabilities, the mean over the folds
+    by_fold: Array  # (images, folds, branches, classes): the mean over the views
+    codes: Array  # (images, folds, width): the mean over the views
 
 
 def compact(codes: np.ndarray) -> np.ndarray:
@@ -88,6 +90,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
         self.schema = Schema.from_json(self.description["schema"])
         self.metric = metric_for(self.description["metric"], self.schema)
         self.columns = Columns.from_json(self.description.get("columns", {}))
+        self._predictors: dict[str, Predictor] = {}  # by precision
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -97,6 +100,11 @@ class ClassModel(Model[ClassifyPredictSettings]):
     @property
     def views(self) -> int:
         return self.description["views"]
+
+    @property
+    def served_folds(self) -> list[int]:
+        """Those whose networks predict new images. A distilled run serves only one."""
+        return self.description.get("served_folds", self.folds)
 
     @property
     def has_codes(self) -> bool:
@@ -159,32 +167,49 @@ class ClassModel(Model[ClassifyPredictSettings]):
         self, images: Sequence[ImageFile], precision: str
     ) -> Iterator[dict["ClassModel", Outputs]]:
         """Each trained model's outputs, for one slice of the images after another."""
-        nets.start()
-        from tfcomp.tasks.classify.predictor import Predictor
-
-        predictors = {model: Predictor(model, precision) for model in self.trained_models()}
-        largest = max(model.image_size[0] * model.image_size[1] for model in predictors)
-        step = max(8, _PIXELS_AT_ONCE // max(largest, 64**2))
+        predictors = {model: model._predictor(precision) for model in self.trained_models()}
+        batch_size = min(predictor.batch_size for predictor in predictors.values())
+        step = _BATCHES_AT_ONCE * len(hardware.devices()) * batch_size
         with progress("Predicting", len(images)) as bar:
             for start in range(0, len(images), step):
                 paths = [image.path for image in images[start : start + step]]
                 yield {model: predictor(paths) for model, predictor in predictors.items()}
                 bar.update(len(paths))
 
+    def _predictor(self, precision: str) -> "Predictor":
+        """Loaded once, onto every device."""
+        nets.start()
+        from tfcomp.tasks.classify.predictor import Predictor
+
+        if precision not in self._predictors:
+            with hardware.strategy().scope():
+                self._predictors[precision] = Predictor(self, precision)
+        return self._predictors[precision]
+
     def of_images(
-        self, outputs: Mapping["ClassModel", Outputs], xp: ModuleType = np
+        self, outputs: Mapping["ClassModel", Outputs], xp: ModuleType = np, fold: int | None = None
     ) -> dict["ClassModel", Array]:
-        """Probabilities from each image alone, by each model that reads the networks' outputs."""
+        """Probabilities from each image alone, by each model that reads the networks' outputs.
+
+        They come from the networks of all folds, or of one `fold`.
+        """
         if not self.is_ensemble:
-            return {self: self.combiner.apply(xp.mean(outputs[self].branches, axis=0), xp)}
+            if fold is None:
+                branches = xp.mean(outputs[self].by_view, axis=1)
+            else:
+                branches = outputs[self].by_fold[:, self.served_folds.index(fold)]
+            return {self: self.combiner.apply(xp.swapaxes(branches, 0, 1), xp)}
         if not self.description.get("on_codes"):
-            found = [member.of_images(outputs, xp) for member in self.members]
+            found = [member.of_images(outputs, xp, fold) for member in self.members]
             return {model: own for by_model in found for model, own in by_model.items()}
-        parts = []
-        for member in self.members:
-            folds = np.array([member.folds.index(fold) for fold in self.folds])
-            parts.append(xp.take(outputs[member].codes, folds, axis=0))
-        return {self: self.classify_codes(xp.concatenate(parts, axis=2), xp)}
+
+        def codes_of(fold: int) -> Array:
+            parts = [outputs[one].codes[:, one.folds.index(fold)] for one in self.members]
+            return xp.concatenate(parts, axis=1)
+
+        if fold is None:
+            return {self: self.classify_codes(list(map(codes_of, self.folds)), xp)}
+        return {self: self.code_classifiers[self.folds.index(fold)].apply(codes_of(fold), xp)}
 
     def of_rows(
         self, slices: Sequence[Mapping["ClassModel", np.ndarray]], new: ImagesToPredict
@@ -216,7 +241,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
             parts.append(self.schema.to_outputs(xp.take(values, order, axis=1), xp))
         return self.combiner.apply(xp.stack(parts), xp)
 
-    def classify_codes(self, codes: Array, xp: ModuleType = np) -> Array:
+    def classify_codes(self, codes: "Array | list[Array]", xp: ModuleType = np) -> Array:
         """From `(folds, images, features)`. Each fold's classifier reads only that fold's codes."""
         by_fold = [one.apply(codes[k], xp) for k, one in enumerate(self.code_classifiers)]
         return sum(by_fold) / len(by_fold)
@@ -242,9 +267,8 @@ class ClassModel(Model[ClassifyPredictSettings]):
         return files.read_parquet(path)["id"].to_numpy() if path.exists() else None
 
     def export(self, folder: Path, settings: ExportSettings) -> str:
-        precision = hardware.detect(settings.precision).precision
+        precision = hardware.export_precision(settings)
         nets.start()
-        from tfcomp.tasks.classify import serving
+        from tfcomp.tasks.classify import exporting
 
-        serving.save(self, precision, folder)
-        return f"a SavedModel that computes in {precision}"
+        return exporting.export(self, settings.format, precision, folder)

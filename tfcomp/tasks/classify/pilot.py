@@ -18,7 +18,7 @@ from tfcomp.images import decode
 from tfcomp.images.sample import FEWEST_IMAGES
 from tfcomp.images.settings import MAX_SIDE, spell_size
 from tfcomp.inputs.findings import Finding
-from tfcomp.nets import catalogue
+from tfcomp.nets import catalogue, hardware
 from tfcomp.nets.backbones import Backbone
 from tfcomp.nets.backbones.own import OwnModel
 from tfcomp.scoring.confusion import QuadraticKappa
@@ -209,12 +209,22 @@ class _Pilot:
     ) -> list[np.ndarray]:
         """`(images, features)` for each output of `network.pooler`."""
         nets.start()
+        import tensorflow as tf
+
         from tfcomp.nets import inference
         from tfcomp.tasks.classify import network
 
-        model = network.pooler(backbone, size, replace(self.network, image_size=size), grids)
+        with hardware.strategy().scope():
+            model = network.pooler(backbone, size, replace(self.network, image_size=size), grids)
         pixels, _ = decode.load([image.path for image in self.sample.images], *size, self.bands)
-        return inference.run_all(model, pixels)
+
+        def run(batch: tf.Tensor) -> list[tf.Tensor]:
+            return [tf.cast(x, tf.float32) for x in tf.nest.flatten(model(batch, training=False))]
+
+        forward = inference.Forward(run, tf.TensorSpec((None, *pixels.shape[1:]), tf.uint8))
+        outputs = forward.in_batches(pixels, inference.batch_size(*size))
+        inference.require_finite(*outputs)
+        return outputs
 
     def fit(self, name: str, features: list[np.ndarray]) -> _Option:
         x = np.hstack(features)

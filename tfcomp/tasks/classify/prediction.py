@@ -35,13 +35,14 @@ def read_images_to_predict(
     sample: Path | None,
     id_column: str,
     rows: RowSource,
+    for_folds: bool = False,
 ) -> ImagesToPredict:
     listed = NewImages.list_folder(folder)
     found = rows.read(listed, schema, id_column)
     if found is None:
         ids = ids_for(listed.names, schema.suffixed_ids)
         layout = submission.plan(schema, metric, listed.names, ids, sample, id_column)
-        images = listed.read(layout.rows, bands)
+        images = listed.read(layout.rows, bands, for_folds)
         return ImagesToPredict(layout, images, listed.findings(layout.rows), np.arange(len(images)))
 
     table, matched = found
@@ -56,7 +57,7 @@ def read_images_to_predict(
     if rows.path:
         findings.append(Finding("Files", f"{table.path.name}: {len(firsts):,} rows to predict"))
     source = TableLines(table, matched.lines[order])
-    return ImagesToPredict(layout, listed.read(used, bands), findings, firsts, source)
+    return ImagesToPredict(layout, listed.read(used, bands, for_folds), findings, firsts, source)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ from tfcomp.tasks.classify.settings import (
     DecisionSettings,
     ShardSettings,
 )
+from tfcomp.tasks.classify.teacher import Teacher
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class Inputs:
     fingerprints: dict[str, str]
     findings: list[Finding]
     sample_weights: np.ndarray | None = None
+    teacher: Teacher | None = None
     split: splits.Split | None = None  # once a run has one
 
     @property
@@ -63,6 +65,10 @@ class Inputs:
 
 def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     """The flags, with as many folds as the input gives; and the input."""
+    teacher = Teacher(flags.teacher) if flags.teacher else None
+    if teacher:
+        flags = teacher.student_flags(flags)
+        flags.check_inputs()
     backbone = catalogue.choose(flags.backbone, flags.weights)
     second = defaults.second_backbone(flags)
     reserved = (flags.group_column, flags.fold_column, flags.weight_column, *flags.features)
@@ -78,14 +84,18 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     given = column_plan.read_given(data, flags)
     flags = given.with_fold_count(flags)
     data = replace(data, groups=given.groups)
+    if teacher:
+        teacher.check(schema)
+        flags = teacher.for_folds(flags)
 
     test = None
     with decode.naming_all(data.bands, flags.images, flags.test_images):
         if flags.test_images or flags.sample_submission or flags.test_rows:
             folder = flags.required("test_images")
             rows = RowSource("test_rows", flags.test_rows, [data.columns])
+            sample = flags.sample_submission
             test = read_images_to_predict(
-                folder, schema, metric, data.bands, flags.sample_submission, flags.id_column, rows
+                folder, schema, metric, data.bands, sample, flags.id_column, rows, for_folds=True
             )
         fingerprints = data.fingerprints()
         machine = hardware.detect(flags.precision, flags.xla)
@@ -102,6 +112,8 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
     }
     if isinstance(second, OwnModel):
         fingerprints["second backbones"] = second.fingerprint()
+    if teacher:
+        fingerprints["teacher's answers"] = teacher.fingerprint()
     weights = None
     if column := flags.weight_column:
         weights = weighting.read_sample_weights(data.source, column)
@@ -113,7 +125,7 @@ def read_inputs(flags: ClassifySettings) -> tuple[ClassifySettings, Inputs]:
         data.ids, data.images, as_strata(data.truth), test_images, given, flags.folds, flags.seed
     )
     found = [*data.findings, *(test.findings if test else ()), *evidence]
-    return flags, Inputs(data, test, splitter, machine, fingerprints, found, sample_weights=weights)
+    return flags, Inputs(data, test, splitter, machine, fingerprints, found, weights, teacher)
 
 
 def _with_earlier_choices(

@@ -5,7 +5,7 @@ the score, each fold is scored with what was tuned on the other folds.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from sklearn.base import clone
@@ -30,7 +30,8 @@ class CrossFit:
 
     probabilities: np.ndarray  # (rows, classes)
     scores: np.ndarray  # (rows,)
-    views: np.ndarray | None = None  # (views, rows, classes)
+    combiners: Mapping[int, Combiner] = field(default_factory=dict)  # for each part of the rows
+    first_view: np.ndarray | None = None  # the probabilities without flips and turns
 
 
 def logistic_stack(metric: ClassMetric, across: str = "models") -> Combiner:
@@ -80,6 +81,10 @@ class Tuner:
         strata = as_strata(rows.truth)
         self.parts = tuning_parts(rows.ids.tolist(), strata, rows.folds, rows.groups)
 
+    @property
+    def needs_views(self) -> bool:
+        return self.rule is not None and self.rule.get_params().get("views") == "stack"
+
     def fit(
         self,
         combiner: Combiner,
@@ -91,7 +96,7 @@ class Tuner:
         blended = combiner.fit_transform(x[:, rows], self.labels[rows], self.parts[rows])
         if self.rule is None:
             return combiner, None
-        if views is not None and self.rule.get_params().get("views") == "stack":
+        if views is not None:
             blended = np.stack([combiner.apply(view[:, rows]) for view in views])
         return combiner, clone(self.rule).fit(blended, self.rows.truth[rows])
 
@@ -100,7 +105,7 @@ class Tuner:
     ) -> CrossFit:
         # These plain means stay only if there are no other rows to tune on.
         probabilities = x.mean(0)
-        by_view = None if views is None else views.mean(1)
+        combiners = {}
         chosen = self.metric.decide(probabilities) if self.rule else None
         for part in np.unique(self.parts):
             own = self.parts == part
@@ -110,12 +115,19 @@ class Tuner:
             probabilities[own] = fitted.apply(x[:, own])
             if decision and chosen is not None:
                 chosen[own] = decision.apply(probabilities[own])
-            if views is not None and by_view is not None:
-                by_view[:, own] = [fitted.apply(view[:, own]) for view in views]
+            combiners[part] = fitted
         rows = self.rows
         answers = self.metric.answers(probabilities, chosen)
         scores = self.metric.row_scores(rows.truth, answers, rows.folds, rows.groups)
-        return CrossFit(probabilities, scores, by_view)
+        return CrossFit(probabilities, scores, combiners)
+
+    def combine_views(self, cross_fit: CrossFit, views: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """`(views, rows, classes)` for some rows, each by the combiner that has not seen it."""
+        combined = views.mean(1)
+        for part, combiner in cross_fit.combiners.items():
+            if (own := self.parts[rows] == part).any():
+                combined[:, own] = [combiner.apply(view[:, own]) for view in views]
+        return combined
 
 
 def store_result(
@@ -142,8 +154,8 @@ def store_result(
     details: dict[str, object] = {
         "fold_losses": [float(losses[rows.folds == fold].mean()) for fold in folds]
     }
-    if cross_fit.views is not None:
-        details["scores_without_views"] = _untuned_scores(metric, rows.truth, cross_fit.views[0])
+    if cross_fit.first_view is not None:
+        details["scores_without_views"] = _untuned_scores(metric, rows.truth, cross_fit.first_view)
     if isinstance(decision, blend.CutPoints):
         details["cut_points"] = decision.cuts_.tolist()
     if isinstance(decision, blend.ClassWeights):

@@ -18,9 +18,14 @@ from tfcomp.tasks.classify.submission import list_separator
 
 
 def save(model: ClassModel, precision: str, folder: Path) -> None:
-    column_specs = _column_specs(model.needed_columns())
+    cell_specs = column_specs(model.needed_columns())
     predictors = {trained: Predictor(trained, precision) for trained in model.trained_models()}
     sizes = sorted({predictor.frame for predictor in predictors.values()})
+    # As functions, so that the signatures share one copy of each graph.
+    forwards = {
+        trained: tf.function(predictor.forward, predictor.specs, autograph=False)
+        for trained, predictor in predictors.items()
+    }
 
     def answer(
         cells: Mapping[str, tf.Tensor], items: tf.Tensor, read: Callable[[tf.Tensor], tf.Tensor]
@@ -34,37 +39,37 @@ def save(model: ClassModel, precision: str, folder: Path) -> None:
         specs = (tf.TensorSpec((2,)), [tf.TensorSpec((h, w, None), tf.uint8) for h, w, _ in sizes])
         original_sizes, resized = tf.map_fn(prepare, items, fn_output_signature=specs)
         outputs = {
-            trained: predictor.forward(resized[sizes.index(predictor.frame)], original_sizes)
+            trained: forwards[trained](resized[sizes.index(predictor.frame)], original_sizes)
             for trained, predictor in predictors.items()
         }
         of_images = model.of_images(outputs, ops)
         inputs = {one: _row_inputs(one.columns, cells, p) for one, p in of_images.items()}
         return _answers(model, model.probabilities(of_images, inputs, ops))
 
-    variables = [variable for predictor in predictors.values() for variable in predictor.variables]
+    networks = [network for predictor in predictors.values() for network in predictor.models]
     bands = [predictor.bands for predictor in predictors.values()]
     plain = in_graph.signatures(partial(answer, {}), bands)
 
     def with_columns(name: str) -> Callable[..., dict[str, tf.Tensor]]:
         def serve(items: tf.Tensor, *columns: tf.Tensor) -> dict[str, tf.Tensor]:
-            cells = dict(zip(column_specs, columns, strict=True))
+            cells = dict(zip(cell_specs, columns, strict=True))
             function, _ = in_graph.signatures(partial(answer, cells), bands)[name]
             return function(items)
 
         return serve
 
     functions = {
-        name: (with_columns(name) if column_specs else function, [*specs, *column_specs.values()])
+        name: (with_columns(name) if cell_specs else function, [*specs, *cell_specs.values()])
         for name, (function, specs) in plain.items()
     }
-    exporting.save_signatures(folder, variables, **functions)
+    exporting.save_signatures(folder, networks, **functions)
 
 
 def _input_name(kind: str, column: str) -> str:
     return re.sub(r"[^a-z0-9]", "_", f"{kind}_{column}".lower())
 
 
-def _column_specs(of_models: Iterable[Columns]) -> dict[str, tf.TensorSpec]:
+def column_specs(of_models: Iterable[Columns]) -> dict[str, tf.TensorSpec]:
     """The inputs beside the images, by name. Each has a value for each image."""
     found: dict[str, tuple[str, tf.DType]] = {}
     for columns in of_models:
@@ -87,7 +92,7 @@ def _column_specs(of_models: Iterable[Columns]) -> dict[str, tf.TensorSpec]:
 def _row_inputs(
     columns: Columns, cells: Mapping[str, tf.Tensor], probabilities: tf.Tensor
 ) -> RowInputs:
-    """`Columns.read`, from the inputs of `_column_specs`."""
+    """`Columns.read`, from the inputs of `column_specs`."""
     values = [cells[_input_name("feature", feature.name)] for feature in columns.features]
     pools = tf.range(tf.shape(probabilities)[0])
     if columns.key:
@@ -96,20 +101,25 @@ def _row_inputs(
     return RowInputs(columns.encode(values, probabilities[:, :0], ops), pools)
 
 
+def numbers(model: ClassModel, probabilities: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The outputs that are not text."""
+    if model.schema.scale:
+        return {"values": model.schema.to_units(probabilities, ops)}
+    return {"probabilities": probabilities, "chosen": model.choose(probabilities, ops)}
+
+
 def _answers(model: ClassModel, probabilities: tf.Tensor) -> dict[str, tf.Tensor]:
     schema = model.schema
     names = tf.broadcast_to(schema.classes, tf.shape(probabilities))
+    answers = numbers(model, probabilities)
     if schema.scale:
-        return {"values": schema.to_units(probabilities, ops), "targets": names}
-    chosen = model.choose(probabilities, ops)
+        return answers | {"targets": names}
     if model.metric.top_k:
         likeliest = tf.math.top_k(probabilities, min(model.metric.top_k, len(schema.classes)))
         labels = tf.gather(schema.classes, likeliest.indices)
     else:
-        labels = tf.ragged.boolean_mask(names, chosen)
-    return {
-        "probabilities": probabilities,
-        "chosen": chosen,
+        labels = tf.ragged.boolean_mask(names, answers["chosen"])
+    return answers | {
         "labels": tf.strings.reduce_join(labels, 1, separator=list_separator(schema)),
         "classes": names,
     }

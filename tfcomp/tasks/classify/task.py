@@ -28,7 +28,7 @@ class Classification(Task[ClassifySettings, ClassifyPredictSettings, ClassifyEns
     blends_tables = True
 
     def accepts(self, flags: Mapping[str, object]) -> bool:
-        return bool(flags.get("images"))
+        return bool(flags.get("images") or flags.get("teacher"))
 
     def prepare(self, settings: ClassifySettings) -> Job:
         from tfcomp.tasks.classify import job, pacing, preparation, trials

@@ -66,7 +66,7 @@ def resolve(
         "learning_rate": learning_rate,
         "held_out": held_out or None,
     }
-    recorded = given.epochs_as_passes().filled(hardware, defaults)
+    recorded = given.epochs_as_passes().filled(hardware, defaults, examples=events)
 
     training = recorded.training_config()
     config = Config(
@@ -109,7 +109,7 @@ def _epochs(events: int, timed: bool) -> float:
 
 def _batch_size(events: int, work: float, hardware: Hardware) -> int:
     if hardware.gpus:
-        return 256 * hardware.gpus
+        return 256
     if work < 400 or events < 20_000:
         return 64
     return 128

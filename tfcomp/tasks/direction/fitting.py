@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfcomp.nets import storage
+from tfcomp.nets import hardware, storage
 from tfcomp.nets.config import OptimizerConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
@@ -38,7 +38,7 @@ class DirectionFitter(FoldFitter):
         self.data = data
         self.config = config = data.config
 
-        strategy = config.hardware.strategy()
+        strategy = hardware.strategy()
         keras.utils.set_random_seed(config.training.seed)
         with strategy.scope():
             self.transformer = network.build_transformer(

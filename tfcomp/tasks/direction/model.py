@@ -14,6 +14,7 @@ from tfcomp.core import files
 from tfcomp.core.progress import progress
 from tfcomp.core.settings import ExportSettings
 from tfcomp.nets import hardware
+from tfcomp.runs.run import Run
 from tfcomp.tasks.direction import stages, submission
 from tfcomp.tasks.direction.combining import Directions, combine
 from tfcomp.tasks.direction.events import read_events
@@ -31,6 +32,10 @@ _EVENTS_AT_ONCE = 2**15
 
 
 class DirectionModel(Model[DirectionPredictSettings]):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._networks: dict[str, list[FoldNetworks]] = {}  # by precision
+
     @cached_property
     def sensors(self) -> Sensors:
         return Sensors(**files.read_arrays(self.run.path / "sensors.npz"))
@@ -60,6 +65,14 @@ class DirectionModel(Model[DirectionPredictSettings]):
             FoldNetworks(self.run.fold_path(fold), self.description["encode"], limit, precision)
             for fold, limit in zip(self.folds, self.pulse_limits, strict=True)
         ]
+
+    def _loaded_networks(self, precision: str) -> "list[FoldNetworks]":
+        """Loaded once, onto every device."""
+        if precision not in self._networks:
+            nets.start()
+            with hardware.strategy().scope():
+                self._networks[precision] = self.load_networks(precision)
+        return self._networks[precision]
 
     def directions(
         self, estimates_of: Callable[[Self], Sequence[stages.Estimates]], xp: ModuleType = np
@@ -95,12 +108,11 @@ class DirectionModel(Model[DirectionPredictSettings]):
             for model in models
         ]
         limit = max(max(model.pulse_limits) for model in models)
-        networks: list[list[FoldNetworks]] = []
         with progress("Predicting", len(meta), "event") as bar:
             for window in meta.windows():
                 events = read_events(meta, window, sensors[0], limit)
-                if not networks:  # only now, so that bad input is refused before TensorFlow loads
-                    networks = [model.load_networks(precision) for model in models]
+                # Only now, so that bad input is refused before TensorFlow loads.
+                networks = [model._loaded_networks(precision) for model in models]
                 for start in range(0, len(events), _EVENTS_AT_ONCE):
                     rows = np.arange(start, min(start + _EVENTS_AT_ONCE, len(events)))
                     estimates = {}
@@ -115,9 +127,10 @@ class DirectionModel(Model[DirectionPredictSettings]):
         return files.read_arrays(path, "id")["id"] if path.exists() else None
 
     def export(self, folder: Path, settings: ExportSettings) -> str:
+        settings.refuse(["format"], "is for runs on images")
         precision = hardware.detect(settings.precision).precision
         nets.start()
         from tfcomp.tasks.direction import serving
 
         serving.save(self, precision, folder)
-        return f"a SavedModel that computes in {precision}"
+        return serving.check(self, precision, folder)

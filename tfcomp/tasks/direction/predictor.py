@@ -81,9 +81,9 @@ def estimate(stack: keras.Model, encoded: Encoded) -> Estimates:
     )
 
 
-def traced(function: Callable[[tf.Tensor], Outputs]) -> Callable[[tf.Tensor], Outputs]:
+def traced(function: Callable[[Array], Outputs]) -> Callable[[Array], Outputs]:
     """A function of padded pulses, with one trace for every shape."""
-    return tf.function(function, autograph=False).get_concrete_function(_PULSES)
+    return inference.Forward(function, _PULSES)
 
 
 def concatenate(parts: list[Outputs], order: np.ndarray | slice = slice(None)) -> Outputs:
@@ -95,7 +95,8 @@ def in_batches(
     function: Callable[[tf.Tensor], Outputs], events: Events, rows: np.ndarray, limit: int
 ) -> Outputs:
     """A traced function's outputs for the `rows`, computed in batches of similar length."""
-    buckets = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, _BATCH_SIZE))
+    batch_size = inference.sized_to_device(_BATCH_SIZE)
+    buckets = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, batch_size))
 
     def compute(bucket: Bucket) -> Outputs:
         # Batches have one of two sizes, since kernels keep memory for every shape they have seen.
@@ -104,8 +105,8 @@ def in_batches(
         if count <= _SMALL_BATCH_SIZE:
             size = min(size, _SMALL_BATCH_SIZE)
         pulses = events.padded(np.resize(rows[bucket.rows], size), bucket.length)
-        outputs = function(tf.constant(pulses))
-        return type(outputs)._make(np.asarray(x)[:count] for x in outputs)
+        outputs = function(pulses)
+        return type(outputs)._make(x[:count] for x in outputs)
 
     order = np.argsort(np.concatenate([bucket.rows for bucket in buckets]))
     outputs = concatenate(list(inference.overlapped(compute, buckets)), order)
@@ -123,8 +124,8 @@ class FoldNetworks:
         self.limit = limit
 
     @property
-    def variables(self) -> list[keras.Variable]:
-        return [*self.transformer.variables, *self.stack.variables]
+    def models(self) -> list[keras.Model]:
+        return [self.transformer, self.stack]
 
     def estimate(self, pulses: tf.Tensor) -> Estimates:
         return estimate(self.stack, encode(self.transformer, self.encoding, pulses))

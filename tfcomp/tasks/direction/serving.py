@@ -1,18 +1,25 @@
 """A run as one SavedModel, from raw pulses to angles, with every stage inside."""
 
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 from keras import ops
 
+from tfcomp.core import files
 from tfcomp.nets import exporting
 from tfcomp.tasks.direction import angles
 from tfcomp.tasks.direction.events import GOLDEN_STEP
+from tfcomp.tasks.direction.meta import PULSE_COLUMNS, read_meta
 from tfcomp.tasks.direction.model import DirectionModel
 from tfcomp.tasks.direction.sensors import Sensors
 from tfcomp.tasks.direction.stages import Estimates
 
+_CHECKED_EVENTS = 7
+_CHECKED_PULSES = 24  # of each
 _INPUTS = [
     tf.TensorSpec((None,), tf.int64, "counts"),
     tf.TensorSpec((None,), tf.int64, "sensor_id"),
@@ -84,5 +91,44 @@ def save(model: DirectionModel, precision: str, folder: Path) -> None:
         azimuth, zenith = angles.to_angles(directions, ops)
         return {"azimuth": azimuth, "zenith": zenith, "direction": directions}
 
-    variables = [one for folds in networks.values() for fold in folds for one in fold.variables]
-    exporting.save_signatures(folder, variables, serve=(serve, _INPUTS))
+    models = [one for folds in networks.values() for fold in folds for one in fold.models]
+    exporting.save_signatures(folder, models, serve=(serve, _INPUTS))
+
+
+def check(model: DirectionModel, precision: str, folder: Path) -> str:
+    """Hold the export to `predict`, on made-up tracks through the run's detector."""
+    sensors = next(model.trained_models()).sensors
+    random = np.random.default_rng(0)
+    events = [_track(sensors, random) for _ in range(_CHECKED_EVENTS)]
+    pulses = {name: np.concatenate([one[name] for one in events]) for name in PULSE_COLUMNS}
+    counts = np.array([len(one["time"]) for one in events])
+    meta = {
+        "batch_id": np.zeros_like(counts),
+        "event_id": np.arange(len(counts)),
+        "first_pulse_index": np.cumsum(counts) - counts,
+        "last_pulse_index": np.cumsum(counts) - 1,
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        files.write_parquet(Path(scratch, "test/batch_0.parquet"), pa.table(pulses))
+        files.write_parquet(Path(scratch, "test_meta.parquet"), pa.table(meta))
+        ((_, predicted),) = model.predict_chunks(read_meta(Path(scratch), "test"), precision)
+    given = pulses | {"counts": counts}
+    inputs = {spec.name: tf.cast(given[spec.name], spec.dtype) for spec in _INPUTS}
+    exported = tf.saved_model.load(str(folder))
+    served = exported.signatures["serving_default"](**inputs)["direction"].numpy()
+    # Rounding can take an event down another branch of the trees, so the middle one counts.
+    middle = np.argsort(np.abs(served - predicted.vectors).max(1))[len(served) // 2]
+    return exporting.checked("savedmodel", precision, served[middle], predicted.vectors[middle])
+
+
+def _track(sensors: Sensors, random: np.random.Generator) -> dict[str, np.ndarray]:
+    """The pulses of the sensors that lie nearest to a random line."""
+    along = angles.unit(random.normal(size=(1, 3)))[0]
+    offsets = sensors.positions - random.choice(sensors.positions)
+    nearest = np.argsort(np.linalg.norm(np.cross(offsets, along), axis=1))[:_CHECKED_PULSES]
+    return {
+        "sensor_id": sensors.ids[nearest],
+        "time": offsets[nearest] @ along / 0.3 + random.uniform(0, 20, len(nearest)),
+        "charge": random.uniform(0.5, 2, len(nearest)),
+        "auxiliary": random.random(len(nearest)) < 0.2,
+    }

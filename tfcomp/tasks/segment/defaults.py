@@ -12,7 +12,7 @@ from tfcomp.core.fold_settings import FoldSettings
 from tfcomp.images.settings import parse_size, spell_size
 from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue
-from tfcomp.nets.backbones.base import USUAL_RATE
+from tfcomp.nets.backbones.base import USUAL_RATE, Backbone
 from tfcomp.nets.config import TrainingConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.scoring.splits import Given
@@ -101,7 +101,7 @@ def resolve(
     scale = resolve_scale(settings, data, hardware)
     search_config = _search(settings, data)
     network = _network(settings, data, scale, hardware)
-    crops = _crops(settings, working_size(data.sizes, scale), hardware)
+    crops = _crops(settings, working_size(data.sizes, scale), network.backbone, hardware)
     views = min(crops.orientations, _affordable_views(settings, data, scale, network, hardware))
     classes_compete = network.gate == "cells" and fingerprint.classes_rarely_meet(data)
     inference = InferenceConfig(
@@ -112,6 +112,7 @@ def resolve(
         rival_classes=_given_or(settings.rival_classes, classes_compete),
         exclusive_classes=_given_or(settings.exclusive_classes, data.exclusive_classes),
         tile_size=settings.tile_size,
+        least_side=_least_side(network.backbone),
     )
     usual_epochs = _usual_epochs(data, settings.folds, network.whiten)
     # Multiples of the usual epochs under a time limit. A gate's thresholds need many folds;
@@ -120,17 +121,18 @@ def resolve(
     epochs = _given_or(settings.passes, usual_epochs * (most if settings.time_limit else 1))
     clean_share = min(0.3, round(2 * fingerprint.clean_fraction(data), 3))
     clean_share = _given_or(settings.clean_share, clean_share)
-    gate_epochs = max(round(epochs * float(data.has_defect.mean()), 3), 0.001)
-    gate_epochs = _given_or(settings.gate_passes, gate_epochs)
-    batch_size = 8 if network.whiten and network.gate == "none" else 16
+    inference_flags = asdict(inference)
+    del inference_flags["least_side"]
 
     recorded = settings.filled(
         hardware,
         usual={
-            "batch_size": batch_size * max(1, hardware.gpus),
+            "batch_size": 8 if network.whiten and network.gate == "none" else 16,
+            "passes": epochs,
             "learning_rate": _usual_rate(network.recipe, settings.optimizer),
             "encoder_stages": _FAST_STAGES if network.recipe == "fast" else None,
         },
+        examples=data.has_defect.sum() * (settings.folds - 1) / settings.folds,
         backbone=network.backbone.name,
         weights=network.backbone.weights,
         recipe=network.recipe,
@@ -142,18 +144,19 @@ def resolve(
         decoder_width=network.decoder_width,
         crop_size=spell_size(crops.size) if settings.crop_size is None else settings.crop_size,
         orientations=crops.orientations,
-        passes=epochs,
-        gate_passes=gate_epochs,
         white_level=data.bands.white,
         black_level=data.bands.black,
-        **asdict(inference),
+        **inference_flags,
     )
+    training = _with_encoder_rate(recorded.training_config(), network)
+    gate_epochs = max(round(training.epochs * float(data.has_defect.mean()), 3), 0.001)
+    gate_epochs = _given_or(settings.gate_passes, gate_epochs)
     config = Config(
         hardware=hardware,
         network=network,
         crops=crops,
         inference=inference,
-        training=_with_encoder_rate(recorded.training_config(), network),
+        training=training,
         gate_epochs=gate_epochs,
         least_share=min(1, least * usual_epochs / epochs),
         start_from_gate=settings.start_from_gate,
@@ -163,7 +166,7 @@ def resolve(
         pooled_loss=search_config.metric.name in ("miou", "pooled_dice"),
         search=search_config,
     )
-    return recorded, config
+    return replace(recorded, gate_passes=gate_epochs), config
 
 
 def _gate(settings: SegmentSettings, data: MaskedImages) -> str:
@@ -210,12 +213,21 @@ def _network(
     )
 
 
-def _crops(settings: SegmentSettings, working_sizes: np.ndarray, hardware: Hardware) -> CropConfig:
+def _least_side(backbone: Backbone) -> int:
+    return math.ceil(backbone.min_side / STRIDE) * STRIDE
+
+
+def _crops(
+    settings: SegmentSettings, working_sizes: np.ndarray, backbone: Backbone, hardware: Hardware
+) -> CropConfig:
+    least = _least_side(backbone)
     if settings.crop_size:
         height, width = parse_size("crop_size", settings.crop_size)
+        if min(height, width) < least:
+            raise InputError(f"{backbone.name} needs a --crop_size of at least {least}.")
     else:
         whole_image = np.ceil(np.median(working_sizes, axis=0) / STRIDE).astype(int) * STRIDE
-        height, width = np.minimum(whole_image, 256 if hardware.gpus else 128).tolist()
+        height, width = np.clip(whole_image, least, 256 if hardware.gpus else 128).tolist()
     return CropConfig(
         size=(height, width),
         orientations=_given_or(settings.orientations, 4),

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfcomp.core.progress import counted
-from tfcomp.nets import storage
+from tfcomp.nets import hardware, storage
 from tfcomp.nets.layers import Projection
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
 from tfcomp.runs.run import Run
@@ -46,7 +46,7 @@ class SegmentFitter(FoldFitter):
         self.config = config
         self.reader = reader
         self.folds = folds
-        self.strategy = config.hardware.strategy()
+        self.strategy = hardware.strategy()
         keras.utils.set_random_seed(config.training.seed)
         with self.strategy.scope():
             self.network = network.build(config.network, len(reader.data.classes))

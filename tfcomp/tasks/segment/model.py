@@ -1,6 +1,6 @@
 """A segmentation run as a model: networks with a rule for each class, or members that vote."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from tfcomp.core import files
 from tfcomp.core.progress import counted
 from tfcomp.core.settings import ExportSettings
 from tfcomp.images import decode
+from tfcomp.images.bands import Bands
 from tfcomp.images.originals import bands_of
 from tfcomp.inputs import findings
 from tfcomp.nets import hardware
@@ -39,6 +40,9 @@ class SegmentModel(Model[SegmentPredictSettings]):
         self.classes: list[str] = self.description["classes"]
         self.form = Form(**self.description["form"])
         self.gates_first: bool = self.description.get("gates_first", True)
+        self._compiled: dict[
+            tuple[str, bool], Callable[[Iterable[np.ndarray]], Iterator[Maps]]
+        ] = {}
 
     @cached_property
     def voters(self) -> list[Self]:
@@ -76,16 +80,11 @@ class SegmentModel(Model[SegmentPredictSettings]):
         return MaskPrediction.from_maps(folder, self.classes, by_image, self.decide)
 
     def export(self, folder: Path, settings: ExportSettings) -> str:
-        precision = hardware.detect(settings.precision).precision
+        precision = hardware.export_precision(settings)
         nets.start()
-        from tfcomp.tasks.segment import serving
+        from tfcomp.tasks.segment import exporting
 
-        voters = [
-            serving.Voter(voter.load_predictor(precision), voter.rules, bands_of(voter.run))
-            for voter in self.voters
-        ]
-        serving.save(folder, voters, self.classes, self.gates_first)
-        return f"a SavedModel that computes in {precision}"
+        return exporting.export(self, settings.format, precision, folder)
 
     # The rest applies only to a model that was trained, and not to a vote.
 
@@ -117,13 +116,20 @@ class SegmentModel(Model[SegmentPredictSettings]):
         self, images: Sequence[decode.ImageFile], precision: str, gated: bool
     ) -> Iterator[Maps]:
         """If `gated`, an image that is below the gate of every class skips the U-Net."""
-        predictor = self.load_predictor(precision)
-        bands = bands_of(self.run)  # the members of a vote may differ in theirs
+        if (precision, gated) not in self._compiled:
+            nets.start()
+            with hardware.strategy().scope():
+                predictor = self.load_predictor(precision)
+            thresholds = [rule.gate for rule in self.rules] if gated else []
+            self._compiled[precision, gated] = predictor.compile(thresholds)
+        return self._compiled[precision, gated](map(self.working_pixels, images))
 
-        def pixels(file: decode.ImageFile) -> np.ndarray:
-            height, width = working_size([file.height, file.width], predictor.config.scale).tolist()
-            image = decode.decode(file.path, bands)
-            return decode.resize(image, height, width, len(image.getbands()))
+    def working_pixels(self, file: decode.ImageFile) -> np.ndarray:
+        height, width = working_size([file.height, file.width], self.inference.scale).tolist()
+        image = decode.decode(file.path, self._bands)
+        return decode.resize(image, height, width, len(image.getbands()))
 
-        thresholds = [rule.gate for rule in self.rules] if gated else []
-        return predictor.compile(thresholds)(map(pixels, images))
+    @cached_property
+    def _bands(self) -> Bands:
+        """The members of a vote may differ in theirs."""
+        return bands_of(self.run)

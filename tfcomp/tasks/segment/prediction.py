@@ -74,17 +74,23 @@ class Folder:
 
 
 def read_folder(
-    path: Path, classes: list[str], form: Form, bands: Bands, sample: Path | None, id_column: str
+    path: Path,
+    classes: list[str],
+    form: Form,
+    bands: Bands,
+    sample: Path | None,
+    id_column: str,
+    for_folds: bool = False,
 ) -> Folder:
     """Match the files with the rows of the submission, and check that they can be decoded."""
     listed = NewImages.list_folder(path)
     if form.masks_beside and (masks := masks_among(listed.names)):
         unmasked = [name for name in listed.names if name not in masks]
-        listed = NewImages(path, unmasked, sorted([*listed.skipped, *masks]))
+        listed = NewImages(listed.folder, unmasked, sorted([*listed.skipped, *masks]))
     ids = ids_for(listed.names, form.suffixed_ids)
     layout = Layout.plan(form, classes, listed.names, ids, sample, id_column)
     names = [listed.names[row] for row in layout.images]
-    images = listed.read(layout.images, bands)
+    images = listed.read(layout.images, bands, for_folds)
     return Folder(layout, names, images, sizes_of(images), listed.findings(layout.images))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from tfcomp.core.arrays import Array
 from tfcomp.images.views import turn
 from tfcomp.nets import inference, storage
 from tfcomp.runs.run import Run
@@ -59,9 +60,8 @@ class Predictor:
         return self.unets[0].output.shape[-1]
 
     @property
-    def variables(self) -> list[keras.Variable]:
-        models = [model for model in (self.trunk, *self.gates, *self.unets) if model]
-        return [variable for model in models for variable in model.variables]
+    def models(self) -> list[keras.Model]:
+        return [model for model in (self.trunk, *self.gates, *self.unets) if model]
 
     def views(self, images: tf.Tensor) -> Views:
         """From uint8 `(images, height, width, channels)`, standardised and at the working size.
@@ -71,9 +71,10 @@ class Predictor:
         size = tf.shape(images)[1:3]
         flipped = [turn(images, view, ops) for view in range(self.config.test_views)]
         # Padded after the flips, so that each view meets the grid of the strides in another way.
-        padding = -size % STRIDE
+        padding = tf.maximum((size + STRIDE - 1) // STRIDE * STRIDE, self.config.least_side) - size
         paddings = [[0, 0], [0, padding[0]], [0, padding[1]], [0, 0]]
-        inputs = {"image": tf.pad(ops.concatenate(flipped), paddings, constant_values=GREY)}
+        wide = tf.cast(ops.concatenate(flipped), tf.int32)  # tf2onnx cannot pad uint8
+        inputs = {"image": tf.cast(tf.pad(wide, paddings, constant_values=GREY), tf.uint8)}
         if self.trunk:
             inputs |= self.trunk(inputs["image"], training=False)
         views = Views(inputs, size)
@@ -82,7 +83,7 @@ class Predictor:
     def gate_probabilities(self, views: Views) -> tf.Tensor:
         """`(images, classes)`. Without a gate, they are those of the U-Net's highest pixels."""
         if views.levels:
-            return tf.cast(tf.reduce_max(views.levels[0], (1, 2)), tf.float32) / 255
+            return tf.reduce_max(tf.cast(views.levels[0], tf.float32), (1, 2)) / 255
         each = [ops.sigmoid(image_logits(logits_of(gate, views.inputs))) for gate in self.gates]
         by_view = tf.split(sum(each) / len(each), self.config.test_views)
         probabilities = tf.reduce_mean(by_view, axis=0) * tf.ones(self.classes)
@@ -110,17 +111,15 @@ class Predictor:
         self, gate_thresholds: Sequence[float] = ()
     ) -> Callable[[Iterable[np.ndarray]], Iterator[Maps]]:
         """A function from images to maps. An image that is below all thresholds skips the U-Net."""
-        spec = tf.TensorSpec((None, None, None, None), tf.uint8)
-        least_spec = tf.TensorSpec((self.classes,), tf.float32)
-        forward = tf.function(partial(self._forward, bool(gate_thresholds)), autograph=False)
-        traced = forward.get_concrete_function(spec, least_spec)
+        spec = (tf.TensorSpec((None,) * 4, tf.uint8), tf.TensorSpec((None, self.classes)))
+        traced = inference.Forward(partial(self._forward, bool(gate_thresholds)), spec)
         never = np.zeros(self.classes, np.float32)
         thresholds = np.array(gate_thresholds, np.float32) if gate_thresholds else never
 
         def run(images: np.ndarray, least: np.ndarray = never) -> tuple[np.ndarray, np.ndarray]:
-            gates, (levels, finite) = traced(tf.constant(images), tf.constant(least))
-            inference.require_finite(gates.numpy() if finite.numpy() else np.nan)
-            return gates.numpy(), levels.numpy()
+            gates, levels = traced((images, np.tile(least, (len(images), 1))))
+            inference.require_finite(gates)
+            return gates, levels
 
         def predict(images: np.ndarray) -> list[Maps]:
             if self.config.standardise:
@@ -132,33 +131,40 @@ class Predictor:
                 gates, levels = run(images, thresholds)
             return list(map(_maps, gates, levels))
 
+        pixels_at_once = inference.sized_to_device(_BATCH_PIXELS) // self.config.test_views
+
         def predict_all(images: Iterable[np.ndarray]) -> Iterator[Maps]:
-            batches = tiling.batches(images, _BATCH_PIXELS // self.config.test_views)
+            batches = tiling.batches(images, pixels_at_once)
             return chain.from_iterable(inference.overlapped(predict, batches))
 
         return predict_all
 
-    def _forward(
-        self, gated: bool, images: tf.Tensor, thresholds: tf.Tensor
-    ) -> tuple[tf.Tensor, Levels]:
+    def _forward(self, gated: bool, batch: tuple[Array, Array]) -> tuple[Array, Array]:
+        """From images and their thresholds, to gates and levels. Any NaN shows in the gates."""
+        images, thresholds = batch
         views = self.views(images)
         gates = self.gate_probabilities(views)
-        if not (gated and self.gates):
-            return gates, self.pixel_probabilities(views)
-        passed = tf.reduce_any(gates >= thresholds, axis=1)
-        count = tf.shape(passed, tf.int64)[0]
+        if gated and self.gates:
+            levels, finite = self._where_passed(views, tf.reduce_any(gates >= thresholds, axis=1))
+        else:
+            levels, finite = self.pixel_probabilities(views)
+        return tf.where(finite, gates, np.nan), levels
+
+    def _where_passed(self, views: Views, passed: tf.Tensor) -> Levels:
+        """`pixel_probabilities` of the images that passed the gate, and zeros for the others."""
+        height, width = tf.unstack(views.size // self.config.output_stride)
+        shape = tf.cast([tf.size(passed), height, width, self.classes], tf.int64)
 
         def of_passed() -> Levels:
             own_views = tf.where(tf.tile(passed, [self.config.test_views]))[:, 0]
             inputs = {name: tf.gather(x, own_views) for name, x in views.inputs.items()}
             levels, finite = self.pixel_probabilities(Views(inputs, views.size))
-            shape = tf.concat([[count], tf.shape(levels, tf.int64)[1:]], 0)
             return tf.scatter_nd(tf.where(passed), levels, shape), finite
 
         def blank() -> Levels:
-            return tf.zeros((count, 1, 1, self.classes), tf.uint8), tf.constant(True)
+            return tf.zeros(shape, tf.uint8), tf.constant(True)
 
-        return gates, tf.cond(tf.reduce_any(passed), of_passed, blank)
+        return tf.cond(tf.reduce_any(passed), of_passed, blank)
 
     def _in_tiles(self, images: np.ndarray, run: Forward) -> tuple[np.ndarray, np.ndarray]:
         """An image's gate is that of its highest tile, so no tile can skip the U-Net."""
@@ -185,5 +191,7 @@ def _standardised(image: np.ndarray) -> np.ndarray:
 
 
 def _maps(gate: np.ndarray, levels: np.ndarray) -> Maps:
+    if not levels.any():
+        return Maps(gate, {})
     planes = np.ascontiguousarray(levels.transpose(2, 0, 1))
     return Maps(gate, {class_id: plane for class_id, plane in enumerate(planes) if plane.any()})

@@ -8,6 +8,8 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tfcomp.core.arrays import Array
+
 MAX_WORKING_PIXELS = 2**24
 GREY = 114  # the mean of a standardised image, and the colour of padding
 _DEVIATION = 40  # of a standardised image
@@ -21,9 +23,12 @@ def working_size(sizes: ArrayLike, scale: float, xp: ModuleType = np) -> np.ndar
     return xp.asarray(2 * xp.maximum(xp.floor(sides * factor / 2 + 0.5), 1), "int32")
 
 
-def standard_levels(mean: float, deviation: float, xp: ModuleType = np) -> np.ndarray:
-    """The lookup table, of 256 floats, that standardises an image of this mean and deviation."""
-    levels = xp.arange(256, dtype="float64")
+def standard_levels(
+    mean: float, deviation: float, xp: ModuleType = np, levels: "Array | None" = None
+) -> np.ndarray:
+    """What the `levels` of an image with this mean and deviation become; by default all 256."""
+    if levels is None:
+        levels = xp.arange(256, dtype="float64")
     # The lower bound keeps the noise of a blank image from being amplified.
     centred = (levels - mean) * _DEVIATION / xp.maximum(deviation, 2)
     return xp.clip(xp.floor(centred + GREY + 0.5), 0, 255)

@@ -162,6 +162,6 @@ def save(folder: Path, voters: Sequence[Voter], classes: list[str], gates_first:
         names = tf.broadcast_to(classes, tf.shape(gates))
         return {"masks": masks, "sizes": sizes, "runs": runs, "gates": gates, "classes": names}
 
-    variables = [variable for voter in voters for variable in voter.predictor.variables]
+    networks = [network for voter in voters for network in voter.predictor.models]
     signatures = in_graph.signatures(answer, [voter.bands for voter in voters])
-    exporting.save_signatures(folder, variables, **signatures)
+    exporting.save_signatures(folder, networks, **signatures)

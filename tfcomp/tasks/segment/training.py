@@ -198,4 +198,6 @@ def _read_test(settings: SegmentSettings, data: MaskedImages) -> Folder | None:
     path = settings.required("test_images")
     sample = settings.sample_submission
     with decode.naming_all(data.bands, data.folder, path):
-        return read_folder(path, data.classes, data.form, data.bands, sample, settings.id_column)
+        return read_folder(
+            path, data.classes, data.form, data.bands, sample, settings.id_column, for_folds=True
+        )

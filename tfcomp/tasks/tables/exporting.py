@@ -57,7 +57,11 @@ def write(model: "TableModel", folder: Path) -> set[str]:
         history = pl.read_parquet(model.folder / HISTORY_FILE, glob=False)
         kept = pl.DataFrame([cells for cells in history if cells.name in needed])
         kept.write_parquet(folder / HISTORY_FILE, compression="lz4")
-    description = model.description | {"crc32c": checksums(folder), "history_columns": needed}
+    written = checksums(folder)
+    description = model.description | {"crc32c": written, "history_columns": needed}
+    for name, checksum in model.description["crc32c"].items():
+        if name != HISTORY_FILE and written.get(name) != checksum:
+            raise files.damaged(folder / name)  # the same bytes give the same predictions
     files.write_json(folder / "model.json", description)
     return set(needed)
 

@@ -92,6 +92,13 @@ class TableModel(AveragedModel[TablePredictSettings]):
         stored = files.read_json(self.folder / "plan.json")["features"]
         return [Feature.from_json(feature) for feature in stored]
 
+    @cached_property
+    def boosters(self) -> list["Booster"]:
+        from tfcomp.tasks.tables import boosting
+
+        names = [name for name in self.description["crc32c"] if name.startswith("lightgbm_")]
+        return [boosting.load(self.folder / name) for name in names]
+
     def predict(self, settings: TablePredictSettings) -> Prediction:
         settings.refuse(["precision"], "does not apply to tables")
         tables = settings.tables
@@ -105,8 +112,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
             features, x = model.features(tables, rows, settings.dates, mark)
             from tfcomp.tasks.tables import boosting  # LightGBM is slow to load
 
-            names = [name for name in model.description["crc32c"] if name.startswith("lightgbm_")]
-            boosters = [boosting.load(model.folder / name) for name in names]
+            boosters = model.boosters
             if settings.reasons:
                 explained[model] = Explained(boosters, model.target, model.schema, features, x)
             return boosting.predict(boosters, model.target, x)
@@ -169,7 +175,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
         return Builder(database, labels, positions).matrix(self.planned_features)
 
     def export(self, folder: Path, settings: ExportSettings) -> str:
-        settings.refuse(["precision"], "does not apply to tables")
+        settings.refuse(["precision", "format"], "does not apply to tables")
         exporting.log_training_data(exporting.write(self, folder))
         return "the LightGBM models and the feature plan"
 

@@ -1,0 +1,19 @@
+"""The `distil` command."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfcomp import api, cli, tasks
+
+
+def _distil(**flags: Any) -> None:
+    """Train one small network on the answers of --teacher. It takes the flags of train."""
+    print(api.distil(**flags).summary())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    cli.run("distil", _distil, [tasks.for_input({"teacher": True}).train_settings], arguments)
+
+
+if __name__ == "__main__":
+    main()
