@@ -3,9 +3,10 @@
 python benchmarks/width.py WORK_DIR small|large [TASK ...]
 
 Large is ten times the other benchmarks' data. Training is cut short, so that all that surrounds it
-shows.
+shows. A large job is trained only as a command, and Python goes on with a copy of that run.
 """
 
+import math
 import multiprocessing
 import os
 import shutil
@@ -91,6 +92,10 @@ def steps(task, data, home, members, seed):
         ("train, when finished", "train", train),
         ("predict", "predict", new | {"run": run, "output": home / "submission.csv"}),
         ("export", "export", {"run": run, "output": home / "model"}),
+        *[
+            (f"export, {kind}", "export", {"run": run, "format": kind, "output": home / kind})
+            for kind in ("onnx", "litert") * ("images" in new)
+        ],
         ("report", "report", {"runs": [home / "runs"], "output": home / "report.html"}),
         ("ensemble", "ensemble", {"members": members, "run": home / "ensemble"}),
     ]
@@ -146,13 +151,19 @@ def main(work, size, *tasks):
         print(f"\n{f'{task}, {count:,} rows':<42}{'command':>9}{'GB':>6}{'Python':>9}")
         members = [home / "runs/trained" for home in homes]
         with multiprocessing.get_context("spawn").Pool(1) as python:
-            ways = (steps(task, data, home, members, seed) for seed, home in enumerate(homes))
+            seeds = (0, 0) if size == "large" else (0, 1)
+            ways = (
+                steps(task, data, home, members, seed)
+                for seed, home in zip(seeds, homes, strict=True)
+            )
             for (title, *ours), (_, *theirs) in zip(*ways, strict=True):
                 seconds, peak = command(*ours)
-                print(
-                    f"{title:<42}{seconds:>9.1f}{peak:>6.1f}{python.apply(call, theirs):>9.1f}",
-                    flush=True,
-                )
+                if size == "large" and title == "train":
+                    shutil.copytree(*members)
+                    in_python = math.nan
+                else:
+                    in_python = python.apply(call, theirs)
+                print(f"{title:<42}{seconds:>9.1f}{peak:>6.1f}{in_python:>9.1f}", flush=True)
 
 
 if __name__ == "__main__":

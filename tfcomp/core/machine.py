@@ -3,10 +3,12 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 
 import joblib
+from threadpoolctl import ThreadpoolController
 
 # In both versions of Linux's control groups: where they are mounted, the file of the limit, and
 # the entry of memory.stat for what is in use. Cached files are not counted, since they give way.
@@ -40,6 +42,17 @@ def passive_waiting() -> Iterator[None]:
         yield
     finally:
         del os.environ["OMP_WAIT_POLICY"]
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For many small products. On a busy machine, each would wait for a thread without a core."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding the libraries takes milliseconds."""
+    return ThreadpoolController()
 
 
 def container_room(root: Path = Path("/")) -> float:

@@ -72,9 +72,9 @@ def _items(value: Any) -> tuple[Any, ...]:
 
 def _convert(kind: Any, value: Any) -> Any:
     if typing.get_origin(kind) is tuple:
-        items = (
-            [v.strip() for v in value.split(",") if v.strip()] if isinstance(value, str) else value
-        )
+        items = [value] if isinstance(value, int) else value
+        if isinstance(value, str):
+            items = [item.strip() for item in value.split(",") if item.strip()]
         return tuple(_convert(typing.get_args(kind)[0], item) for item in items)
     if kind is Path:
         return Path(value).expanduser().resolve()

@@ -19,8 +19,8 @@ from tfcomp.tasks.classify.settings import ClassifySettings
 from tfcomp.workflow.planning import Budget, FoldCosts
 
 # Ever cheaper inputs: a factor on the image's side, and a divisor of the number of views.
-_MILD_REDUCTIONS = ((1, 1), (0.75, 1), (0.75, 2))
-_REDUCTIONS = (*_MILD_REDUCTIONS, (0.5, 2), (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
+_REDUCTIONS = ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2), (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
+_MILD_REDUCTIONS = ((1, 1), (1, 2))  # on smaller images, a later trial adds nothing to the first
 _TRAINING_COST = 6  # of a training step on an image, in forward passes of the frozen backbone
 _LEAST_EPOCHS = 4
 _LEAST_MUON_EPOCHS = 1

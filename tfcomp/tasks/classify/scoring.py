@@ -13,6 +13,7 @@ from sklearn.base import clone
 from tfcomp import blend
 from tfcomp.blend.base import Combiner, Decision
 from tfcomp.blend.thresholds import Thresholds
+from tfcomp.core.machine import one_blas_thread
 from tfcomp.inputs.schema import Schema
 from tfcomp.runs.run import Run
 from tfcomp.scoring.catalogue import metric_for
@@ -93,7 +94,8 @@ class Tuner:
         rows: np.ndarray | slice = slice(None),
     ) -> tuple[Combiner, Decision | None]:
         combiner = clone(combiner)
-        blended = combiner.fit_transform(x[:, rows], self.labels[rows], self.parts[rows])
+        with one_blas_thread():
+            blended = combiner.fit_transform(x[:, rows], self.labels[rows], self.parts[rows])
         if self.rule is None:
             return combiner, None
         if views is not None:

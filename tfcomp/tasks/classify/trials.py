@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tfcomp.images.settings import parse_size, spell_size
+from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue
 from tfcomp.runs.run import Run
 from tfcomp.tasks.classify import defaults, pilot
@@ -28,24 +29,27 @@ class _Step(NamedTuple):
 # Three lines of attack, each with ever dearer steps. The pilot says which promise most.
 _FINE_TUNES = (
     _Step("middle"),
-    _Step("middle", "hf://timm/resnet34.a1_in1k"),
+    _Step("middle", zoom=1.33),
     _Step("full"),
     _Step("middle", "hf://timm/resnet50.tv_in1k", zoom=1.25),
     _Step("full", "hf://timm/resnet50.tv_in1k", zoom=1.25),
 )
 _SECOND_BACKBONE = (
-    _Step("fast", catalogue.SECOND, zoom=1.33),
+    _Step("probe", catalogue.SECOND, zoom=1.33),
+    _Step("probe", catalogue.SECOND, zoom=1.8),
     _Step("middle", catalogue.SECOND),
 )
 _FROZEN = (
-    _Step("fast", "hf://timm/resnet50.tv_in1k"),
     _Step("fast", zoom=1.5),
+    _Step("fast", "hf://timm/resnet50.tv_in1k"),
     _Step("fast", "hf://timm/densenet121.ra_in1k"),
 )
 _COSTS = {"probe": 0, "fast": 0.6, "middle": 0.6, "full": 2}  # see `Trial.cost`
 _LONGER = 3  # than usual, a fine-tune of the middle; the clock shortens it if need be
-_FINE_TUNE_SHARE = 0.7  # of the time that is left, for the first of them
+_FINE_TUNE_SHARE = 0.7  # of the time that is left, for an early one
 _SECONDS_FOR_PILOT = 45
+_SECONDS_A_ROW = 0.1  # that two cores need, to train the first trials well on all folds
+_LEAST_HELD_OUT = 2000  # rows, for one fold to be enough to weigh the trials and score them
 
 
 def are_wanted(flags: ClassifySettings) -> bool:
@@ -65,6 +69,12 @@ class TrialsJob(ClassifyJob):
     def __init__(self, flags: ClassifySettings, inputs: Inputs) -> None:
         super().__init__(flags, inputs)
         self.settings = flags  # what they leave open differs from trial to trial
+        rows = len(self.data.ids)
+        is_short = not inputs.hardware.gpus and (flags.time_limit or 0) < _SECONDS_A_ROW * rows
+        if is_short and rows >= _LEAST_HELD_OUT * flags.folds and not flags.only_folds:
+            self.settings = replace(flags, only_folds=(0,))
+            note = "only fold 0, since one well-trained network beats several starved ones"
+            self.findings.append(Finding("Plan", note))
 
     def plan(self) -> str:
         return (
@@ -85,7 +95,7 @@ class TrialsJob(ClassifyJob):
         for number, flags in enumerate(dict.fromkeys(plans)):
             name = f"{number}_{flags.recipe}_{flags.backbone.rpartition('/')[2]}"
             job = partial(self._trial_job, flags, number > 0)
-            leaves_time = flags.recipe == "middle" and number == 1
+            leaves_time = flags.recipe == "middle" and number in (1, 2)
             share = _FINE_TUNE_SHARE if leaves_time else 1.0
             trials.append(Trial(name, _COSTS[flags.recipe], job, share))
         return trials
@@ -98,7 +108,7 @@ class TrialsJob(ClassifyJob):
             _FROZEN: 2 if favours_training else 1,
         }
         if catalogue.SECOND in (first.backbone, first.second_backbone):
-            delays[_SECOND_BACKBONE] = 0.1
+            delays[_SECOND_BACKBONE] = -0.1
         turns = {step: delay + n for line, delay in delays.items() for n, step in enumerate(line)}
         steps = sorted(turns, key=turns.__getitem__)
         if self.inputs.hardware.gpus:  # where all are full, and the first has been trained
@@ -119,11 +129,13 @@ class TrialsJob(ClassifyJob):
                 sides = parse_size("second_size", first.second_size)
             flags = replace(flags, image_size=spell_size(pilot.zoomed(sides, step.zoom)))
         if flags.backbone == catalogue.SECOND and not flags.orientations:
-            flags = replace(flags, orientations=min(config.records.views, pilot.SLOW_VIEWS))
+            most = 1 if recipe == "probe" else pilot.SLOW_VIEWS
+            flags = replace(flags, orientations=min(config.records.views, most))
         if recipe == "middle" and not (flags.epochs or flags.passes):
-            flags = replace(flags, epochs=_LONGER * config.training.epochs * config.records.views)
+            passes = max(_LONGER * config.training.epochs, 1)  # every view at least once
+            flags = replace(flags, epochs=passes * config.records.views)
         if recipe == "middle" and flags.dropped_stages is None and first.recipe == "fast":
-            flags = replace(flags, dropped_stages=1)  # the later stages were found useful
+            flags = replace(flags, dropped_stages=0.5)  # the later stages were found useful
         return flags
 
     def _trial_job(

@@ -57,8 +57,8 @@ class TrainingEvents:
         self.config = config
         self.fold_count = config.training.folds
         self.training_windows, self.held_out_windows = _split_files(meta, config.held_out)
-        # An epoch of one or two windows reads no file again.
-        self.read = lru_cache(maxsize=2)(self._read)
+        # An epoch of one or two windows reads no file again. Of more, keeping one saves nothing.
+        self.read = lru_cache(maxsize=2 if len(self.training_windows) <= 2 else 0)(self._read)
 
         events = meta.events(number for window in self.held_out_windows for number in window)
         ids, counts = np.unique(events["id"], return_counts=True)
@@ -83,7 +83,7 @@ class TrainingEvents:
                 f"{len(events)} events, or their groups, are too few for {self.fold_count} "
                 f"fold(s). {cure}."
             )
-        self.largest_fold = int(np.bincount(self.folds(events)).max())
+        self.fold_sizes = np.bincount(self.folds(events))
 
     def _read(self, window: Window) -> Events:
         limit = max(self.config.max_pulses, self.config.long_pulses)

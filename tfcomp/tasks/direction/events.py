@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tfcomp.core.errors import InputError
 from tfcomp.tasks.direction import angles
@@ -115,6 +116,8 @@ def read_events(meta: Meta, window: Sequence[int], sensors: Sensors, limit: int)
             kept_sensors.append(sensor_rows)
             kept_pulses.append(pulses)
             line_fits.append(chunk.line_fit(table))
+        del in_file
+        pa.default_memory_pool().release_unused()  # or it would keep a file's worth
     events = meta.events(window)
     return Events(
         meta=events,
@@ -134,8 +137,9 @@ def _read_pulses(path: Path, events: np.ndarray, sensors: Sensors) -> _Pulses:
 
         if "event_id" in spelling:
             _check_ranges(events, column("event_id"), path)
-        ids, time, charge, auxiliary = map(column, PULSE_COLUMNS)
-    return _Pulses(sensors.rows(ids, path), time, charge, auxiliary)
+        rows = sensors.rows(column("sensor_id"), path).astype(np.int32)
+        charge = column("charge").astype(np.float32)
+        return _Pulses(rows, column("time"), charge, column("auxiliary"))
 
 
 def _check_ranges(events: np.ndarray, event_of_pulse: np.ndarray, path: Path) -> None:
@@ -164,8 +168,8 @@ class _Chunk:
             rows = rows[np.lexsort((time, self.event))]
             time = in_file.time[rows]
         self.time = (time - time[self.starts][self.event]).astype(np.float32)
-        self.sensors = in_file.sensors[rows].astype(np.int32)
-        self.charge = in_file.charge[rows].astype(np.float32)
+        self.sensors = in_file.sensors[rows]
+        self.charge = in_file.charge[rows]
         self.auxiliary = in_file.auxiliary[rows].astype(bool)
 
     def best_pulses(self, limit: int) -> tuple[np.ndarray, np.ndarray]:

@@ -25,6 +25,7 @@ from tfcomp.workflow.planning import FoldCosts
 from tfcomp.workflow.task import FoldFitter
 
 _STACK_BATCH_SIZE = 256
+_EVENTS_AT_ONCE = 4096
 _STACK_OPTIMIZER = OptimizerConfig("adam", weight_decay=0.1)
 _STACK_SCHEDULE = Schedule("cosine", peak_rate=2e-3, epochs=1)
 # The fine-tune on long events.
@@ -83,7 +84,7 @@ class DirectionFitter(FoldFitter):
         per_event = 1.3 * (time.perf_counter() - started) / len(rows)
         # Held-out events are encoded twice, once with more pulses. The stack and the trees take
         # the other seconds.
-        held_out = 10 + self.data.largest_fold * (3 * per_event + 5e-4)
+        held_out = 10 + int(self.data.fold_sizes.max()) * (3 * per_event + 5e-4)
         test = 3 + test_events * 2 * per_event if test_events else 0
         # One well-trained transformer is better than several that are each trained briefly.
         return FoldCosts(held_out=held_out, test=test, first_come=True)
@@ -118,6 +119,7 @@ class DirectionFitter(FoldFitter):
                 encoded = tuned
             else:
                 self.transformer.set_weights(weights)
+            del tuned
 
         inner_folds = self.data.inner_folds(meta)
         estimates = self._cross_fit_stack(fold, encoded, truth, inner_folds)
@@ -171,49 +173,66 @@ class DirectionFitter(FoldFitter):
         """The held-out events' records, their plain line fits, and the transformer's outputs."""
         meta = []
         line_fits = []
-        encoded = []
+        encoded: Encoded | None = None
+        done = 0
         for events, rows in self.data.held_out(fold):
             meta.append(events.meta[rows])
             line_fits.append(events.line_fit[rows])
-            encoded.append(predictor.in_batches(self.encode, events, rows, limit))
-        return np.concatenate(meta), np.concatenate(line_fits), predictor.concatenate(encoded)
+            part = predictor.in_batches(self.encode, events, rows, limit)
+            if encoded is None:  # filled in place, since the embeddings are a fold's largest arrays
+                count = self.data.fold_sizes[fold]
+                encoded = Encoded._make(np.empty((count, *x.shape[1:]), x.dtype) for x in part)
+            for whole, own in zip(encoded, part, strict=True):
+                whole[done : done + len(rows)] = own
+            done += len(rows)
+        assert encoded is not None
+        return np.concatenate(meta), np.concatenate(line_fits), encoded
 
     def _cross_fit_stack(
         self, fold: int, encoded: Encoded, truth: np.ndarray, inner_folds: np.ndarray
     ) -> stages.Estimates:
         """Each event's estimates from a stack that did not see it. Then it is fitted to all."""
-        examples = {
-            "embedding": encoded.embedding,
-            "start": encoded.start,
-            "truth": np.einsum("evij,ej->evi", encoded.frame, truth),  # in each view's frame
-        }
+        in_frames = np.einsum("evij,ej->evi", encoded.frame, truth)
+        examples = {"embedding": encoded.embedding, "start": encoded.start, "truth": in_frames}
         estimates = []
         for inner_fold in range(stages.INNER_FOLDS):
-            held_out = inner_folds == inner_fold
-            self._fit_stack(fold, {name: x[~held_out] for name, x in examples.items()})
-            unseen = Encoded._make(tf.constant(x[held_out]) for x in encoded)
-            estimates.append(predictor.estimate(self.stack, unseen))
-        self._fit_stack(fold, examples)
+            self._fit_stack(fold, examples, np.flatnonzero(inner_folds != inner_fold))
+            held_out = np.flatnonzero(inner_folds == inner_fold)
+            for start in range(0, len(held_out), _EVENTS_AT_ONCE):
+                rows = held_out[start : start + _EVENTS_AT_ONCE]
+                unseen = Encoded._make(tf.constant(x[rows]) for x in encoded)
+                estimates.append(predictor.estimate(self.stack, unseen))
+        self._fit_stack(fold, examples, np.arange(len(truth)))
         order = np.argsort(np.argsort(inner_folds, kind="stable"))
         return predictor.concatenate(estimates, order)
 
-    def _fit_stack(self, fold: int, examples: dict[str, np.ndarray]) -> None:
-        """The arrays are `(events, views, ...)`, and each view is an example of its own."""
-        examples = {name: x.reshape(-1, x.shape[2]) for name, x in examples.items()}
-        count = len(examples["truth"])
+    def _fit_stack(self, fold: int, examples: dict[str, np.ndarray], events: np.ndarray) -> None:
+        """The arrays are `(events, views, ...)`, and each view is an example of its own.
+
+        Only a batch of them is copied at a time, since TensorFlow never gives memory back.
+        """
+        views = examples["truth"].shape[1]
+        count = len(events) * views
         steps = int(np.clip(6 * count // _STACK_BATCH_SIZE, 100, 2000))
         random = np.random.default_rng([self.config.training.seed, fold])
-        rows_by_step = random.integers(count, size=(steps, _STACK_BATCH_SIZE))
-        tensors = {name: tf.constant(x, tf.float32) for name, x in examples.items()}
+        numbers_by_step = random.integers(count, size=(steps, _STACK_BATCH_SIZE))
+
+        def take(numbers: np.ndarray) -> list[np.ndarray]:
+            places = (events[numbers // views], numbers % views)
+            return [x[places].astype(np.float32) for x in examples.values()]
 
         @tf.autograph.experimental.do_not_convert
-        def gather(rows: tf.Tensor) -> Batch:
-            return {name: tf.gather(x, rows) for name, x in tensors.items()}
+        def gather(numbers: tf.Tensor) -> Batch:
+            arrays = tf.numpy_function(take, [numbers], [tf.float32] * len(examples))
+            return {
+                name: tf.ensure_shape(array, (_STACK_BATCH_SIZE, x.shape[2]))
+                for (name, x), array in zip(examples.items(), arrays, strict=True)
+            }
 
-        batches = tf.data.Dataset.from_tensor_slices(rows_by_step).map(gather)
+        batches = tf.data.Dataset.from_tensor_slices(numbers_by_step).map(gather)
         batches = self.stack_trainer.filled(batches, _STACK_BATCH_SIZE)
         self.stack_trainer.reset()
-        self.stack.get_layer("standard").adapt(examples["embedding"][:10_000])
+        self.stack.get_layer("standard").adapt(take(np.arange(min(count, 10_000)))[0])
         self.stack_trainer.fit(
             batches.skip, FitConfig(f"Fold {fold}, stack", steps, _STACK_SCHEDULE)
         )
