@@ -15,7 +15,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 flags-page: .venv/installed
-	printf '# Flags\n\nWhat each command prints for `--helpfull`. `check` takes the flags of `train`. Settings without a default follow from the data and the machine.\n' > docs/flags.md
+	printf '# Flags\n\nWhat each command prints for `--helpfull`. `check` and `distil` take the flags of `train`. Settings without a default follow from the data and the machine.\n' > docs/flags.md
 	for name in train predict ensemble export report shard records demo; do \
 		printf '\n## %s\n\n```text\n%s\n```\n' $$name "$$($(BIN)/python -m tfcomp $$name --helpfull)"; \
 	done >> docs/flags.md

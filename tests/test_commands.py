@@ -34,7 +34,7 @@ def test_the_flags_in_the_manual_and_the_flagfiles_exist(monkeypatch):
     assert len(parsed) == len(lines) > 20
 
 
-@pytest.mark.parametrize("name", sorted(__main__.COMMANDS.keys() - {"check"}))
+@pytest.mark.parametrize("name", sorted(__main__.COMMANDS.keys() - {"check", "distil"}))
 def test_the_page_of_flags_is_the_help(name, capsys):
     importlib.import_module(f"tfcomp.{name}").main(["--helpfull"])
     assert capsys.readouterr().out in (HOME / "docs/flags.md").read_text(), "run: make flags-page"

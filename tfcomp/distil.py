@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfcomp import api, cli, tasks
+from tfcomp import api, cli
+from tfcomp.tasks.classify.settings import DistilSettings
 
 
 def _distil(**flags: Any) -> None:
@@ -12,7 +13,7 @@ def _distil(**flags: Any) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    cli.run("distil", _distil, [tasks.for_input({"teacher": True}).train_settings], arguments)
+    cli.run("distil", _distil, [DistilSettings], arguments)
 
 
 if __name__ == "__main__":

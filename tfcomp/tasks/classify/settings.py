@@ -163,6 +163,10 @@ class ClassifySettings(
     )
 
 
+class DistilSettings(ClassifySettings):
+    common = ("teacher", "run", "test_images", "pseudo_labels", "backbone", "recipe", "image_size")
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClassifyPredictSettings(
     NewRowSettings, AnswerSettings, NewImageSettings, ProbabilitySettings
