@@ -1,5 +1,6 @@
 """Small data, and runs that several tests share. Nothing here needs the network."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -54,6 +55,16 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def own_logger():
+    """A command sets the logger up for itself, after which `caplog` would see nothing."""
+    yield
+    log = logging.getLogger("tfcomp")
+    log.handlers = []
+    log.propagate = True
+    log.setLevel(logging.NOTSET)
 
 
 def paint(path, tags, random):

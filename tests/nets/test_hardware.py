@@ -59,7 +59,6 @@ def test_a_gpu_that_tensorflow_cannot_use_is_named_and_gets_no_worker(
     for name in ("list_physical_devices", "get_visible_devices"):
         monkeypatch.setattr(f"tensorflow.config.{name}", lambda kind: [])
     monkeypatch.setattr(hardware, "_gpu_capabilities", hardware._gpu_capabilities.__wrapped__)
-    monkeypatch.setattr(hardware.log, "handlers", [caplog.handler])
     assert hardware.usable_gpus() == []
     assert "2 GPU(s) that TensorFlow cannot use" in caplog.text
     assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"

@@ -153,6 +153,9 @@ def test_a_spent_time_limit_leaves_one_fold_and_a_submission(case, tmp_path, mon
     monkeypatch.setattr(planning.Budget, "spent", 10_000.0)
     run = api.train(**case.flags | {"run": tmp_path / "run", "time_limit": 600})
     assert len(run.metrics["fold_numbers"]) == 1
+    if run.identity["task"] in ("segment", "direction"):
+        assert "the time limit cut" in run.summary()
+        assert all(taken < planned for taken, planned in run.metrics["cut_short"].values())
     assert len(pd.read_csv(run.path / "submission.csv")) == len(
         pd.read_csv(case.runs[0].path / "submission.csv")
     )

@@ -90,7 +90,8 @@ def test_features_and_both_eyes_beat_one_eye(eyes, grouped, tmp_path):
 
 
 def test_predict_needs_no_labels_and_pools_across_slices(eyes, grouped, tmp_path, monkeypatch):
-    monkeypatch.setattr(model_module, "_PIXELS_AT_ONCE", 1)
+    monkeypatch.setattr(model_module, "_BATCHES_AT_ONCE", 1)
+    monkeypatch.setattr("tfcomp.tasks.classify.predictor.Predictor.batch_size", 7)
     rows = pd.read_csv(eyes.home / "test.csv")[["id", "patient", "sex", "age"]][::-1]
     rows.to_csv(tmp_path / "rows.csv", index=False)
     flags = {"run": grouped.path, "images": eyes.home / "test", "precision": "float32"}

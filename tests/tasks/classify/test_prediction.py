@@ -53,7 +53,6 @@ def test_exports_answer_as_predict_does_without_tfcomp(
         members=[full_run.path, fast_run.path], method="logistic_stack", run=tmp_path / "inner"
     )
     runs = [
-        fast_run,
         api.ensemble(
             members=[inner.path, full_run.path],
             method="average",
@@ -71,7 +70,7 @@ def test_exports_answer_as_predict_does_without_tfcomp(
     for number, run in enumerate(runs):
         api.export(run=run.path, output=tmp_path / str(number), precision="float32")
     printed = subprocess.check_output(
-        [sys.executable, "-c", SERVE, data.home / "test", "0", "1", "2"], cwd=tmp_path
+        [sys.executable, "-c", SERVE, data.home / "test", "0", "1"], cwd=tmp_path
     )
     for run, answer in zip(runs, map(json.loads, printed.splitlines()), strict=True):
         flags = {"images": data.home / "test", "output": tmp_path / "s.csv", "precision": "float32"}

@@ -8,6 +8,7 @@ import pytest
 from tfcomp import api
 from tfcomp.images import decode
 from tfcomp.tasks.classify import pacing, trials
+from tfcomp.tasks.classify.job import ClassifyJob
 from tfcomp.tasks.classify.settings import VGG_FLAGS, ClassifySettings
 from tfcomp.tasks.classify.task import Classification
 from tfcomp.workflow.planning import Budget
@@ -29,10 +30,20 @@ def pretrained(data, tmp_path_factory):
 
 def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(pretrained, tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "_FINE_TUNES", ())
-    monkeypatch.setattr(trials, "_FROZEN", (trials._Step("probe"), trials._Step("fast")))
+    monkeypatch.setattr(
+        trials, "_FROZEN", (trials._Step("probe"), trials._Step("fast"), trials._Step("full"))
+    )
     decoded = []
     digest = decode.pixel_digest
     monkeypatch.setattr(decode, "pixel_digest", lambda image: decoded.append(1) or digest(image))
+    start = ClassifyJob.start
+
+    def start_or_run_out(job, run, budget):
+        if run.path.name.startswith("2_"):  # which must not cost the earlier trials
+            raise MemoryError
+        return start(job, run, budget)
+
+    monkeypatch.setattr(ClassifyJob, "start", start_or_run_out)
     flags = pretrained | {"records": tmp_path / "records"}
     run = api.train(**flags, time_limit="1h", run=tmp_path / "run")
     assert list(run.metrics["members"]) == ["0_fast_net", "1_probe_net"]
@@ -48,6 +59,13 @@ def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(pretrained, tmp
     assert (run.path / "run.json").stat().st_mtime_ns == written
     hurried = api.train(**flags, time_limit=1, run=tmp_path / "hurried")
     assert list(hurried.metrics["members"]) == ["0_probe_net"]
+
+
+def test_a_short_limit_for_many_rows_goes_to_one_fold(pretrained, monkeypatch):
+    monkeypatch.setattr(trials, "_LEAST_HELD_OUT", 20)
+    for limit, folds in ((4, (0,)), (5, ())):  # for 45 rows
+        job = Classification().prepare(ClassifySettings(**pretrained, time_limit=limit))
+        assert job.settings.only_folds == folds
 
 
 @pytest.mark.parametrize("given", [{}, {"trained_stages": 0}, {"head": "imagenet"}])
