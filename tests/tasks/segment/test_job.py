@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from PIL import Image
+from scipy.special import expit, logit
 from sklearn.metrics import jaccard_score
 
 from tfcomp import api
@@ -117,6 +118,7 @@ def dark_box():
 
 
 def test_rejected_images_skip_the_unet_and_the_others_of_their_batch_do_not(predictor, dark_box):
+    predictor = replace(predictor, config=replace(predictor.config, joint_gate=False))
     plain = np.random.default_rng(0).normal(120, 10, dark_box.shape).astype(np.uint8)
     images = [plain, dark_box, plain[:30]]
     ungated = predictor.compile()
@@ -125,6 +127,16 @@ def test_rejected_images_skip_the_unet_and_the_others_of_their_batch_do_not(pred
     assert [bool(maps.planes) for maps in gated] == [False, True, False]
     np.testing.assert_allclose([one.gate for one in gated], [one.gate for one in alone], atol=1e-5)
     np.testing.assert_allclose(gated[1].planes[0], alone[1].planes[0].astype(int), atol=1)
+
+
+def test_a_joint_gate_is_the_mean_of_the_gates_and_the_highest_pixels_log_odds(predictor, dark_box):
+    apart = replace(predictor, config=replace(predictor.config, joint_gate=False))
+    (own,) = apart.compile()([dark_box])
+    (joint,) = predictor.compile()([dark_box])
+    highest = np.array([own.planes[k].max() / 255 if k in own.planes else 0.02 for k in range(2)])
+    expected = expit((logit(own.gate) + logit(highest.clip(0.01, 0.998))) / 2)
+    np.testing.assert_allclose(joint.gate, expected, atol=0.03)
+    assert np.abs(joint.gate - own.gate).max() > 0.01
 
 
 def test_tiles_give_the_map_of_the_whole_image(predictor, dark_box, monkeypatch):

@@ -22,8 +22,8 @@ from tfcomp.workflow.planning import Budget, FoldCosts
 _REDUCTIONS = ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2), (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
 _MILD_REDUCTIONS = ((1, 1), (1, 2))  # on smaller images, a later trial adds nothing to the first
 _TRAINING_COST = 6  # of a training step on an image, in forward passes of the frozen backbone
-_LEAST_EPOCHS = 4
-_LEAST_MUON_EPOCHS = 1
+_LEAST_EPOCHS = 4.0
+_LEAST_MUON_EPOCHS = 1.0
 _TIMED_SIDE = 96
 
 
@@ -52,7 +52,7 @@ class TimedJob(ClassifyJob):
             job = TimedJob(flags, self.inputs)
             view_seconds = pixel_seconds * math.prod(job.config.records.image_size)
             view_seconds *= job.config.network.band_groups
-            job.costs = costs = _fold_costs(job.config, self.inputs, view_seconds)
+            job.costs = costs = _fold_costs(job.config, self.inputs, view_seconds, optional)
             each_fold = costs.held_out + costs.test + 2 * costs.least_training
             setup = _setup_seconds(job.config, self.inputs, view_seconds)
             if second := job.config.network.second:
@@ -98,7 +98,7 @@ def _scaled(side: int, scale: float) -> int:
     return max(int(side * scale) // 8 * 8, min(side, 32))
 
 
-def _fold_costs(config: Config, inputs: Inputs, view_seconds: float) -> FoldCosts:
+def _fold_costs(config: Config, inputs: Inputs, view_seconds: float, optional: bool) -> FoldCosts:
     """`view_seconds` is the time of the frozen backbone for one view of one image."""
     recipe = config.network.recipe
     views = config.records.views
@@ -136,6 +136,8 @@ def _fold_costs(config: Config, inputs: Inputs, view_seconds: float) -> FoldCost
         held_out += test + view_seconds * test_views / config.training.folds
         epoch *= 2 + inputs.test_rows / rows
     least_epochs = _LEAST_MUON_EPOCHS if config.network.folded else _LEAST_EPOCHS
+    if optional:  # a starved network only weakens the ensemble of the trials
+        least_epochs = max(least_epochs, config.training.epochs * views / 4)
     least_training = 0 if recipe == "probe" else least_epochs * epoch
     return FoldCosts(held_out, test, closing, least_training)
 

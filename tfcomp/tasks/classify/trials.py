@@ -71,10 +71,15 @@ class TrialsJob(ClassifyJob):
         self.settings = flags  # what they leave open differs from trial to trial
         rows = len(self.data.ids)
         is_short = not inputs.hardware.gpus and (flags.time_limit or 0) < _SECONDS_A_ROW * rows
-        if is_short and rows >= _LEAST_HELD_OUT * flags.folds and not flags.only_folds:
+        # Many rows and little time: that goes to one fine-tune, and not to frozen features.
+        self.is_hurried = is_short and rows >= _LEAST_HELD_OUT * flags.folds
+        if self.is_hurried:
+            self.flags = flags.keeping({"second_backbone": "none"}, ["second_backbone"])
+        if self.is_hurried and flags.only_folds in ((), (0,)):
             self.settings = replace(flags, only_folds=(0,))
             note = "only fold 0, since one well-trained network beats several starved ones"
-            self.findings.append(Finding("Plan", note))
+            for found in (self.findings, inputs.findings):  # the trials show the latter
+                found.append(Finding("Plan", note))
 
     def plan(self) -> str:
         return (
@@ -95,7 +100,7 @@ class TrialsJob(ClassifyJob):
         for number, flags in enumerate(dict.fromkeys(plans)):
             name = f"{number}_{flags.recipe}_{flags.backbone.rpartition('/')[2]}"
             job = partial(self._trial_job, flags, number > 0)
-            leaves_time = flags.recipe == "middle" and number in (1, 2)
+            leaves_time = flags.recipe == "middle" and number in (1, 2) and not self.is_hurried
             share = _FINE_TUNE_SHARE if leaves_time else 1.0
             trials.append(Trial(name, _COSTS[flags.recipe], job, share))
         return trials
@@ -132,7 +137,8 @@ class TrialsJob(ClassifyJob):
             most = 1 if recipe == "probe" else pilot.SLOW_VIEWS
             flags = replace(flags, orientations=min(config.records.views, most))
         if recipe == "middle" and not (flags.epochs or flags.passes):
-            passes = max(_LONGER * config.training.epochs, 1)  # every view at least once
+            longer = _LONGER * (2 if self.is_hurried else 1)
+            passes = max(longer * config.training.epochs, 1)  # every view at least once
             flags = replace(flags, epochs=passes * config.records.views)
         if recipe == "middle" and flags.dropped_stages is None and first.recipe == "fast":
             flags = replace(flags, dropped_stages=0.5)  # the later stages were found useful

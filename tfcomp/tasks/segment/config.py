@@ -41,6 +41,7 @@ class InferenceConfig:
     rival_classes: bool
     # Runs from before these were stored have the defaults.
     exclusive_classes: bool = False
+    joint_gate: bool = False
     tile_size: int = 0  # 0: images are never cut
     least_side: int = 0  # that the backbone takes; smaller images are padded
 

@@ -104,6 +104,7 @@ def resolve(
     crops = _crops(settings, working_size(data.sizes, scale), network.backbone, hardware)
     views = min(crops.orientations, _affordable_views(settings, data, scale, network, hardware))
     classes_compete = network.gate == "cells" and fingerprint.classes_rarely_meet(data)
+    searches_gate = network.gate == "cells" and settings.gate_threshold is None
     inference = InferenceConfig(
         scale=scale,
         test_views=_given_or(settings.test_views, views),
@@ -111,6 +112,7 @@ def resolve(
         output_stride=network.output_stride,
         rival_classes=_given_or(settings.rival_classes, classes_compete),
         exclusive_classes=_given_or(settings.exclusive_classes, data.exclusive_classes),
+        joint_gate=_given_or(settings.joint_gate, searches_gate),
         tile_size=settings.tile_size,
         least_side=_least_side(network.backbone),
     )
@@ -173,7 +175,10 @@ def _gate(settings: SegmentSettings, data: MaskedImages) -> str:
     if settings.gate != "auto":
         return settings.gate
     is_set_up = (
-        settings.gate_threshold is not None or settings.gate_passes or settings.rival_classes
+        settings.gate_threshold is not None
+        or settings.gate_passes
+        or settings.rival_classes
+        or settings.joint_gate
     )
     return "none" if fingerprint.is_rarely_clean(data) and not is_set_up else "cells"
 

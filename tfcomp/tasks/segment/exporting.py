@@ -76,7 +76,7 @@ def _portable(model: SegmentModel, kind: str, folder: Path, images: Sequence[Ima
             mean, variance = tf.nn.moments(values, (1, 2, 3), keepdims=True)
             levels = standard_levels(mean, tf.sqrt(variance), ops, values)
             pixels = tf.cast(levels, tf.uint8)
-        views = predictor.views(pixels)
+        views = predictor.views(pixels, can_branch=False)
         levels, _ = predictor.pixel_probabilities(views)
         probabilities = tf.cast(levels, tf.float32) / 255
         return {"gates": predictor.gate_probabilities(views), "probabilities": probabilities}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Self
+from typing import NamedTuple, Self
 
 import cv2
 import keras
@@ -25,8 +25,16 @@ from tfcomp.tasks.segment.preparation import GREY, standard_levels
 from tfcomp.tasks.segment.settings import STRIDE
 
 _BATCH_PIXELS = 2**20  # over all views
-Levels = tuple[tf.Tensor, tf.Tensor]  # uint8 probabilities, and whether all of them were finite
+_SURELY_CLEAN = 0.1  # with a joint gate, an image below it in every class skips the U-Net
+_SUREST_PIXEL = (0.01, 0.998)  # bounds, so that the U-Net cannot overrule the gate altogether
 Forward = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from images to gates and levels
+
+
+class Levels(NamedTuple):
+    """The U-Net's answer."""
+
+    pixels: tf.Tensor  # uint8 probabilities (images, height, width, classes)
+    highest: tf.Tensor  # (images, classes), before rounding; NaN if any pixel is
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,9 @@ class Views:
 
     inputs: dict[str, tf.Tensor]  # the padded pixels, and the trunk's feature maps
     size: tf.Tensor  # the height and width without padding
-    levels: Levels | None = None  # the U-Net's answer, if it has been run
+    # If the gate needs the U-Net, both have been run.
+    levels: Levels | None = None
+    gates: tf.Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -63,10 +73,10 @@ class Predictor:
     def models(self) -> list[keras.Model]:
         return [model for model in (self.trunk, *self.gates, *self.unets) if model]
 
-    def views(self, images: tf.Tensor) -> Views:
+    def views(self, images: tf.Tensor, can_branch: bool = True) -> Views:
         """From uint8 `(images, height, width, channels)`, standardised and at the working size.
 
-        The trunk runs only here. So does a U-Net that has no gate, since it answers for both.
+        The trunk runs only here. So does a U-Net that has a say in the gate.
         """
         size = tf.shape(images)[1:3]
         flipped = [turn(images, view, ops) for view in range(self.config.test_views)]
@@ -78,12 +88,23 @@ class Predictor:
         if self.trunk:
             inputs |= self.trunk(inputs["image"], training=False)
         views = Views(inputs, size)
-        return views if self.gates else replace(views, levels=self.pixel_probabilities(views))
+        if not self.gates:
+            levels = self.pixel_probabilities(views)
+            return replace(views, levels=levels, gates=tf.round(255 * levels.highest) / 255)
+        if not self.config.joint_gate:
+            return views
+        gates = self.gate_probabilities(views)
+        passed = tf.reduce_max(gates, axis=1) >= _SURELY_CLEAN
+        levels = (self._where_passed if can_branch else self._blank_unless)(views, passed)
+        # The mean of the two networks' log-odds. They err differently.
+        highest = tf.clip_by_value(levels.highest, *_SUREST_PIXEL)
+        odds = tf.sqrt(gates / (1.0001 - gates) * highest / (1 - highest))
+        return replace(views, levels=levels, gates=odds / (1 + odds))
 
     def gate_probabilities(self, views: Views) -> tf.Tensor:
         """`(images, classes)`. Without a gate, they are those of the U-Net's highest pixels."""
-        if views.levels:
-            return tf.reduce_max(tf.cast(views.levels[0], tf.float32), (1, 2)) / 255
+        if views.gates is not None:
+            return views.gates
         each = [ops.sigmoid(image_logits(logits_of(gate, views.inputs))) for gate in self.gates]
         by_view = tf.split(sum(each) / len(each), self.config.test_views)
         probabilities = tf.reduce_mean(by_view, axis=0) * tf.ones(self.classes)
@@ -94,7 +115,6 @@ class Predictor:
         return odds / (1 + tf.reduce_sum(odds, axis=1, keepdims=True))
 
     def pixel_probabilities(self, views: Views) -> Levels:
-        """The U-Net's `(images, height, width, classes)`."""
         if views.levels:
             return views.levels
         count = self.config.test_views
@@ -103,9 +123,11 @@ class Predictor:
             ops.sigmoid(logits_of(unet, views.inputs))[:, :height, :width] for unet in self.unets
         )
         total = sum(turn(one, view, ops) for view, one in enumerate(tf.split(summed, count)))
-        levels = tf.round(total * (255 / (count * len(self.unets))))
-        finite = tf.math.is_finite(tf.reduce_sum(levels))
-        return tf.cast(tf.where(levels > FLOOR, levels, 0), tf.uint8), finite
+        levels = total * (255 / (count * len(self.unets)))
+        # A maximum may pass a NaN over, and a sum does not.
+        highest = tf.reduce_max(levels, (1, 2)) / 255 + 0 * tf.reduce_sum(levels, (1, 2))
+        levels = tf.round(levels)
+        return Levels(tf.cast(tf.where(levels > FLOOR, levels, 0), tf.uint8), highest)
 
     def compile(
         self, gate_thresholds: Sequence[float] = ()
@@ -144,27 +166,38 @@ class Predictor:
         images, thresholds = batch
         views = self.views(images)
         gates = self.gate_probabilities(views)
-        if gated and self.gates:
-            levels, finite = self._where_passed(views, tf.reduce_any(gates >= thresholds, axis=1))
+        if gated and not views.levels:
+            levels = self._where_passed(views, tf.reduce_any(gates >= thresholds, axis=1))
         else:
-            levels, finite = self.pixel_probabilities(views)
-        return tf.where(finite, gates, np.nan), levels
+            levels = self.pixel_probabilities(views)
+        return tf.where(tf.math.is_nan(levels.highest), np.nan, gates), levels.pixels
 
     def _where_passed(self, views: Views, passed: tf.Tensor) -> Levels:
         """`pixel_probabilities` of the images that passed the gate, and zeros for the others."""
+        count = tf.size(passed)
         height, width = tf.unstack(views.size // self.config.output_stride)
-        shape = tf.cast([tf.size(passed), height, width, self.classes], tf.int64)
+        blank = Levels(
+            pixels=tf.zeros((count, height, width, self.classes), tf.uint8),
+            highest=tf.zeros((count, self.classes)),
+        )
 
         def of_passed() -> Levels:
             own_views = tf.where(tf.tile(passed, [self.config.test_views]))[:, 0]
             inputs = {name: tf.gather(x, own_views) for name, x in views.inputs.items()}
-            levels, finite = self.pixel_probabilities(Views(inputs, views.size))
-            return tf.scatter_nd(tf.where(passed), levels, shape), finite
+            pairs = zip(self.pixel_probabilities(Views(inputs, views.size)), blank, strict=True)
+            rows = tf.where(passed)
+            return Levels(
+                *(tf.scatter_nd(rows, x, tf.shape(whole, tf.int64)) for x, whole in pairs)
+            )
 
-        def blank() -> Levels:
-            return tf.zeros(shape, tf.uint8), tf.constant(True)
+        return tf.cond(tf.reduce_any(passed), of_passed, lambda: blank)
 
-        return tf.cond(tf.reduce_any(passed), of_passed, blank)
+    def _blank_unless(self, views: Views, passed: tf.Tensor) -> Levels:
+        """The same as `_where_passed`, for ONNX and LiteRT: it runs the U-Net on all the images."""
+        pixels, highest = self.pixel_probabilities(views)
+        kept = tf.cast(passed, tf.float32)[:, None]
+        pixels = tf.cast(tf.cast(pixels, tf.float32) * kept[:, None, None], tf.uint8)
+        return Levels(pixels, highest * kept)
 
     def _in_tiles(self, images: np.ndarray, run: Forward) -> tuple[np.ndarray, np.ndarray]:
         """An image's gate is that of its highest tile, so no tile can skip the U-Net."""

@@ -92,10 +92,15 @@ def _prepared(voter: Voter, pixels: tf.Tensor) -> tf.Tensor:
     return pixels[None]
 
 
+def _require_finite(probabilities: tf.Tensor) -> None:
+    finite = tf.reduce_all(tf.math.is_finite(probabilities))
+    tf.debugging.Assert(finite, ["The network predicts NaN. Export it with --precision=float32."])
+
+
 def _vote(voter: Voter, views: Views, size: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
     """One run's probabilities, `(height, width, classes)`, inside its masks of `wanted` classes."""
-    levels, finite = voter.predictor.pixel_probabilities(views)
-    tf.debugging.Assert(finite, ["The U-Net predicts NaN. Export it with --precision=float32."])
+    levels, highest = voter.predictor.pixel_probabilities(views)
+    _require_finite(highest)
     probabilities = tf.image.resize(tf.cast(levels[0], tf.float32) / 255, size)
     probabilities = tf.where(wanted, probabilities, 0)
     masks = [
@@ -116,6 +121,7 @@ def decide(
     for voter in voters:
         views = voter.predictor.views(_prepared(voter, pixels))
         gate = voter.predictor.gate_probabilities(views)[0]
+        _require_finite(views.levels.highest if views.levels else gate)
         all_views.append(views)
         gates.append(gate)
         passed.append(gate >= [rule.gate for rule in voter.rules])

@@ -63,6 +63,11 @@ class SegmentSettings(ShardSettings, TrainingImageSettings, BackboneSettings):
         "Let the classes compete for the gate's probability. By default they do if fewer than a "
         "tenth of the images with defects have several classes.",
     )
+    joint_gate: bool | None = option(
+        None,
+        "Let the U-Net's highest pixel count as much as the gate in whether an image has a defect. "
+        "By default it does, with --gate=cells and no --gate_threshold.",
+    )
     exclusive_classes: bool | None = option(
         None,
         "Give each pixel at most one class. By default it has, unless the training masks overlap.",

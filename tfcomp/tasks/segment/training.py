@@ -172,6 +172,7 @@ def _with_earlier_defaults(settings: SegmentSettings) -> SegmentSettings:
     if not (settings.run and (run := Run(settings.run)).started):
         return settings
     earlier = run.identity["settings"]
+    settings = settings.keeping({"joint_gate": False} | earlier, ["joint_gate"])
     if "whiten" in earlier:
         return settings
     added = {"whiten": False, "exclusive_classes": False, "tile_size": 0}
@@ -184,8 +185,9 @@ def _refuse_ignored_flags(settings: SegmentSettings) -> None:
         return  # a run of format version 1 may have been started with them
     if settings.gate == "none":
         settings.refuse(["gate_threshold"], "does not apply with --gate=none")
-        if settings.rival_classes:  # run.flags records it as false
-            raise InputError("--rival_classes does not apply with --gate=none.")
+        for flag in ("rival_classes", "joint_gate"):
+            if getattr(settings, flag):  # run.flags records them as false
+                raise InputError(f"--{flag} does not apply with --gate=none.")
     if not (settings.labels or settings.groups or settings.sample_submission):
         settings.refuse(
             ["id_column"], "names a column of --labels, --groups or --sample_submission"
