@@ -3,9 +3,10 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.optimize import lsq_linear
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression
 
 from tfcomp import blend
 from tfcomp.blend import selection
@@ -114,7 +115,12 @@ def test_stacks_are_scikit_learns(members, across):
     for c in range(5):
         inputs, odds = (v[:, :, c].T if across == "models" else v.mean(0) for v in (x, logits))
         mean = x[:, :, c].mean(0)
-        expected = mean + Ridge(5.0).fit(inputs, y[:, c] - mean).predict(inputs)
+        # Across models, the weights are pulled towards equal ones, and none is negative.
+        least = -1 / len(x) if across == "models" else -np.inf
+        centred = np.vstack([inputs - inputs.mean(0), 5**0.5 * np.eye(inputs.shape[1])])
+        residuals = np.pad(y[:, c] - mean, (0, inputs.shape[1]))
+        coef = lsq_linear(centred, residuals, (least, np.inf), method="bvls").x
+        expected = mean + centred[: len(y)] @ coef + (y[:, c] - mean).mean()
         np.testing.assert_allclose(ridge.predict_proba(x)[:, c], expected.clip(0, 1), atol=1e-4)
         if across == "models":  # the useless model would get a negative weight, and so gets none
             odds = odds[:, :3]
@@ -129,7 +135,8 @@ def test_no_tensorflow():
     )
 
 
-def test_a_stack_cannot_read_the_held_out_classes_from_the_training_frequencies():
+@pytest.mark.parametrize("stack", [blend.LogisticStack(), blend.RidgeStack(penalty=0.1)])
+def test_a_stack_cannot_read_the_held_out_classes_from_the_training_frequencies(stack):
     """Each fold holds most rows of two classes, so a model of its training rows finds them rare."""
     random = np.random.default_rng(0)
     folds = np.arange(1000) % 5
@@ -137,5 +144,5 @@ def test_a_stack_cannot_read_the_held_out_classes_from_the_training_frequencies(
     counts = np.array([np.bincount(labels[folds != fold], minlength=10) for fold in range(5)])
     priors = (counts / counts.sum(1, keepdims=True))[folds]
     x = np.stack([priors, random.dirichlet(np.full(10, 20), 1000)]).astype(np.float32)
-    blended = blend.LogisticStack().fit(x, labels).apply(x)
+    blended = stack.fit(x, labels).apply(x)
     assert (blended.argmax(1) == labels).mean() <= np.bincount(labels).max() / 1000 + 0.02

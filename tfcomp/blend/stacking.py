@@ -2,11 +2,16 @@
 
 Both kinds are penalised toward the plain average, not toward zero. So a class with few rows gets
 about the average.
+
+No model gets a negative weight. With grouped folds, a class that is frequent in a held-out fold is
+rare in its training rows. A negative weight on a model that mostly repeats those frequencies would
+read that leak, and gain out of fold but not on new data.
 """
 
 from types import ModuleType
 
 import numpy as np
+from scipy.optimize import nnls
 
 from tfcomp.blend.base import Combiner, as_distribution, from_logits, to_logits
 from tfcomp.blend.linear import absolute_error, cross_entropy, minimise
@@ -66,6 +71,11 @@ class RidgeStack(_Stack):
         gram = inputs.transpose(0, 2, 1) @ inputs + self.penalty * np.eye(inputs.shape[-1])
         moments = _times_transposed(inputs, residuals)[..., None]
         self.coef_ = (np.linalg.inv(gram) @ moments)[..., 0].astype(np.float32)
+        least = -1 / len(x) if self.across == "models" else -np.inf
+        for row in np.flatnonzero((self.coef_ < least).any(1)):
+            root = np.linalg.cholesky(gram[row]).T
+            weights, _ = nnls(root, root @ (self.coef_[row] - least))
+            self.coef_[row] = weights + least
         self.intercept_ = residuals.mean(0) - (self.coef_ * centre).sum(1)
 
     def apply(self, x: Array, xp: ModuleType = np) -> Array:
@@ -78,10 +88,6 @@ class LogisticStack(_Stack):
     A weight for each model, or one temperature across tags, is common to all classes and barely
     penalised. Each class's deviation from it, and its intercept, have the L2 `penalty`, which is
     relative to the summed loss.
-
-    No model gets a negative weight. With grouped folds, a class that is frequent in a held-out fold
-    is rare in its training rows. A negative weight on a model that mostly repeats those frequencies
-    would read that leak, and gain out of fold but not on new data.
     """
 
     def __init__(self, across: str = "models", penalty: float = 100.0) -> None:

@@ -59,7 +59,7 @@ def run_job(arguments: Sequence[str], environment: Mapping[str, str]) -> str:
 def _without_dask_limits(environment: Mapping[str, str]) -> dict[str, str]:
     """Dask sets its workers up for many small tasks: one thread, and memory given back at once.
 
-    Both slow a job down severalfold. Values other than Dask's own are the user's, and stay.
+    Neither suits a job that trains. Values other than Dask's own are the user's, and stay.
     """
     import dask
 

@@ -41,7 +41,7 @@ if TYPE_CHECKING:  # scikit-learn is slow to load, and bad input is answered wit
     from tfcomp.blend.columns import ColumnStack
     from tfcomp.tasks.classify.predictor import Predictor
 
-_BATCHES_AT_ONCE = 32  # for each device, that are decoded together
+_BATCHES_AT_ONCE = 8  # for each device, that are decoded together
 _FLOAT16_MAX = 65504
 
 
