@@ -6,7 +6,7 @@ Bad input raises `InputError`. To see notes and progress bars, set the `tfcomp` 
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from tfcomp import tasks
 from tfcomp.core.errors import InputError, plain_errors
@@ -42,12 +42,9 @@ __all__ = [
     "sweep",
     "train",
 ]
-P = ParamSpec("P")
-S = TypeVar("S", bound=Settings)
-T = TypeVar("T")
 
 
-def _command(function: Callable[P, T]) -> Callable[P, T]:
+def _command[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Every command takes DataFrames for tables, and explains a lack of disk or memory."""
 
     @functools.wraps(function)
@@ -60,7 +57,9 @@ def _command(function: Callable[P, T]) -> Callable[P, T]:
     return command
 
 
-def _settings(kind: type[S], flags: Mapping[str, Any], others: Iterable[type[Settings]] = ()) -> S:
+def _settings[S: Settings](
+    kind: type[S], flags: Mapping[str, Any], others: Iterable[type[Settings]] = ()
+) -> S:
     """Flags that only the `others` have are refused, unless they are at their defaults."""
     foreign = flags.keys() - kind.names()
     for other in others:

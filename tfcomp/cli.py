@@ -15,7 +15,7 @@ from tfcomp.core import flagfile
 from tfcomp.core.errors import InputError
 from tfcomp.core.options import Settings, field_types
 
-Kinds = Sequence[type[Settings]]
+type Kinds = Sequence[type[Settings]]
 
 
 class _Flag(NamedTuple):

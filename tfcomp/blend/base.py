@@ -20,7 +20,7 @@ from tfcomp.scoring.classification import masked
 from tfcomp.scoring.metric import Metric
 
 EPSILON = 1e-6
-_KINDS: dict[str, type["Estimator"]] = {}  # by class name, for `load`
+_KINDS: dict[str, type[Estimator]] = {}  # by class name, for `load`
 
 
 def _as_json(parameter: Metric | np.ndarray) -> object:

@@ -77,8 +77,8 @@ class _Problem:
             return np.vstack([gradient if rotate_rows else basis.T @ gradient, slope.sum(0)])
 
         # A tiny penalty on the intercepts keeps that of a class without rows finite.
-        penalties = np.append(np.full(len(variances), max(penalty, 1e-8)), 1e-7)
-        penalties = penalties.astype(np.float32)[:, None]
+        penalties = np.full((len(variances) + 1, 1), max(penalty, 1e-8), np.float32)
+        penalties[-1] = 1e-7
         input_variances = np.vstack([variances, np.ones((1, 1), np.float32)])
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -24,7 +24,7 @@ class Evidence(NamedTuple):
     logits: Array  # (kinds, rows, classes): the images' own log-odds, and then what pooling adds
     features: Array  # (rows, inputs)
 
-    def take(self, rows: np.ndarray) -> "Evidence":
+    def take(self, rows: np.ndarray) -> Evidence:
         return Evidence(self.logits[:, rows], self.features[rows])
 
 
@@ -46,7 +46,7 @@ def _over_pool(how: str, x: Array, pools: Array, xp: ModuleType) -> Array:
 def image_logits(
     probabilities: Array,
     sigmoid: bool,
-    pools: "Array | None" = None,
+    pools: Array | None = None,
     keep_own: bool = True,
     xp: ModuleType = np,
 ) -> Array:

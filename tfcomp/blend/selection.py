@@ -18,7 +18,7 @@ from tfcomp.scoring.classification import (
 
 # Takes the sum of the models picked so far and their number. Returns a function that scores the
 # ensemble with one candidate added; higher is better.
-Scorer = Callable[[np.ndarray, int], Callable[[np.ndarray], float]]
+type Scorer = Callable[[np.ndarray, int], Callable[[np.ndarray], float]]
 
 
 class BaggedSelection(WeightedAverage):

@@ -143,8 +143,8 @@ class _Search:
     def reset(self, steps: np.ndarray) -> None:
         self.steps = steps.astype(np.int8)
         chosen = self.levels > self.steps[:, None]
-        self.chosen = chosen.sum(0, dtype=self.count_type)
-        self.hits = (chosen & self.truth).sum(0, dtype=self.count_type)
+        self.chosen: np.ndarray = chosen.sum(0, dtype=self.count_type)
+        self.hits: np.ndarray = (chosen & self.truth).sum(0, dtype=self.count_type)
 
     def score(self) -> float:
         return float(fbeta_from_counts(self.hits, self.true, self.chosen, self.beta).mean())

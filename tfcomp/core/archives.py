@@ -16,7 +16,7 @@ _ENCRYPTED = 0x1
 # ZipFile locks its reads, but not its count of open members.
 _LOCK = threading.Lock()
 
-Walk = Iterator[tuple[Path, list[str], list[str]]]
+type Walk = Iterator[tuple[Path, list[str], list[str]]]
 
 
 class _Archive:
@@ -25,7 +25,7 @@ class _Archive:
     def __init__(self, path: Path) -> None:
         try:
             self.zip = zipfile.ZipFile(path)
-        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        except zipfile.BadZipFile, NotImplementedError, ValueError:
             raise InputError(f"{path} is not a zip, or is cut short. Fetch it again.") from None
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None

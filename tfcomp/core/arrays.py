@@ -1,9 +1,9 @@
 """The type of an array in code that runs both on NumPy and, for export, on `keras.ops`."""
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import numpy as np
     import tensorflow as tf
 
-Array: TypeAlias = "np.ndarray | tf.Tensor"
+type Array = np.ndarray | tf.Tensor

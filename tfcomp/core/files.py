@@ -93,7 +93,7 @@ def intact(path: Path) -> Iterator[None]:
         yield
     except PermissionError:
         raise
-    except (OSError, zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError):
+    except OSError, zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError:
         raise damaged(path) from None
 
 
@@ -113,7 +113,7 @@ def read_arrays(path: Path, *names: str) -> dict[str, np.ndarray]:
         return {name: stored[name] for name in names or stored.files}
 
 
-def read_parquet(path: Path) -> "pa.Table":
+def read_parquet(path: Path) -> pa.Table:
     import pyarrow.parquet as pq
 
     with intact(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
@@ -123,7 +123,7 @@ def read_parquet(path: Path) -> "pa.Table":
         return table
 
 
-def write_parquet(path: Path, table: "pa.Table") -> None:
+def write_parquet(path: Path, table: pa.Table) -> None:
     import pyarrow.parquet as pq
 
     with atomic(path) as partial:

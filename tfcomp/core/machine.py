@@ -70,7 +70,7 @@ def container_room(root: Path = Path("/")) -> float:
             try:
                 limit = int((folder / limit_file).read_text())
                 usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            except (OSError, ValueError):  # it is not mounted here, or its limit is "max"
+            except OSError, ValueError:  # it is not mounted here, or its limit is "max"
                 continue
             room = min(room, limit - int(usage.get(in_use, 0)))
     return room

@@ -46,7 +46,7 @@ def place(help: str, role: Role = "input") -> Any:
 class Seconds(float):
     """A time, given in seconds or as in 90s, 30m, 1h30m or 7d."""
 
-    def __new__(cls, value: str | float) -> "Seconds":
+    def __new__(cls, value: str | float) -> Seconds:
         number = r"(?:(\d+(?:\.\d+)?)\s*{}\s*)?"
         if parts := re.fullmatch(
             "".join(map(number.format, ("d", "h", "m(?:in)?", "s?"))), str(value).lower()
@@ -106,7 +106,7 @@ class Settings:
             flag = f"--{field.name}={given}"
             try:
                 value = _convert(kinds[field.name], given)
-            except (TypeError, ValueError, KeyError):
+            except TypeError, ValueError, KeyError:
                 wanted = {
                     int: "a whole number",
                     float: "a number",

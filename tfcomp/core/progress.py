@@ -3,11 +3,8 @@
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 
 def progress(title: str, total: int, unit: str = "image", initial: int = 0) -> tqdm:
@@ -23,7 +20,7 @@ def progress(title: str, total: int, unit: str = "image", initial: int = 0) -> t
     )
 
 
-def counted(title: str, items: Iterable[T], total: int, unit: str = "image") -> Iterator[T]:
+def counted[T](title: str, items: Iterable[T], total: int, unit: str = "image") -> Iterator[T]:
     with progress(title, total, unit) as bar:
         for item in items:
             yield item

@@ -15,7 +15,7 @@ import google_crc32c
 from tfcomp.core.errors import InputError
 from tfcomp.core.files import atomic
 
-Features = Mapping[str, bytes | Sequence[int]]
+type Features = Mapping[str, bytes | Sequence[int]]
 
 _LENGTH_DELIMITED = 2  # the protobuf wire type of strings, messages and packed lists
 # Field numbers from TensorFlow's example.proto and feature.proto.

@@ -7,8 +7,8 @@ graph, the sizes are scalar tensors.
 from collections.abc import Callable
 from typing import NamedTuple
 
-Size = tuple[int, int]  # height and width
-Clip = Callable[[int, int, int], int]
+type Size = tuple[int, int]  # height and width
+type Clip = Callable[[int, int, int], int]
 
 
 class Box(NamedTuple):

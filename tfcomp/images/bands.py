@@ -21,7 +21,7 @@ class Bands:
     aspect: str = "stretch"  # how an image is brought to the network's shape
 
     @classmethod
-    def of(cls, flags: Mapping[str, str]) -> "Bands":
+    def of(cls, flags: Mapping[str, str]) -> Bands:
         chosen = flags.get("bands", "").split(",")
         white, black = (
             float(flags[name]) if flags.get(name) else None

@@ -24,7 +24,7 @@ def blocks(
             yield np.sort(rows)
             continue
         points = vectors[rows]
-        along = points @ random.standard_normal(points.shape[1], np.float32)
+        along = points @ random.standard_normal(points.shape[1:], np.float32)
         for _ in range(steps):
             upper = along > along.mean()
             if upper.any() and not upper.all():

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -28,7 +28,6 @@ PLAIN = Bands()
 _HEAD = 132  # bytes that tell the format
 # imagecodecs raises RuntimeError.
 _DAMAGE = (OSError, ValueError, SyntaxError, KeyError, struct.error, zlib.error, RuntimeError)
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -209,7 +208,7 @@ def pixel_digest(image: Image.Image) -> str:
     return digest(image.size, image.convert("RGB").tobytes())
 
 
-def attempt(read: Callable[[Path], T], path: Path, faults: list[str]) -> T | None:
+def attempt[T](read: Callable[[Path], T], path: Path, faults: list[str]) -> T | None:
     """`read(path)`, or None with the reason added to `faults`."""
     try:
         return read(path)
@@ -253,7 +252,7 @@ def naming_all(bands: Bands, *folders: Path | None) -> Iterator[None]:
         raise
 
 
-def read_all(read: Callable[[Path], T], paths: Sequence[Path]) -> list[T]:
+def read_all[T](read: Callable[[Path], T], paths: Sequence[Path]) -> list[T]:
     """`read` every file, on all cores, and name all that fail together."""
     faults: list[str] = []
 

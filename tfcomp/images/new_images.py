@@ -19,7 +19,7 @@ class NewImages:
     skipped: list[str]
 
     @classmethod
-    def list_folder(cls, folder: Path) -> "NewImages":
+    def list_folder(cls, folder: Path) -> NewImages:
         """One image's file counts as a folder that holds only that."""
         if folder.is_file() and without_suffix(folder.name) != folder.name:
             return cls(folder.parent, [folder.name], [])

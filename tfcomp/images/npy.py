@@ -47,7 +47,7 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
             shape, _, dtype = np.lib.format.read_array_header_1_0(file)
         else:
             shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-    except (ValueError, TokenError):
+    except ValueError, TokenError:
         raise ValueError("not an array as numpy.save writes it, or an empty file") from None
     return shape, dtype
 

@@ -33,7 +33,7 @@ LOCK = ".lock"
 _CHUNK_BYTES = 2**25
 _OVERHEAD_BYTES = 200  # of a record, beside its pixels
 # From a chunk's rows and their images: its records, one list for each stored view.
-Examples = Callable[[list[int], Iterator[Image.Image]], Iterator[Iterable[tfrecord.Features]]]
+type Examples = Callable[[list[int], Iterator[Image.Image]], Iterator[Iterable[tfrecord.Features]]]
 log = logging.getLogger(__name__)
 
 
@@ -67,7 +67,7 @@ def shard_images(
     size: tuple[int, int],
     views: int,
     store_views: bool = True,
-) -> tuple[Records, "Sharder"]:
+) -> tuple[Records, Sharder]:
     """Records of the images at one size, and their sharder."""
     bands = images[0].bands
     channels = 1 if all(image.grey for image in images) else bands.channels

@@ -35,7 +35,7 @@ def draw(
         turn_of_class = random.permutation(truth.shape[1]) // _CLASSES_AT_ONCE
         rows = rows[np.argsort(turn_of_class[truth.argmax(1)[rows]], kind="stable")]
     rows = rows[:_MOST_IMAGES]
-    drawn = [images[row] for row in rows]
+    drawn = [images[row] for row in rows.tolist()]
     small = thumbnails.read(drawn)
     joined = link(len(rows), groups[rows].tolist(), small.digests)
     no_tests = thumbnails.blank(0)

@@ -73,7 +73,7 @@ def _from_pandas(frame: Any, name: str) -> Any:
             values = values.astype("string")
         try:
             return pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # numbers and words in one column
+        except pa.ArrowException, OverflowError:  # numbers and words in one column
             return pa.array(values.astype("string"), from_pandas=True)
 
     columns = {str(heading): column(values) for heading, values in frame.items()}

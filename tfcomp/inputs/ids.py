@@ -115,7 +115,7 @@ class IdIndex:
         """How many known things some cells name."""
         return len({self._find(cell) for cell in set(cells)} - {None})
 
-    def id_column(self, table: "Table", given: str = "", usual: str = "") -> str:
+    def id_column(self, table: Table, given: str = "", usual: str = "") -> str:
         """The column that names the known things. Asks if two fit equally well.
 
         It is the one `given` by `--id_column`, if the table has that. The `usual` heading settles a
@@ -144,7 +144,7 @@ class IdIndex:
 
     def match(
         self,
-        table: "Table",
+        table: Table,
         column: str,
         among: str,
         extra_ok: bool = False,
@@ -200,7 +200,7 @@ class IdIndex:
             raise InputError(f"The rows of {theirs} are not those of {ours}:{listing(reasons)}")
         return np.array(known)[np.argsort(np.array([found[position] for position in known]))]
 
-    def rows_in(self, table: "Table", column: str) -> np.ndarray:
+    def rows_in(self, table: Table, column: str) -> np.ndarray:
         """For each known name, its row in a table that may hold others too."""
         found = self.match(table, column, "the known ids", extra_ok=True)
         rows = np.full(len(self.names), -1)

@@ -69,7 +69,7 @@ def read_labels(
             or tag_cells.TAG_HEADING.fullmatch(heading)
         )
         multilabel = bool(counts.max() > 1 or (may_be_empty and counts.min() == 0))
-    if not multilabel and (odd := np.flatnonzero(counts != 1)).size:
+    if not multilabel and (odd := np.flatnonzero(counts != 1).tolist()):
         raise InputError(
             f"{table.where(odd[0])} has {counts[odd[0]]} labels, where each row needs one. "
             "Correct it, or pass --problem=multilabel."

@@ -42,7 +42,7 @@ class Source:
     sheet: str | None = None
 
     @classmethod
-    def of(cls, path: Path) -> "Source":
+    def of(cls, path: Path) -> Source:
         """A file, or a folder that holds the parts of one table."""
         if not path.is_dir():
             return cls(path)
@@ -209,7 +209,7 @@ def _joined(source: Source, parts: list[Table]) -> Table:
         )
         frames.append(_with_constants(frame, keys))
     dates = [_date_in_name(part.path, source) for part in parts]
-    if all(dates) and not all(map(_has_date, frames, dates)):
+    if all(dates) and not all(map(_has_date, frames, dates, strict=True)):
         frames = [
             _with_constants(frame, {FILE_DATE: date})
             for frame, date in zip(frames, dates, strict=True)

@@ -85,7 +85,7 @@ class Schema:
         return {key: value for key, value in asdict(self).items() if key != "scale" or value}
 
     @classmethod
-    def from_json(cls, stored: Mapping) -> "Schema":
+    def from_json(cls, stored: Mapping) -> Schema:
         fields = dict(stored)
         if "answers" not in fields:  # such a run answered in the layout of its labels
             fields["answers"] = "labels" if fields["label_heading"] else "auto"

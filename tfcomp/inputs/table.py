@@ -60,7 +60,7 @@ class Table:
         """The columns that have a heading."""
         return [name for name in self.frame.columns if is_name(name)]
 
-    def only(self, names: list[str]) -> "Table":
+    def only(self, names: list[str]) -> Table:
         return replace(self, frame=pl.DataFrame([self.frame[name] for name in names]))
 
     def find(self, name: str) -> str | None:

@@ -15,7 +15,7 @@ _NAMES = {"savedmodel": "a SavedModel", "onnx": "an ONNX model", "litert": "a Li
 def save_signatures(
     folder: Path,
     models: Iterable[keras.Model],
-    **functions: tuple[Callable[..., object], list["tf.TensorSpec"]],
+    **functions: tuple[Callable[..., object], list[tf.TensorSpec]],
 ) -> None:
     """Each function comes with its inputs' specs. `serve` becomes the default signature."""
     module = tf.Module()

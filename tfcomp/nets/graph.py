@@ -27,7 +27,7 @@ class Step:
     output: KerasTensor  # or a structure of them
 
     @classmethod
-    def call(cls, operation: keras.Operation, *args: object, **kwargs: object) -> "Step":
+    def call(cls, operation: keras.Operation, *args: object, **kwargs: object) -> Step:
         return cls(operation, args, kwargs, operation(*args, **kwargs))
 
     @property
@@ -53,7 +53,7 @@ class BackboneGraph:
         starts = [0, *self.ends]
         return self.steps[starts[-stages - 1] :]
 
-    def without_last(self, stages: float) -> "BackboneGraph":
+    def without_last(self, stages: float) -> BackboneGraph:
         """A shorter backbone. A fraction of a stage goes as nearly as whole blocks allow."""
         if not stages:
             return self
@@ -70,7 +70,7 @@ class BackboneGraph:
         ends = [end for end in self.ends if end < last]
         return BackboneGraph(self.pixels, self.steps[:last], [*ends, last])
 
-    def folded(self) -> "BackboneGraph":
+    def folded(self) -> BackboneGraph:
         """The same function, with BatchNorm folded into the convolutions before it."""
         steps = fold_batch_norm(self.steps, keep=self.stages)
         end_of = {id(step.output): end for end, step in enumerate(steps, 1)}

@@ -62,7 +62,7 @@ def devices() -> list[str]:
 
 
 @cache
-def strategy() -> "tf.distribute.Strategy":
+def strategy() -> tf.distribute.Strategy:
     """One for the process, since mirrored weights can only be used in their own strategy."""
     import tensorflow as tf
 

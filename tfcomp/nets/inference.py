@@ -5,11 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
 from tfcomp.core.errors import InputError
 from tfcomp.nets import hardware
@@ -19,8 +17,6 @@ NAN_CURE = (
 )
 _CALLS_A_DEVICE = 2  # so that a device has work while Python prepares the next call
 _GPU_GROWTH = 16
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def sized_to_device(cpu_batch: int) -> int:
@@ -32,7 +28,9 @@ def batch_size(height: int, width: int) -> int:
     return sized_to_device(int(np.clip(2**20 // (height * width), 8, 256)))
 
 
-def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def overlapped[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """`map`, with calls for every device under way while the caller handles a result."""
     calls = _CALLS_A_DEVICE * len(hardware.devices())
     with ThreadPoolExecutor(calls) as pool:
@@ -45,7 +43,7 @@ def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
             yield future.result()
 
 
-class Forward(Generic[Item, Result]):
+class Forward[Item, Result]:
     """A function of a batch, traced once for each device. A call takes a device that is free.
 
     The function takes and gives structures of tensors that all start with the batch's axis. A call
@@ -103,11 +101,11 @@ class Forward(Generic[Item, Result]):
         return joined(list(self.map(map(batch, starts))))
 
 
-def joined(parts: list[Result]) -> Result:
+def joined[Result](parts: list[Result]) -> Result:
     """One structure of arrays, with the rows of all the parts."""
     return tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def require_finite(*outputs: ArrayLike) -> None:
+def require_finite(*outputs: np.ndarray) -> None:
     if not all(np.isfinite(output).all() for output in outputs):
         raise InputError(f"The network predicts NaN. {NAN_CURE}")

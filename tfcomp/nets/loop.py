@@ -23,7 +23,7 @@ from tfcomp.nets.schedules import Schedule
 from tfcomp.runs.board import Board
 from tfcomp.runs.run import Run
 
-Batch = dict[str, tf.Tensor]
+type Batch = dict[str, tf.Tensor]
 _REPORT_EVERY = 20  # steps; reading the loss waits for the device
 # The most that one step can advance a time-limited schedule, so that a stall skips little of it.
 _MAX_CLOCK_STEP = 0.02
@@ -54,7 +54,7 @@ class FitConfig:
         seconds: float,
         stage: str = "",
         rate_factor: float = 1.0,
-    ) -> "FitConfig":
+    ) -> FitConfig:
         """A fit that keeps its checkpoint and logs in a run. `stage` names one of a fold's fits.
 
         The last checkpoint stays until the fold is done, so no stage is trained twice.

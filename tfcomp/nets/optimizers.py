@@ -16,7 +16,7 @@ from tfcomp.nets.config import OptimizerConfig
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 3
 _USUAL_KERNEL = 0.03  # the root mean square of a kernel whose Muon step is as long as Adam's
-_Pair = tuple[tf.Tensor, tf.Variable]  # a gradient and its variable
+type _Pair = tuple[tf.Tensor, tf.Variable]  # a gradient and its variable
 
 
 class TwoRates(keras.Optimizer):

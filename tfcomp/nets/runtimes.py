@@ -13,7 +13,7 @@ import numpy as np
 
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
 _MODULES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 def require(kind: str) -> None:

@@ -24,7 +24,7 @@ class Board:
         self._events = folder / f"events.out.tfevents.{time.time_ns()}.tfcomp"
 
     @classmethod
-    def summary(cls, run: Run, metrics: Mapping[str, Any]) -> "Board":
+    def summary(cls, run: Run, metrics: Mapping[str, Any]) -> Board:
         """The board of a whole run, with its settings and scores."""
         board = cls(run.path / "tensorboard" / "summary")
         files.remove(board.folder)  # an earlier summary may cover fewer folds

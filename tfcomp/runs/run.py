@@ -26,7 +26,7 @@ class Run:
     path: Path
 
     @classmethod
-    def open(cls, path: Path | str) -> "Run":
+    def open(cls, path: Path | str) -> Run:
         """A finished run."""
         run = cls(Path(path).absolute())
         if not run.started:

@@ -32,7 +32,7 @@ class Fit:
     errors: np.ndarray
 
     @classmethod
-    def of(cls, kernel: np.ndarray, targets: np.ndarray, parts: np.ndarray) -> "Fit":
+    def of(cls, kernel: np.ndarray, targets: np.ndarray, parts: np.ndarray) -> Fit:
         """With the best of several penalties. The kernel's diagonal is about 1."""
         centred = targets - targets.mean(0)
         variance = centred.var(0).sum() + 1e-12
@@ -44,7 +44,7 @@ class Fit:
         """R squared."""
         return 1 - float(self.errors.mean())
 
-    def gain_over(self, other: "Fit") -> tuple[float, float]:
+    def gain_over(self, other: Fit) -> tuple[float, float]:
         """How much more this fit explains of the same rows, and the standard error of that."""
         gains = other.errors - self.errors
         return float(gains.mean()), float(gains.std() / np.sqrt(len(gains)))

@@ -40,7 +40,7 @@ class Metric(ABC):
         whole = self.score(truth, predictions)
         group = np.unique(groups, return_inverse=True)[1]
         influence = np.zeros(len(truth))
-        for block in range(min(_BLOCKS, group.max() + 1)):
+        for block in range(min(_BLOCKS, int(group.max()) + 1)):
             others = group % _BLOCKS != block
             if others.any():
                 change = whole - self.score(truth[others], predictions[others])

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from tfcomp.scoring.folds import link, make_folds, read_column, read_groups
 NEVER_HELD_OUT = -1
 _FILE = "folds.npz"
 _MOST_FOLDS = 100
-S = TypeVar("S", bound=FoldSettings)
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Given:
     def has_groups(self) -> bool:
         return len(np.unique(self.groups)) < len(self.groups)
 
-    def with_fold_count(self, settings: S) -> S:
+    def with_fold_count[S: FoldSettings](self, settings: S) -> S:
         """The settings, with as many `folds` as were given."""
         if self.split is None:
             return settings

@@ -9,19 +9,19 @@ import numpy as np
 
 from tfcomp.core import files
 from tfcomp.core.errors import InputError
-from tfcomp.core.settings import EnsembleSettings
+from tfcomp.core.settings import EnsembleSettings, PredictSettings
 from tfcomp.runs.run import Run
 from tfcomp.scoring.metric import Metric
 from tfcomp.workflow import ensembling
 from tfcomp.workflow.choosing import BEST, Scored
 from tfcomp.workflow.members import Member, align
-from tfcomp.workflow.model import Model, Predict
+from tfcomp.workflow.model import Model
 from tfcomp.workflow.results import Result
 
 METHODS = ("average", BEST, "weighted")
 
 
-class AveragedModel(Model[Predict]):
+class AveragedModel[Predict: PredictSettings](Model[Predict]):
     """Its predictions are `(rows, outputs)`, and its ensembles are weighted averages."""
 
     metric: Metric

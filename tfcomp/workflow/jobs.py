@@ -118,7 +118,7 @@ def workers(cluster: str, gpus: Sequence[str]) -> Iterator[Workers]:
         pool.shutdown(cancel_futures=True)
 
 
-def _connect(address: str) -> "Client":
+def _connect(address: str) -> Client:
     from distributed import Client
 
     try:

@@ -29,7 +29,7 @@ class Member:
     test_ids: np.ndarray | None = None
 
     @classmethod
-    def of(cls, model: Model[Any]) -> "Member":
+    def of(cls, model: Model[Any]) -> Member:
         table = files.read_parquet(model.run.path / "scores.parquet")
         ids, folds, groups = (table[name].to_numpy() for name in ("id", "fold", "group"))
         return cls(model.run.path, model, ids, folds, groups, model.test_ids())

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from tfcomp.core.errors import InputError
 from tfcomp.core.settings import ExportSettings, PredictSettings
 from tfcomp.runs.run import Run
 
-Predict = TypeVar("Predict", bound=PredictSettings, contravariant=True)
 
-
-class Prediction(Protocol[Predict]):
+class Prediction[Predict: PredictSettings](Protocol):
     """What `api.predict` returns. Each task has its own attributes."""
 
     def __len__(self) -> int:
@@ -26,7 +24,7 @@ class Prediction(Protocol[Predict]):
         """Write the outputs that the settings name."""
 
 
-class Model(ABC, Generic[Predict]):
+class Model[Predict: PredictSettings](ABC):
     # Patterns of the task's own files that prediction does not need. An ensemble leaves them out.
     training_only: ClassVar[tuple[str, ...]] = ()
 

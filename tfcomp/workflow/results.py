@@ -31,7 +31,7 @@ class Result:
     model: Mapping[str, object]  # for model.json: what the task's `Model` needs to know
     other_scores: Mapping[str, float] = field(default_factory=dict)
     details: Mapping[str, object] = field(default_factory=dict)  # more for metrics.json
-    draw: Callable[["Board"], None] | None = None  # adds pictures to TensorBoard
+    draw: Callable[[Board], None] | None = None  # adds pictures to TensorBoard
 
 
 def record(

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
@@ -24,10 +24,6 @@ if TYPE_CHECKING:  # a command's help needs only the settings
     from tfcomp.workflow.ensembling import Blender
     from tfcomp.workflow.model import Model
     from tfcomp.workflow.results import Result
-
-Train = TypeVar("Train", bound=TrainSettings)
-Predict = TypeVar("Predict", bound=PredictSettings)
-Ensemble = TypeVar("Ensemble", bound=EnsembleSettings)
 
 
 class FoldFitter(ABC):
@@ -51,7 +47,7 @@ class Trial:
     name: str
     cost: float  # the time that must be left for it, in multiples of the average trial so far
     # From the trial's folder, its folds and its budget. InputError means that it does not fit.
-    job: Callable[[Run, Sequence[int], Budget], "Job"]
+    job: Callable[[Run, Sequence[int], Budget], Job]
     share: float = 1.0  # the most that it may take of the time that is left
 
 
@@ -71,7 +67,7 @@ class Job(ABC):
         """Settle each row's fold, if that takes work. A run keeps its split; `check` has no run."""
         return ()
 
-    def within(self, run: Run, budget: Budget) -> "Job":
+    def within(self, run: Run, budget: Budget) -> Job:
         """This job, made smaller if the time limit needs it."""
         return self
 
@@ -79,7 +75,7 @@ class Job(ABC):
         """Recipes to train in this job's place, if it `has_trials`. Choosing them may take work."""
         raise NotImplementedError
 
-    def blender(self, trials: Sequence[Run]) -> "Blender":
+    def blender(self, trials: Sequence[Run]) -> Blender:
         """The ensemble of the trials that finished."""
         raise NotImplementedError
 
@@ -88,7 +84,7 @@ class Job(ABC):
         """Called only if some fold is still to be trained."""
 
     @abstractmethod
-    def finish(self, run: Run, budget: Budget) -> "Result":
+    def finish(self, run: Run, budget: Budget) -> Result:
         """Fit what comes after the folds, such as thresholds, and score the held-out rows."""
 
     @abstractmethod
@@ -99,7 +95,7 @@ class Job(ABC):
         """
 
 
-class Task(ABC, Generic[Train, Predict, Ensemble]):
+class Task[Train: TrainSettings, Predict: PredictSettings, Ensemble: EnsembleSettings](ABC):
     """One kind of problem. Its module loads at every start, so its methods import what they use."""
 
     name: str
@@ -118,12 +114,12 @@ class Task(ABC, Generic[Train, Predict, Ensemble]):
         """Read and check the input, and resolve the settings. It does not load TensorFlow."""
 
     @abstractmethod
-    def open(self, run: Run) -> "Model[Predict]": ...
+    def open(self, run: Run) -> Model[Predict]: ...
 
     @abstractmethod
-    def blender(self, settings: Ensemble) -> "Blender": ...
+    def blender(self, settings: Ensemble) -> Blender: ...
 
-    def explain(self, run: Run) -> "list[Exhibit]":
+    def explain(self, run: Run) -> list[Exhibit]:
         """What a report shows of one run, beside what it shows of all."""
         return []
 
@@ -132,4 +128,4 @@ class Task(ABC, Generic[Train, Predict, Ensemble]):
         raise NotImplementedError
 
 
-AnyTask = Task[Any, Any, Any]
+type AnyTask = Task[Any, Any, Any]

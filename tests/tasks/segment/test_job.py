@@ -34,7 +34,7 @@ def test_the_score_is_the_dice_of_the_stored_masks(plates, mask_runs):
         table = pd.read_parquet(run.path / "oof.parquet").set_index("id")[["1", "2"]]
         truth = [plates.masks[name].transpose(2, 0, 1) for name in table.index]
         pairs = zip(table.to_numpy(), truth, strict=True)
-        scores = np.array([list(map(dice, cells, masks)) for cells, masks in pairs])
+        scores = np.array([list(map(dice, cells, masks, strict=True)) for cells, masks in pairs])
         defect = np.array([masks.any((1, 2)) for masks in truth])
         assert run.metrics["oof"] == pytest.approx(scores.mean())
         assert run.metrics["baseline"] == pytest.approx(1 - defect.mean())

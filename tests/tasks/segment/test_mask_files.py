@@ -64,14 +64,14 @@ ONE_CLASS = {
 @pytest.mark.parametrize("coding", TWO_CLASSES)
 def test_two_classes(bench, coding):
     truth = bench.draw(clean=2)
-    data = bench.from_files(map(TWO_CLASSES[coding], truth, range(12)))
+    data = bench.from_files(map(TWO_CLASSES[coding], truth, range(12), strict=True))
     assert (bench.painted(data) == truth).all()
 
 
 @pytest.mark.parametrize("coding", ONE_CLASS)
 def test_one_class(bench, coding):
     truth = np.minimum(bench.draw(clean=2), 1)
-    data = bench.from_files(map(ONE_CLASS[coding], truth, range(12)))
+    data = bench.from_files(map(ONE_CLASS[coding], truth, range(12), strict=True))
     assert data.classes == ["defect"]
     assert (bench.painted(data) == truth).all()
 

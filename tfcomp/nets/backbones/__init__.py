@@ -18,7 +18,7 @@ __all__ = ["Backbone", "Scaling", "build"]
 _MAX_MOMENTUM = 0.9
 
 
-def build(backbone: Backbone, size: tuple[int, int], with_top: bool = False) -> "BackboneGraph":
+def build(backbone: Backbone, size: tuple[int, int], with_top: bool = False) -> BackboneGraph:
     """The calls that lead from uint8 pixels to the backbone's last feature map, cut into stages.
 
     `with_top` keeps the 1000-way ImageNet layer, whose logits are then the last stage's output.

@@ -78,7 +78,7 @@ class Application(Backbone):
         if not with_top:  # otherwise Keras never sees our size, and its minimum does not apply
             super().check_size(size)
 
-    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+    def model(self, size: tuple[int, int], with_top: bool) -> keras.Model:
         import keras
 
         construct = getattr(keras.applications, self.name)
@@ -113,7 +113,7 @@ class Application(Backbone):
         return Scaling(scale.tolist(), black.tolist(), bgr=bool(red[0] == black[0]))
 
 
-def _correct_variance(model: "keras.Model") -> None:
+def _correct_variance(model: keras.Model) -> None:
     """EfficientNet's published weights hold the standard deviation where the variance belongs.
 
     Keras adds a layer that makes up for it, but only when it downloads the weights itself.
@@ -135,7 +135,7 @@ class DenseNet(Application):
     def fetch(self) -> Path | None:
         return timm_weights.download(self.weights) if self.weights.startswith(HUB) else self.local
 
-    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+    def model(self, size: tuple[int, int], with_top: bool) -> keras.Model:
         path = self.fetch()
         if not (path and path.suffix == ".safetensors"):
             return super().model(size, with_top)

@@ -31,7 +31,7 @@ class Scaling:
     bgr: bool = False  # whether the channels are reversed first
 
     @classmethod
-    def standardising(cls, mean: Sequence[float], std: Sequence[float]) -> "Scaling":
+    def standardising(cls, mean: Sequence[float], std: Sequence[float]) -> Scaling:
         """To `(pixels / 255 - mean) / std`."""
         scale = [1 / (255 * s) for s in std]
         offset = [-m / s for m, s in zip(mean, std, strict=True)]
@@ -50,7 +50,7 @@ class Backbone(ABC):
     default_dropout: ClassVar[float | None] = None  # if it has one of its own
 
     @abstractmethod
-    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+    def model(self, size: tuple[int, int], with_top: bool) -> keras.Model:
         """A functional model from scaled RGB images to the last feature map, with its weights.
 
         `with_top` is only ever true where `has_top` is. The output is then the ImageNet logits.
@@ -60,7 +60,7 @@ class Backbone(ABC):
     def scaling(self) -> Scaling:
         """The input scaling that the weights were trained with."""
 
-    def stage_ends(self, steps: Sequence["Step"]) -> list[int]:
+    def stage_ends(self, steps: Sequence[Step]) -> list[int]:
         """How many of the model's steps lie before the end of each stage."""
         from tfcomp.nets import graph
 

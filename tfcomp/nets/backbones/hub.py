@@ -26,7 +26,7 @@ class HubModel(Backbone):
     has_top = True
 
     @classmethod
-    def named(cls, name: str) -> "HubModel | None":
+    def named(cls, name: str) -> HubModel | None:
         """The model, if the name is a folder that holds one or has the form of a hub address."""
         if Path(name, "config.json").is_file():
             return cls(str(Path(name).absolute()))
@@ -74,7 +74,7 @@ class HubModel(Backbone):
         except Exception as error:  # the client's errors share no base class across its versions
             raise self.load_error(error) from None
 
-    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+    def model(self, size: tuple[int, int], with_top: bool) -> keras.Model:
         import keras_hub
 
         from tfcomp.nets import transformer
@@ -131,7 +131,7 @@ class HubModel(Backbone):
         return config["image_size"], config["patch_size"]
 
 
-def _resized_vit(vit: "keras.Model", size: tuple[int, int]) -> "keras.Model":
+def _resized_vit(vit: keras.Model, size: tuple[int, int]) -> keras.Model:
     """The ViT for another size. Its position embeddings are interpolated, as in the ViT paper."""
     from keras import ops
 

@@ -32,13 +32,13 @@ class OwnModel(Backbone):
     """
 
     @classmethod
-    def named(cls, name: str) -> "OwnModel | None":
+    def named(cls, name: str) -> OwnModel | None:
         if name.endswith(_SUFFIX) or re.fullmatch(r".+\.py:\w+", name):
             return cls(str(Path(name).expanduser().absolute()))
         return cls(name) if re.fullmatch(r"[\w.]+:[\w.]+", name) else None
 
     @cached_property
-    def _given(self) -> "keras.Model":
+    def _given(self) -> keras.Model:
         nets.start()
         import keras
 
@@ -73,7 +73,7 @@ class OwnModel(Backbone):
     def scaling(self) -> Scaling:
         return Scaling([1.0] * 3, [0.0] * 3)
 
-    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+    def model(self, size: tuple[int, int], with_top: bool) -> keras.Model:
         """A copy, since training must leave the user's object alone."""
         import keras
 
@@ -126,7 +126,7 @@ def _same_seeds() -> Iterator[None]:
         random.setstate(state)
 
 
-def _checked(found: object, name: str) -> "keras.Model":
+def _checked(found: object, name: str) -> keras.Model:
     """The model that was given, or that a given function makes, if a run can store it."""
     import keras
 
@@ -154,7 +154,7 @@ def _checked(found: object, name: str) -> "keras.Model":
     return model
 
 
-def _operations(model: "keras.Model") -> list["keras.Operation"]:
+def _operations(model: keras.Model) -> list[keras.Operation]:
     """Each once, with those of the models inside it."""
     import keras
 
@@ -164,7 +164,7 @@ def _operations(model: "keras.Model") -> list["keras.Operation"]:
     return list({id(operation): operation for operation in found}.values())
 
 
-def _digest(model: "keras.Model") -> str:
+def _digest(model: keras.Model) -> str:
     """Of the layers and weights. Names are left out: Keras numbers them anew in each model."""
     layers = []
     for operation in _operations(model):

@@ -32,7 +32,7 @@ class SEResNeXt50(Backbone):
     def scaling(self) -> Scaling:
         return Scaling.standardising(IMAGENET_MEAN, IMAGENET_STD)
 
-    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+    def model(self, size: tuple[int, int], with_top: bool) -> keras.Model:
         import keras
         from keras import layers
 
@@ -51,14 +51,14 @@ class SEResNeXt50(Backbone):
 
 
 def _conv_bn(
-    x: "KerasTensor",
+    x: KerasTensor,
     conv_name: str,
     norm_name: str,
     filters: int,
     size: int,
     stride: int = 1,
     groups: int = 1,
-) -> "KerasTensor":
+) -> KerasTensor:
     from keras import layers
 
     if size > 1:  # PyTorch pads both sides alike, which "same" does not do at a stride of 2
@@ -75,7 +75,7 @@ def _conv_bn(
     return layers.BatchNormalization(epsilon=1e-5, name=norm_name)(x)
 
 
-def _block(x: "KerasTensor", name: str, width: int, stride: int) -> "KerasTensor":
+def _block(x: KerasTensor, name: str, width: int, stride: int) -> KerasTensor:
     from keras import layers
 
     y = layers.ReLU()(_conv_bn(x, f"{name}.conv1", f"{name}.bn1", width, 1))

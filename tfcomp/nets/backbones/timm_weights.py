@@ -43,7 +43,7 @@ def densenet_name(layer: str) -> str:
 
 
 def load(
-    backbone: Backbone, model: "keras.Model", path: Path, name_of: Callable[[str], str] = str
+    backbone: Backbone, model: keras.Model, path: Path, name_of: Callable[[str], str] = str
 ) -> None:
     """`name_of` gives timm's name for a layer's."""
     from safetensors import SafetensorError

@@ -47,7 +47,7 @@ class VggLike(Backbone):
     def scaling(self) -> Scaling:
         return Scaling([1 / 127.5] * 3, [-1.0] * 3)
 
-    def model(self, size: tuple[int, int], with_top: bool) -> "keras.Model":
+    def model(self, size: tuple[int, int], with_top: bool) -> keras.Model:
         import keras
         from keras import layers
 

@@ -36,7 +36,7 @@ class Columns:
     image_columns: Sequence[str] = ()  # if there are any, a key is a row, and gets one answer
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Sequence]) -> "Columns":
+    def from_json(cls, stored: Mapping[str, Sequence]) -> Columns:
         listed = [Feature(**feature) for feature in stored.get("features", ())]
         return cls(listed, str(stored.get("key", "")), stored.get("image_columns", ()))
 
@@ -94,14 +94,14 @@ class TrainingColumns:
     lines: np.ndarray  # each image's line of it
     columns: Columns = Columns()
 
-    def with_features(self, names: Sequence[str], labels: Collection[str]) -> "TrainingColumns":
+    def with_features(self, names: Sequence[str], labels: Collection[str]) -> TrainingColumns:
         found = list(dict.fromkeys(map(self.table.require, names)))
         if answers := [name for name in found if name in labels]:
             raise InputError(f"--features: {answers[0]!r} is the target. Leave it out.")
         learnt = [features.learn(self.table, name) for name in found]
         return replace(self, columns=replace(self.columns, features=learnt))
 
-    def pooled_by(self, key: str) -> "TrainingColumns":
+    def pooled_by(self, key: str) -> TrainingColumns:
         return replace(self, columns=replace(self.columns, key=key))
 
     def keys(self) -> np.ndarray:

@@ -17,7 +17,7 @@ from tfcomp.tasks.classify.columns import RowInputs
 from tfcomp.tasks.classify.model import ClassModel
 from tfcomp.tasks.classify.predictor import Frame, Predictor
 
-Answers = list[dict[str, np.ndarray]]  # of one request after another
+type Answers = list[dict[str, np.ndarray]]  # of one request after another
 
 
 def export(model: ClassModel, kind: str, precision: str, folder: Path) -> str:

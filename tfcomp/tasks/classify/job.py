@@ -71,7 +71,7 @@ class ClassifyJob(Job):
         self.findings = [*self.findings, *evidence]
         return choice.flags
 
-    def within(self, run: Run, budget: Budget) -> "ClassifyJob":
+    def within(self, run: Run, budget: Budget) -> ClassifyJob:
         return ClassifyJob(self.piloted(), self.inputs) if self.wants_pilot else self
 
     @cached_property
@@ -139,7 +139,7 @@ class ClassifyJob(Job):
             result = self.inputs.teacher.beside(result)
         return replace(result, draw=partial(self._draw, run))
 
-    def _draw(self, run: Run, board: "Board") -> None:
+    def _draw(self, run: Run, board: Board) -> None:
         data = self.data
         for row in np.unique(np.linspace(0, len(data.ids) - 1, _SAMPLE_IMAGES).astype(int)):
             image = data.images[row].decode().convert("RGB")

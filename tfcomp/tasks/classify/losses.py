@@ -8,7 +8,7 @@ from tfcomp.tasks.classify.network import to_probabilities
 
 
 def row_losses(
-    logits: Array, truth: Array, multilabel: bool, loss: LossConfig, weights: "Array | None" = None
+    logits: Array, truth: Array, multilabel: bool, loss: LossConfig, weights: Array | None = None
 ) -> Array:
     """`(rows,)`, from `logits` `(rows, branches, outputs)` and `truth` `(rows, outputs)`.
 

@@ -67,7 +67,7 @@ class Rows:
     folds: np.ndarray
     groups: np.ndarray  # one number for rows that belong together
 
-    def __getitem__(self, rows: np.ndarray) -> "Rows":
+    def __getitem__(self, rows: np.ndarray) -> Rows:
         return Rows(self.ids[rows], self.truth[rows], self.folds[rows], self.groups[rows])
 
     def labels(self, multilabel: bool) -> np.ndarray:
@@ -78,7 +78,7 @@ class Rows:
         files.write_arrays(run.path / "rows.npz", vars(self))
 
     @classmethod
-    def load(cls, run: Run) -> "Rows":
+    def load(cls, run: Run) -> Rows:
         return cls(**files.read_arrays(run.path / "rows.npz"))
 
 
@@ -113,20 +113,20 @@ class ClassModel(Model[ClassifyPredictSettings]):
         return all((self.run.fold_path(fold) / "codes.npz").exists() for fold in self.folds)
 
     @cached_property
-    def combiner(self) -> "Combiner":
+    def combiner(self) -> Combiner:
         """Of a trained run's branches, or of an ensemble's members."""
         from tfcomp.blend.base import Combiner
 
         return Combiner.load(self.run.path / "combiner.npz")
 
     @cached_property
-    def column_stack(self) -> "ColumnStack":
+    def column_stack(self) -> ColumnStack:
         from tfcomp.blend.columns import ColumnStack
 
         return ColumnStack.load(self.run.path / "columns.npz")
 
     @cached_property
-    def code_classifiers(self) -> "list[CodeClassifier]":
+    def code_classifiers(self) -> list[CodeClassifier]:
         """What an ensemble on code vectors has in place of a combiner: one for each fold."""
         from tfcomp.blend.code_vectors import CodeClassifier
 
@@ -134,7 +134,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
         return [CodeClassifier.load(folder / "combiner.npz") for folder in folders]
 
     @cached_property
-    def decision(self) -> "Decision | None":
+    def decision(self) -> Decision | None:
         from tfcomp.blend.base import Decision
 
         is_tuned = self.schema.kind == "tags" or self.metric.decision not in ("usual", "none")
@@ -165,7 +165,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
 
     def run_networks(
         self, images: Sequence[ImageFile], precision: str
-    ) -> Iterator[dict["ClassModel", Outputs]]:
+    ) -> Iterator[dict[ClassModel, Outputs]]:
         """Each trained model's outputs, for one slice of the images after another."""
         predictors = {model: model._predictor(precision) for model in self.trained_models()}
         batch_size = min(predictor.batch_size for predictor in predictors.values())
@@ -176,7 +176,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
                 yield {model: predictor(paths) for model, predictor in predictors.items()}
                 bar.update(len(paths))
 
-    def _predictor(self, precision: str) -> "Predictor":
+    def _predictor(self, precision: str) -> Predictor:
         """Loaded once, onto every device."""
         nets.start()
         from tfcomp.tasks.classify.predictor import Predictor
@@ -187,8 +187,8 @@ class ClassModel(Model[ClassifyPredictSettings]):
         return self._predictors[precision]
 
     def of_images(
-        self, outputs: Mapping["ClassModel", Outputs], xp: ModuleType = np, fold: int | None = None
-    ) -> dict["ClassModel", Array]:
+        self, outputs: Mapping[ClassModel, Outputs], xp: ModuleType = np, fold: int | None = None
+    ) -> dict[ClassModel, Array]:
         """Probabilities from each image alone, by each model that reads the networks' outputs.
 
         They come from the networks of all folds, or of one `fold`.
@@ -212,7 +212,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
         return {self: self.code_classifiers[self.folds.index(fold)].apply(codes_of(fold), xp)}
 
     def of_rows(
-        self, slices: Sequence[Mapping["ClassModel", np.ndarray]], new: ImagesToPredict
+        self, slices: Sequence[Mapping[ClassModel, np.ndarray]], new: ImagesToPredict
     ) -> np.ndarray:
         """`(rows, classes)` from the slices of `of_images`, which may each hold part of a pool."""
         of_images = {model: np.concatenate([one[model] for one in slices]) for model in slices[0]}
@@ -221,8 +221,8 @@ class ClassModel(Model[ClassifyPredictSettings]):
 
     def probabilities(
         self,
-        of_images: Mapping["ClassModel", Array],
-        inputs: Mapping["ClassModel", RowInputs],
+        of_images: Mapping[ClassModel, Array],
+        inputs: Mapping[ClassModel, RowInputs],
         xp: ModuleType = np,
     ) -> Array:
         """`(images, classes)` from 0 to 1. `inputs` are needed for the models that read columns."""
@@ -241,7 +241,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
             parts.append(self.schema.to_outputs(xp.take(values, order, axis=1), xp))
         return self.combiner.apply(xp.stack(parts), xp)
 
-    def classify_codes(self, codes: "Array | list[Array]", xp: ModuleType = np) -> Array:
+    def classify_codes(self, codes: Array | list[Array], xp: ModuleType = np) -> Array:
         """From `(folds, images, features)`. Each fold's classifier reads only that fold's codes."""
         by_fold = [one.apply(codes[k], xp) for k, one in enumerate(self.code_classifiers)]
         return sum(by_fold) / len(by_fold)

@@ -236,7 +236,7 @@ class _Pilot:
         """Whether the gain reaches `least`. Within a standard error of that, it is unclear."""
         gain, error = dearer.fit.gain_over(cheaper.fit)
         surplus = gain - least * max(cheaper.fit.explained, 0)
-        verdict = Verdict.UNCLEAR if abs(surplus) <= error else Verdict(np.sign(surplus))
+        verdict = Verdict.UNCLEAR if abs(surplus) <= error else Verdict(int(np.sign(surplus)))
         evidence = f"{dearer}, {cheaper}, give or take {100 * error:.1f}"
         self.findings.append(Finding("Pilot", f"  {question} {verdict.name.lower()}: {evidence}"))
         return verdict

@@ -55,7 +55,7 @@ class Predictor:
         pixels = tf.TensorSpec((None, *self.size, self.bands.channels), tf.uint8)
         return pixels, tf.TensorSpec((None, 2), tf.float32)
 
-    def forward(self, pixels: Array, sizes: "Array | None") -> Outputs:
+    def forward(self, pixels: Array, sizes: Array | None) -> Outputs:
         """From the pixels at the network's size, and each image's original height and width."""
         batch = {"image": ops.concatenate([turn(pixels, view, ops) for view in range(self.views)])}
         if self.reads_sizes:  # not by `tile`, which LiteRT's converter drops

@@ -31,7 +31,7 @@ def store(
     metric = config.metric
     held_out = np.isin(all_images.folds, run.done_folds())
     features, pools = source.read()
-    pools = link(held_out.sum(), pools[held_out].tolist())
+    pools = link(int(held_out.sum()), pools[held_out].tolist())
     all_rows = all_images
     firsts = np.arange(len(pools))
     if source.columns.image_columns:

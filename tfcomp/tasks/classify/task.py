@@ -40,18 +40,18 @@ class Classification(Task[ClassifySettings, ClassifyPredictSettings, ClassifyEns
             return pacing.TimedJob(flags, inputs)
         return job.ClassifyJob(flags, inputs)
 
-    def open(self, run: Run) -> "ClassModel":
+    def open(self, run: Run) -> ClassModel:
         from tfcomp.tasks.classify.model import ClassModel
 
         return ClassModel(run)
 
-    def blender(self, settings: ClassifyEnsembleSettings) -> "ClassBlender":
+    def blender(self, settings: ClassifyEnsembleSettings) -> ClassBlender:
         from tfcomp.tasks.classify.ensembling import METHODS, ClassBlender
         from tfcomp.workflow.ensembling import methods_to_try
 
         return ClassBlender(settings, methods_to_try(settings.method, METHODS))
 
-    def explain(self, run: Run) -> "list[Exhibit]":
+    def explain(self, run: Run) -> list[Exhibit]:
         from tfcomp.tasks.classify import explaining
 
         return explaining.explain(run)

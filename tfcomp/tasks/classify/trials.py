@@ -78,8 +78,9 @@ class TrialsJob(ClassifyJob):
         if self.is_hurried and flags.only_folds in ((), (0,)):
             self.settings = replace(flags, only_folds=(0,))
             note = "only fold 0, since one well-trained network beats several starved ones"
-            for found in (self.findings, inputs.findings):  # the trials show the latter
-                found.append(Finding("Plan", note))
+            finding = Finding("Plan", note)
+            self.findings = [*self.findings, finding]
+            inputs.findings.append(finding)  # which the trials show
 
     def plan(self) -> str:
         return (

@@ -37,7 +37,7 @@ _ROWS_AT_ONCE = 2**18
 _WINDOW_EVENTS = 50_000
 
 # The numbers of files that are read and shuffled together.
-Window = tuple[int, ...]
+type Window = tuple[int, ...]
 
 
 @contextmanager

@@ -57,7 +57,7 @@ class DirectionModel(Model[DirectionPredictSettings]):
         """For each fold, how many of an event's pulses its transformer takes."""
         return self.description["limits"]
 
-    def load_networks(self, precision: str) -> "list[FoldNetworks]":
+    def load_networks(self, precision: str) -> list[FoldNetworks]:
         nets.start()
         from tfcomp.tasks.direction.predictor import FoldNetworks
 
@@ -66,7 +66,7 @@ class DirectionModel(Model[DirectionPredictSettings]):
             for fold, limit in zip(self.folds, self.pulse_limits, strict=True)
         ]
 
-    def _loaded_networks(self, precision: str) -> "list[FoldNetworks]":
+    def _loaded_networks(self, precision: str) -> list[FoldNetworks]:
         """Loaded once, onto every device."""
         if precision not in self._networks:
             nets.start()

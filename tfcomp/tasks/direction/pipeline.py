@@ -97,7 +97,7 @@ def _planned_batches(visits: Iterator[Visit], fill: bool, replicas: int) -> tf.d
     @_no_autograph
     def next_window(_: tf.Tensor) -> tf.data.Dataset:
         tensors = tf.numpy_function(next_arrays, [], [spec.dtype for spec in specs])
-        *window, plan = map(tf.ensure_shape, tensors, [spec.shape for spec in specs])
+        *window, plan = map(tf.ensure_shape, tensors, [spec.shape for spec in specs], strict=True)
         return tf.data.Dataset.zip(
             tf.data.Dataset.from_tensors(_Window(*window)).repeat(),
             tf.data.Dataset.from_tensor_slices(plan),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -31,9 +31,6 @@ class Encoded(NamedTuple):
     direction: Array  # (events, 3): from the binned heads, averaged over the views
     line_fit: Array  # (events, 3)
     meta_features: Array  # (events, features)
-
-
-Outputs = TypeVar("Outputs", Encoded, Estimates)
 
 
 def encode(transformer: keras.Model, encoding: Encoding, pulses: Array) -> Encoded:
@@ -81,17 +78,21 @@ def estimate(stack: keras.Model, encoded: Encoded) -> Estimates:
     )
 
 
-def traced(function: Callable[[Array], Outputs]) -> Callable[[Array], Outputs]:
+def traced[Outputs: (Encoded, Estimates)](
+    function: Callable[[Array], Outputs],
+) -> Callable[[Array], Outputs]:
     """A function of padded pulses, with one trace for every shape."""
     return inference.Forward(function, _PULSES)
 
 
-def concatenate(parts: list[Outputs], order: np.ndarray | slice = slice(None)) -> Outputs:
+def concatenate[Outputs: (Encoded, Estimates)](
+    parts: list[Outputs], order: np.ndarray | slice = slice(None)
+) -> Outputs:
     """The events of all the parts, as NumPy arrays."""
     return type(parts[0])._make(np.concatenate(one)[order] for one in zip(*parts, strict=True))
 
 
-def in_batches(
+def in_batches[Outputs: (Encoded, Estimates)](
     function: Callable[[tf.Tensor], Outputs], events: Events, rows: np.ndarray, limit: int
 ) -> Outputs:
     """A traced function's outputs for the `rows`, computed in batches of similar length."""

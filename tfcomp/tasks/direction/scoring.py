@@ -64,7 +64,7 @@ class HeldOut:
         arrays["errors"] = np.array(list(self.errors.values()), np.float32)
         return arrays
 
-    def take(self, rows: np.ndarray) -> "HeldOut":
+    def take(self, rows: np.ndarray) -> HeldOut:
         errors = {stage: values[rows] for stage, values in self.errors.items()}
         return HeldOut(**{name: getattr(self, name)[rows] for name in _STORED}, errors=errors)
 

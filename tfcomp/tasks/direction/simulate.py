@@ -31,7 +31,7 @@ def _sensor_positions(rings: int = 5) -> np.ndarray:
     return np.array([(x, y, z) for x, y in strings for z in heights], np.float32)
 
 
-def _clearness(z: np.ndarray | int) -> np.ndarray:
+def _clearness(z: np.ndarray) -> np.ndarray:
     """Layers of ice, with dust a little below the middle."""
     return 1 + 0.25 * np.sin(z / 45) - 0.6 * np.exp(-(((z + 90) / 60) ** 2))
 
@@ -123,10 +123,9 @@ def simulate(folder: Path, train: int, test: int, seed: int = 0, per_file: int =
     detector = _Detector(seed)
     geometry = [[number, *position] for number, position in enumerate(detector.positions.tolist())]
     write_table(folder / GEOMETRY, ("sensor_id", "x", "y", "z"), geometry)
-    ice = [
-        [round(ORIGIN_DEPTH - z, 2), 25 * _clearness(z), 110 * _clearness(z)]
-        for z in range(550, -551, -10)
-    ]
+    z = np.arange(550, -551, -10)
+    clearness = _clearness(z)
+    ice = np.column_stack([np.round(ORIGIN_DEPTH - z, 2), 25 * clearness, 110 * clearness]).tolist()
     write_table(folder / "ice_transparency.csv", ("depth", "scattering_len", "absorption_len"), ice)
 
     number = 0

@@ -31,7 +31,7 @@ class Estimates(NamedTuple):
     line_fit: Array  # the robust one of `features.py`
     meta_features: Array  # (events, features); the first is the log of the stack's concentration
 
-    def take(self, rows: np.ndarray) -> "Estimates":
+    def take(self, rows: np.ndarray) -> Estimates:
         return Estimates._make(array[rows] for array in self)
 
 

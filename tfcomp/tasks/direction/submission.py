@@ -31,7 +31,7 @@ _SCHEMA = pa.schema({"event_id": pa.int64(), "azimuth": pa.float32(), "zenith": 
 _ROWS_AT_ONCE = 2**20
 
 # Some events as `meta.EVENT` records, and their directions.
-Chunk = tuple[np.ndarray, Directions]
+type Chunk = tuple[np.ndarray, Directions]
 
 
 @dataclass(frozen=True)

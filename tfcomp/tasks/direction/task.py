@@ -28,17 +28,17 @@ class Direction(Task[DirectionSettings, DirectionPredictSettings, EnsembleSettin
 
         return DirectionJob(settings)
 
-    def open(self, run: Run) -> "Model[DirectionPredictSettings]":
+    def open(self, run: Run) -> Model[DirectionPredictSettings]:
         from tfcomp.tasks.direction.model import DirectionModel
 
         return DirectionModel(run)
 
-    def blender(self, settings: EnsembleSettings) -> "Blender":
+    def blender(self, settings: EnsembleSettings) -> Blender:
         from tfcomp.tasks.direction.ensembling import DirectionBlender
 
         return DirectionBlender(settings)
 
-    def explain(self, run: Run) -> "list[Exhibit]":
+    def explain(self, run: Run) -> list[Exhibit]:
         from tfcomp.tasks.direction.explaining import explain
 
         return explain(run)

@@ -26,7 +26,7 @@ class Trees:
     values: np.ndarray
 
     @classmethod
-    def fit(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> "Trees":
+    def fit(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Trees:
         """A classifier of booleans `y`, from finite float32 `(rows, features)`."""
         from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -44,7 +44,7 @@ class Trees:
         return cls.of(model.fit(x, y, sample_weight=weights / weights.mean()))
 
     @classmethod
-    def constant(cls, log_odds: float) -> "Trees":
+    def constant(cls, log_odds: float) -> Trees:
         """One tree that is a single leaf."""
         return cls(
             roots=np.zeros(1, np.int32),
@@ -55,7 +55,7 @@ class Trees:
         )
 
     @classmethod
-    def of(cls, model: "HistGradientBoostingClassifier") -> "Trees":
+    def of(cls, model: HistGradientBoostingClassifier) -> Trees:
         """The trees of a fitted binary classifier.
 
         scikit-learn has no public way to read them, so this reads two private attributes. A test
@@ -82,7 +82,7 @@ class Trees:
         )
 
     @classmethod
-    def from_arrays(cls, stored: Mapping[str, np.ndarray], prefix: str) -> "Trees":
+    def from_arrays(cls, stored: Mapping[str, np.ndarray], prefix: str) -> Trees:
         return cls(**{field.name: stored[f"{prefix}.{field.name}"] for field in fields(cls)})
 
     def as_arrays(self, prefix: str) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from tfcomp.tasks.segment import rle
 ONE_CLASS = "defect"
 UNSURE = -1  # in place of a class: the pixels that count neither in the loss nor in the score
 _SLIGHT_OVERLAP = 0.02  # of a class's pixels
-Masks = Mapping[int, np.ndarray]  # one image's runs, by class number; empty ones are left out
+type Masks = Mapping[int, np.ndarray]  # one image's runs, by class number; empty ones are left out
 
 
 @dataclass(frozen=True)

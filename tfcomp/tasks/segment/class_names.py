@@ -43,7 +43,7 @@ def _from_yaml(path: Path, text: str) -> dict[int, str]:
         if not isinstance(names, str):
             pairs = names.items() if isinstance(names, dict) else enumerate(names)
             return {int(number): name.strip() for number, name in pairs}
-    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
+    except yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError:
         pass
     raise InputError(f"{path} needs a list of the classes, as in: names: [crack, dent]")
 

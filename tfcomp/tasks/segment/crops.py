@@ -121,7 +121,7 @@ class CropBatches:
         # Evenly spaced, so that every batch has nearly the same number of clean crops.
         draws = (np.arange(self.batch_size) + random.random()) / self.batch_size
         plans = []
-        for draw in draws:
+        for draw in draws.tolist():
             source = self._choose_source(draw < self.clean_share, random)
             plans.append(plan_crop(source, self.config, random))
         return plans
@@ -130,7 +130,7 @@ class CropBatches:
         data = self.reader.data
         defect = None
         if clean:
-            row = random.choice(self.clean_rows)
+            row = int(random.choice(self.clean_rows))
         else:
             weight = random.random() * self.cumulative_weights[-1]
             row, class_id = self.defects[np.searchsorted(self.cumulative_weights, weight)]

@@ -3,7 +3,6 @@
 import math
 import sys
 from dataclasses import asdict, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -34,10 +33,9 @@ _ONE_MODEL_FOLDS = 10
 _ONE_MODEL_GROUPS = 50  # with each class, so that the held-out tenth has some to tune its rule on
 _FAST_STAGES = 4  # a fifth stage would hold most of the weights, and see only a few cells of a crop
 _ALL_STAGES = sys.maxsize
-T = TypeVar("T")
 
 
-def _given_or(given: T | None, default: T) -> T:
+def _given_or[T](given: T | None, default: T) -> T:
     return default if given is None else given
 
 

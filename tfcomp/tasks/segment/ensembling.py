@@ -77,7 +77,7 @@ class MaskBlender(ensembling.Blender):
     def alone(self, member: int) -> Scored:
         _, cells = self.models[member].run.read_frame("oof.parquet", keys=2)
         cells = cells[self.members.orders[member]]
-        return self._score(list(map(parse_masks, cells, self.rows.sizes[self.scored])))
+        return self._score(list(map(parse_masks, cells, self.rows.sizes[self.scored], strict=True)))
 
     def cross_fit(self, method: str) -> Scored:
         """Each member votes on an image by the rules that it tuned without that image."""

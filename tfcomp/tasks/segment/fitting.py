@@ -27,7 +27,7 @@ _SAMPLE_PIXELS = 2**18  # to time the prediction on
 _WHITENING_CROPS = 32
 _WHITENING_PIXELS = 2**19  # fewer crops will do if they are large
 _SAMPLE_STEP = 2**40  # a step that training never reaches
-Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # from logits and masks
+type Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # from logits and masks
 
 
 class SegmentFitter(FoldFitter):

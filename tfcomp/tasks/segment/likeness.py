@@ -4,6 +4,7 @@ Images that were skipped in annotating are like the annotated ones, however fain
 Clean images seldom are.
 """
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def _statistics(file: decode.ImageFile) -> list[float]:
     image = file.decode().convert("L")
     grey = np.asarray(image.reduce(int(np.sqrt(file.height * file.width)) // _SIDE + 1), np.float32)
     statistics = [grey.mean(), grey.std()]
-    level = grey / (grey.mean() + 8)
+    level: np.ndarray = grey / (grey.mean() + 8)
     for _ in range(_SCALES):
         coarser = np.asarray(cv2.pyrDown(level))
         detail = level - cv2.pyrUp(coarser, dstsize=level.shape[::-1])
@@ -36,7 +37,7 @@ def _statistics(file: decode.ImageFile) -> list[float]:
         texture = np.abs(detail).mean() + 1e-4
         statistics += [texture, *np.divide([detail.min(), detail.max(), detail.std()], texture)]
         level = coarser
-    return statistics
+    return list(map(float, statistics))
 
 
 def held_out_auc(first: np.ndarray, second: np.ndarray) -> float:
@@ -61,7 +62,8 @@ def are_alike(first: Sequence[decode.ImageFile], second: Sequence[decode.ImageFi
     def sample(files: Sequence[decode.ImageFile]) -> np.ndarray:
         pixels = np.mean([file.height * file.width for file in files])
         count = int(np.clip(_MOST_PIXELS / pixels, _FEWEST, _MOST))
-        chosen = {files[row].path: files[row] for row in random.permutation(len(files))[:count]}
+        rows = random.permutation(len(files))[:count].tolist()
+        chosen = {files[row].path: files[row] for row in rows}
 
         def read(path: Path) -> list[float]:
             return _statistics(chosen[path])
@@ -70,5 +72,5 @@ def are_alike(first: Sequence[decode.ImageFile], second: Sequence[decode.ImageFi
 
     ours = sample(first)
     theirs = sample(second)
-    standard_error = np.sqrt((1 / len(ours) + 1 / len(theirs)) / 12)
+    standard_error = math.sqrt((1 / len(ours) + 1 / len(theirs)) / 12)
     return held_out_auc(ours, theirs) < _FAINT_AUC - 3 * standard_error

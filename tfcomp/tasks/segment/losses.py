@@ -1,13 +1,11 @@
 """Each crop's loss. Logits and masks are `(crops, height, width, classes)`; masks are 0 to 1."""
 
-from typing import TypeVar
-
 import numpy as np
 from keras import KerasTensor, ops
 
 _MISSED_WEIGHT = 0.15  # of the cross-entropy on a defect's own pixels, beside its Dice loss
 _CERTAIN_NO = -30.0  # a logit
-Tensor = TypeVar("Tensor", np.ndarray, KerasTensor)
+type Tensor = np.ndarray | KerasTensor
 
 
 def image_logits(cells: Tensor) -> Tensor:

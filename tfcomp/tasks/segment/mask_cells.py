@@ -82,7 +82,7 @@ def coco_cell(stored: CocoRuns) -> Cell:
 def _coco_object(text: str) -> Cell:
     try:
         return coco_cell(json.loads(text) if text.startswith('{"') else ast.literal_eval(text))
-    except (ValueError, SyntaxError, KeyError, TypeError):
+    except ValueError, SyntaxError, KeyError, TypeError:
         raise ValueError(f"{text[:30]!r} is not a COCO object with counts") from None
 
 

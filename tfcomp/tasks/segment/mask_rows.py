@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,10 +17,9 @@ from tfcomp.tasks.segment.mask_table import Form, MaskTable
 from tfcomp.tasks.segment.run_order import RunConventions
 
 _FORMAT_NAMES = {"runs": "run lengths", "counts": "alternating counts", "polygons": "polygons"}
-T = TypeVar("T")
 
 
-def _each(read: MaskTable, rows: Iterable[int], step: Callable[[int], T]) -> dict[int, T]:
+def _each[T](read: MaskTable, rows: Iterable[int], step: Callable[[int], T]) -> dict[int, T]:
     """`step` for each row, naming all that fail together."""
     results = {}
     faults = []

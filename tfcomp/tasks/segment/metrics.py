@@ -136,7 +136,7 @@ def count_components(
     counts[:, 3] = kept.sum(0)
     if truth is not None:
         both = mask & (truth > 0)
-        components = labels[both] - 1
+        components = labels[both].astype(int) - 1
         shared = np.bincount(components, minlength=count - 1)
         counts[:, 1] = shared @ kept
         counts[:, 4] = kept[shared >= COVERED * sizes].sum(0)

@@ -106,7 +106,7 @@ class SegmentModel(Model[SegmentPredictSettings]):
     def held_out_maps(self) -> MapStore:
         return MapStore(self.run.fold_path(fold) / "maps.npz" for fold in self.folds)
 
-    def load_predictor(self, precision: str) -> "Predictor":
+    def load_predictor(self, precision: str) -> Predictor:
         nets.start()
         from tfcomp.tasks.segment.predictor import Predictor
 

@@ -19,7 +19,7 @@ from tfcomp.tasks.segment.settings import STRIDE
 
 GATE_STRIDE = 16
 _INITIAL_LOGIT = -4.0  # of every pixel, since defects are rare
-FeatureMaps = dict[int, KerasTensor]  # by stride
+type FeatureMaps = dict[int, KerasTensor]  # by stride
 
 
 @dataclass(frozen=True)

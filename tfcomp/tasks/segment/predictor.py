@@ -27,7 +27,9 @@ from tfcomp.tasks.segment.settings import STRIDE
 _BATCH_PIXELS = 2**20  # over all views
 _SURELY_CLEAN = 0.1  # with a joint gate, an image below it in every class skips the U-Net
 _SUREST_PIXEL = (0.01, 0.998)  # bounds, so that the U-Net cannot overrule the gate altogether
-Forward = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from images to gates and levels
+type Forward = Callable[
+    [np.ndarray], tuple[np.ndarray, np.ndarray]
+]  # from images to gates and levels
 
 
 class Levels(NamedTuple):
@@ -151,7 +153,7 @@ class Predictor:
                 gates, levels = self._in_tiles(images, run)
             else:
                 gates, levels = run(images, thresholds)
-            return list(map(_maps, gates, levels))
+            return list(map(_maps, gates, levels, strict=True))
 
         pixels_at_once = inference.sized_to_device(_BATCH_PIXELS) // self.config.test_views
 

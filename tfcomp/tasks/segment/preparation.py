@@ -24,7 +24,7 @@ def working_size(sizes: ArrayLike, scale: float, xp: ModuleType = np) -> np.ndar
 
 
 def standard_levels(
-    mean: float, deviation: float, xp: ModuleType = np, levels: "Array | None" = None
+    mean: float, deviation: float, xp: ModuleType = np, levels: Array | None = None
 ) -> np.ndarray:
     """What the `levels` of an image with this mean and deviation become; by default all 256."""
     if levels is None:

@@ -46,7 +46,7 @@ def write_records(home: Path, data: MaskedImages, scale: float) -> Sharder:
     def examples(
         rows: list[int], decoded: Iterator[Image.Image]
     ) -> Iterator[list[tfrecord.Features]]:
-        yield list(map(example, rows, decoded))
+        yield list(map(example, rows, decoded, strict=True))
 
     record_bytes = int(sizes.prod(1).mean()) * data.channels
     records = Sharder(

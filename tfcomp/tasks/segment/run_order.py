@@ -12,7 +12,9 @@ from tfcomp.tasks.segment import rle
 
 _SAMPLE = 80
 _FEWEST = 4  # with fewer masks there is no evidence to weigh, and the convention holds
-Runs = Mapping[int, np.ndarray]  # by image: the starts and lengths of all its classes, as written
+type Runs = Mapping[
+    int, np.ndarray
+]  # by image: the starts and lengths of all its classes, as written
 
 
 def _clear_winner(scores: Sequence[tuple[float, float]], margin: float, fewest: int) -> int | None:

@@ -125,15 +125,16 @@ def _other_scores(counts: np.ndarray, clean: np.ndarray) -> dict[str, np.ndarray
     each = Counts.of(counts)
     sums = Counts.of(counts.sum((0, 1)))
     has_defect = each.true > 0
+    defects = np.asarray(has_defect.sum())
     scores = {
-        "dice_on_defects": metrics.ratio(each.dice[has_defect].sum(), has_defect.sum()),
+        "dice_on_defects": metrics.ratio(each.dice[has_defect].sum(), defects),
         "defect_precision": metrics.defect_precision(sums),
         "defect_recall": metrics.defect_recall(sums),
     }
     if clean.any():
         marked = each.predicted > 0
-        scores["false_alarm_rate"] = marked[~has_defect].mean()
-        scores["clean_images_flagged"] = marked[clean].any(1).mean()
+        scores["false_alarm_rate"] = np.asarray(marked[~has_defect].mean())
+        scores["clean_images_flagged"] = np.asarray(marked[clean].any(1).mean())
     return scores
 
 

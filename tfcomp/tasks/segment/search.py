@@ -27,7 +27,7 @@ COARSE_AREAS = range(0, len(AREAS), 2)
 _SHRINKAGE = 0.75  # the weight of all classes' mean gain in one class's choice of thresholds
 _LEAST_GAIN = 0.5  # over empty masks, in the class's score times the number of images
 # For each class that an image has a map of: the class, the probabilities, and any true mask.
-Planes = Iterable[tuple[int, np.ndarray, np.ndarray | None]]
+type Planes = Iterable[tuple[int, np.ndarray, np.ndarray | None]]
 
 
 class _Point(NamedTuple):

@@ -60,7 +60,7 @@ class Layout:
         ids: list[str],
         sample: Path | None,
         id_column: str = "",
-    ) -> "Layout":
+    ) -> Layout:
         if sample is None or format_of(sample) in JSON:
             found = _in_coco(sample, names) if sample else {}
             images = np.array(list(found.values()) or range(len(ids)))

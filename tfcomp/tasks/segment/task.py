@@ -39,17 +39,17 @@ class Segmentation(Task[SegmentSettings, SegmentPredictSettings, EnsembleSetting
 
         return SegmentJob(settings)
 
-    def open(self, run: Run) -> "Model[SegmentPredictSettings]":
+    def open(self, run: Run) -> Model[SegmentPredictSettings]:
         from tfcomp.tasks.segment.model import SegmentModel
 
         return SegmentModel(run)
 
-    def blender(self, settings: EnsembleSettings) -> "Blender":
+    def blender(self, settings: EnsembleSettings) -> Blender:
         from tfcomp.tasks.segment.ensembling import MaskBlender
 
         return MaskBlender(settings)
 
-    def explain(self, run: Run) -> "list[Exhibit]":
+    def explain(self, run: Run) -> list[Exhibit]:
         from tfcomp.tasks.segment.explaining import explain
 
         return explain(run)

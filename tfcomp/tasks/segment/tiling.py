@@ -9,7 +9,7 @@ import numpy as np
 from tfcomp.tasks.segment.settings import STRIDE
 
 MARGIN = 128  # pixels around a tile that the networks see, but whose answers are not used
-Window = tuple[slice, slice]
+type Window = tuple[slice, slice]
 
 
 def batches(images: Iterable[np.ndarray], most_pixels: int) -> Iterator[np.ndarray]:

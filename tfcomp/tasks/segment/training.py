@@ -130,8 +130,8 @@ class SegmentJob(Job):
         )
 
     def _draw_samples(self, scored: np.ndarray, predicted: Sequence[Masks], board: Board) -> None:
-        for position in np.flatnonzero(self.data.has_defect[scored])[:_BOARD_SAMPLES]:
-            row = scored[position]
+        for position in np.flatnonzero(self.data.has_defect[scored])[:_BOARD_SAMPLES].tolist():
+            row = int(scored[position])
             image = self.data.images[row].decode()
             true = self.data.masks[row]
             overlay = pictures.overlay(image, predicted[position], true, longest=512)

@@ -9,7 +9,7 @@ from tfcomp.tasks.tables.as_of import AsOfIndex, take
 from tfcomp.tasks.tables.features import Feature
 
 _PRIOR_ROWS = 20  # a key's mean target is shrunk towards the overall mean, as if by this many rows
-Read = Callable[[], np.ndarray]
+type Read = Callable[[], np.ndarray]
 
 
 def target_effect(total: np.ndarray, count: np.ndarray, overall: np.ndarray) -> np.ndarray:

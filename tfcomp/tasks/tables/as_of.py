@@ -60,7 +60,7 @@ class _Moments:
     A query sees all of a run or none of it, so each is reduced to one value first.
     """
 
-    def __init__(self, index: "AsOfIndex", keys: np.ndarray) -> None:
+    def __init__(self, index: AsOfIndex, keys: np.ndarray) -> None:
         self._starts = np.flatnonzero(index.changes(index.times))
         self._keys = keys[self._starts]
         seconds = np.diff(index.times[self._starts]) / 1e6
@@ -130,7 +130,7 @@ class AsOfIndex:
         self._found_moments: _Moments | None = None
         self._caches = threading.local()
 
-    def restricted(self, is_kept: np.ndarray) -> "AsOfIndex":
+    def restricted(self, is_kept: np.ndarray) -> AsOfIndex:
         """The same index with only some of its `rows`, which need no new sorting."""
         other = copy.copy(self)
         kept = np.flatnonzero(is_kept)

@@ -163,7 +163,7 @@ class Learner:
         if self.target.problem == "binary":
             classes = self.y[rows].astype(int)
             counts = np.maximum(np.bincount(classes, minlength=2), 1)
-            by_class = np.minimum(1, max(_MAX_IMBALANCE * counts.min(), 200) / counts)
+            by_class = np.minimum(1, max(_MAX_IMBALANCE * int(counts.min()), 200) / counts)
             chances = by_class[classes]
             log_odds = float(np.log(by_class[0] / by_class[1]))
         chances = chances * min(1, max_rows / chances.sum())

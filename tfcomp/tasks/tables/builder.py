@@ -24,7 +24,7 @@ _OPERATORS = {"minus": np.subtract, "over": np.divide, "times": np.multiply}
 _CACHED_ROWS = 4_000_000  # in all indexes together
 # Threads would wait for Python's lock on shorter tables, and take much memory on longer ones.
 _ROWS_FOR_THREADS = range(50_000, 2_000_000)
-_Timing = frozenset[tuple[str, str]]  # tables, each with a time at which a column is filled in
+type _Timing = frozenset[tuple[str, str]]  # tables, each with a time at which a column is filled in
 
 
 def in_cheap_order(features: Sequence[Feature]) -> list[Feature]:

@@ -94,13 +94,13 @@ class Database:
             self.times[name] = np.max(inherited, axis=0)
             self.dated.add(name)
 
-    def with_timing(self, name: str, table: TableSchema) -> "Database":
+    def with_timing(self, name: str, table: TableSchema) -> Database:
         """The same rows, with one table changed only in when its columns are known."""
         other = copy.copy(self)
         other.schema = replace(self.schema, tables=self.schema.tables | {name: table})
         return other
 
-    def with_lags(self, lags: dict[str, np.ndarray]) -> "Database":
+    def with_lags(self, lags: dict[str, np.ndarray]) -> Database:
         """The same rows, with these tables stale."""
         other = copy.copy(self)
         for name in lags.keys() - {MAIN}:

@@ -71,7 +71,7 @@ class Dates:
     is_unix_time: bool = False  # and so in UTC, though no zone is written
 
     @classmethod
-    def without_zones(cls, times: pl.Series) -> "Dates":
+    def without_zones(cls, times: pl.Series) -> Dates:
         return cls(times, pl.repeat(False, len(times), eager=True))
 
 

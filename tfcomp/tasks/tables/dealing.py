@@ -44,7 +44,7 @@ class Deal:
     finding: Finding
 
     @classmethod
-    def of(cls, inputs: Inputs, settings: TableSettings) -> "Deal":
+    def of(cls, inputs: Inputs, settings: TableSettings) -> Deal:
         groups, together = _groups(inputs, settings)
         random = np.random.default_rng(settings.seed)
         groups = random.permutation(groups.max() + 1)[groups]

@@ -24,7 +24,7 @@ class EarlierRun:
     schema: Schema
 
     @classmethod
-    def find(cls, settings: TableSettings) -> "EarlierRun | None":
+    def find(cls, settings: TableSettings) -> EarlierRun | None:
         """The run that --run names, if it has begun and its schema has an earlier version."""
         if settings.run is None:
             return None

@@ -113,7 +113,7 @@ class Events:
                 return round(float(text) * _SECOND)
             moment = datetime.fromisoformat(text)
             return (moment - datetime(1970, 1, 1)) // datetime.resolution
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             example = (
                 "a number" if self.is_count else "2024-12-31 or 2024-12-31T09:00, with no zone"
             )

@@ -42,7 +42,7 @@ def history_columns(features: Iterable[Feature], schema: Schema) -> list[str]:
     return needed
 
 
-def write(model: "TableModel", folder: Path) -> set[str]:
+def write(model: TableModel, folder: Path) -> set[str]:
     """Returns the columns of the training rows that the export contains."""
     if model.is_ensemble:
         exported = set()

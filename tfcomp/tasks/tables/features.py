@@ -29,7 +29,7 @@ _OF_ROWS_ALONE = ("count", "since_last", "since_first", "until_next", "days", "g
 CALENDAR = ("hour", "weekday", "day", "month")
 ARITHMETIC = {"minus": "-", "over": "/", "times": "*"}
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
-Links = tuple[Link, ...]
+type Links = tuple[Link, ...]
 
 
 class Condition(NamedTuple):
@@ -58,8 +58,8 @@ class Feature:
     hops: Links = ()
     source: Links = ()
     column: str = ""
-    keys: tuple["Feature", ...] = ()
-    inputs: tuple["Feature", ...] = ()
+    keys: tuple[Feature, ...] = ()
+    inputs: tuple[Feature, ...] = ()
     equals: str | None = None  # turns a category or a list into 0 or 1
     vocabulary: tuple[str, ...] = ()  # the values of a category that the model tells apart
     window: int = 0  # aggregate only this many seconds of the past
@@ -170,7 +170,7 @@ class Feature:
         return stored
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Feature":
+    def from_json(cls, stored: Mapping[str, Any]) -> Feature:
         return cls(
             op=stored["op"],
             hops=tuple(map(_link_from_json, stored.get("hops", ()))),

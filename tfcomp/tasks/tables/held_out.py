@@ -22,14 +22,14 @@ class HeldOut:
     prior: np.ndarray  # (rows, outputs); the best constant for the rows that the fold trained on
 
     @classmethod
-    def load(cls, run: Run) -> "HeldOut":
+    def load(cls, run: Run) -> HeldOut:
         stored = files.read_arrays(run.path / "rows.npz")
         return cls(**{"group": stored["id"]} | stored)  # earlier releases had no groups
 
     def save(self, run: Run) -> None:
         files.write_arrays(run.path / "rows.npz", vars(self))
 
-    def take(self, rows: np.ndarray) -> "HeldOut":
+    def take(self, rows: np.ndarray) -> HeldOut:
         return HeldOut(**{name: values[rows] for name, values in vars(self).items()})
 
     def result(self, target: Target, description: Mapping[str, object]) -> Result:

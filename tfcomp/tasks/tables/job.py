@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from tfcomp.tasks.tables.fitting import Trainer
 
 
-def prepare(settings: TableSettings) -> "TableJob":
+def prepare(settings: TableSettings) -> TableJob:
     """Read the input, ask about whatever it leaves ambiguous, and resolve the settings."""
     inputs = read_inputs(settings)
     deal = None
@@ -109,7 +109,7 @@ class TableJob(Job):
         """The latest fold is most like new data, so a time limit drops the earliest ones."""
         return range(self.config.folds)[::-1]
 
-    def start(self, run: Run, budget: Budget) -> "Trainer":
+    def start(self, run: Run, budget: Budget) -> Trainer:
         from tfcomp.tasks.tables.fitting import Trainer  # LightGBM is slow to load
 
         if not (run.path / "schema.json").exists():

@@ -90,18 +90,18 @@ class KeyColumn:
     def numbers(self) -> np.ndarray:
         return self.values.cast(pl.Float64, strict=False).drop_nulls().to_numpy()
 
-    def overlaps(self, other: "KeyColumn") -> bool:
+    def overlaps(self, other: KeyColumn) -> bool:
         found = self.sampled_values.is_in(other.values.implode()).sum()
         return found > 0 if self.named_as_key else found > len(self.sampled_values) / 2
 
-    def refers_to(self, other: "KeyColumn") -> bool:
+    def refers_to(self, other: KeyColumn) -> bool:
         name = plain(self.name)
         fits = name in other.aliases or (self.named_as_key and name.endswith(other.aliases))
         return other is not self and fits and self.overlaps(other)
 
-    def relation(self, other: "KeyColumn", kind: str, found_by: str = "") -> Relation:
+    def relation(self, other: KeyColumn, kind: str, found_by: str = "") -> Relation:
         return Relation(self.table, [self.name], other.table, [other.name], kind, found_by)
 
-    def reference(self, primary_key: "KeyColumn", found_by: str = "") -> Relation:
+    def reference(self, primary_key: KeyColumn, found_by: str = "") -> Relation:
         is_unique = self.table != MAIN and self.is_primary_key
         return self.relation(primary_key, "one_to_one" if is_unique else "many_to_one", found_by)

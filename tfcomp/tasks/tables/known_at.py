@@ -32,7 +32,7 @@ class TimeExpression:
     seconds: float
 
     @classmethod
-    def parse(cls, text: str, kinds: Mapping[str, str]) -> "TimeExpression":
+    def parse(cls, text: str, kinds: Mapping[str, str]) -> TimeExpression:
         """Raises a ValueError that names the term that is wrong."""
         if kinds.get(text) == "time":
             return cls(text, {}, 0)

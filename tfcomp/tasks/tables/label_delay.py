@@ -91,7 +91,7 @@ def _persistence(
         shares = np.unique(y, return_counts=True)[1] / len(y)
         by_chance = 1 - (shares**2).sum()
         # Four standard errors, so that a few rare labels prove nothing.
-        margin = 4 / np.sqrt(0.1 * len(y) * by_chance + 1)
+        margin = 4 / float(np.sqrt(0.1 * len(y) * by_chance + 1))
     else:
         by_chance = 2 * y.var()
         margin = 0

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def save(
-    run: Run, config: Config, data: TrainingRows, plan: "Plan", boosters: Sequence["Booster"]
+    run: Run, config: Config, data: TrainingRows, plan: Plan, boosters: Sequence[Booster]
 ) -> dict[str, object]:
     """Write `model/`, which is all that prediction needs. Returns its entries for model.json."""
     files.remove(run.path / "model")
@@ -93,7 +93,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
         return [Feature.from_json(feature) for feature in stored]
 
     @cached_property
-    def boosters(self) -> list["Booster"]:
+    def boosters(self) -> list[Booster]:
         from tfcomp.tasks.tables import boosting
 
         names = [name for name in self.description["crc32c"] if name.startswith("lightgbm_")]
@@ -121,7 +121,7 @@ class TableModel(AveragedModel[TablePredictSettings]):
         weighted = (replace(explained[model], weight=weight) for model, weight in self._weights())
         return Prediction(layout, outputs, weighted, settings.reasons)
 
-    def _weights(self, own: float = 1) -> Iterator[tuple["TableModel", float]]:
+    def _weights(self, own: float = 1) -> Iterator[tuple[TableModel, float]]:
         """Each trained model, and its weight in the prediction."""
         if not self.members:
             yield self, own

@@ -23,7 +23,7 @@ _BY_LOSS = {"absolute_error": "regression_l1", "quantile": "quantile", "tweedie"
 _MAX_LINEAR_ROWS = 200_000  # linear leaves need the values as well as their bins, and one thread
 _POWER = 1.3  # of Tweedie's variance, where the metric names none
 _SHARE_PRIOR = 0.3  # how far from an even mix the best one is expected to be
-Link = Callable[[np.ndarray], np.ndarray]
+type Link = Callable[[np.ndarray], np.ndarray]
 
 
 def to_try(target: Target) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tfcomp.core.errors import InputError, listing
 from tfcomp.inputs.table import Table
 
-Place = tuple[str, str]  # a table and a column; the column is "" for the whole table
+type Place = tuple[str, str]  # a table and a column; the column is "" for the whole table
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Overrides:
     @classmethod
     def of(
         cls, known_at: Sequence[str], ignore: Sequence[str], tables: Mapping[str, Table]
-    ) -> "Overrides":
+    ) -> Overrides:
         times: dict[Place, str] = {}
         for item in known_at:
             subject, _, when = map(str.strip, item.rpartition("="))

@@ -39,7 +39,7 @@ class Question:
     active: float
 
     @classmethod
-    def of(cls, settings: TableSettings) -> "Question | None":
+    def of(cls, settings: TableSettings) -> Question | None:
         if settings.horizon is None:
             return None
         return cls(

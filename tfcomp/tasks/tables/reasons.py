@@ -36,7 +36,7 @@ class Reason(NamedTuple):
 class Explained:
     """A trained model, with its input for the rows to explain."""
 
-    boosters: Sequence["Booster"]
+    boosters: Sequence[Booster]
     target: Target
     schema: Schema
     features: Sequence[Feature]

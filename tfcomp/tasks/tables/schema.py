@@ -139,7 +139,7 @@ class Schema:
 
         return asdict(self, dict_factory=without_empty)
 
-    def checked(self, source: object) -> "Schema":
+    def checked(self, source: object) -> Schema:
         """This schema, if it is valid. `source` names it in the message if it is not."""
         check_zone(self.time_zone)
         if problem := next(self._problems(), None):

@@ -27,7 +27,7 @@ _VALIDATION_PARTS = 40
 _STANDARD_ERRORS = 1.5
 _KEPT_GAIN = 0.99
 _MIN_FEATURES = 10
-Columns = dict[Feature, np.ndarray]  # each feature's values on the sample
+type Columns = dict[Feature, np.ndarray]  # each feature's values on the sample
 log = logging.getLogger(__name__)
 
 
@@ -51,7 +51,7 @@ class Plan:
         }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Plan":
+    def from_json(cls, stored: Mapping[str, Any]) -> Plan:
         features = [Feature.from_json(one) for one in stored["features"]]
         hyperparameters = [Hyperparameters(**one) for one in stored["recipes"]]
         return cls(features, hyperparameters, stored["stages"])

@@ -31,7 +31,7 @@ class Layout:
     headings: list[str]  # of the answers
 
     @classmethod
-    def plan(cls, table: Table, target: Target, sample: Path | None) -> "Layout":
+    def plan(cls, table: Table, target: Target, sample: Path | None) -> Layout:
         if not table.height:
             raise InputError(f"{table.path} has no rows to score.")
         if sample:
@@ -40,7 +40,7 @@ class Layout:
         return cls(given, np.arange(len(given)), target, target.headings)
 
     @classmethod
-    def _like_sample(cls, table: Table, target: Target, sample: Table) -> "Layout":
+    def _like_sample(cls, table: Table, target: Target, sample: Table) -> Layout:
         if not sample.height:
             raise InputError(f"{sample.path} has no rows.")
         answers = {*target.outputs, *target.classes, sample.find(target.name)}

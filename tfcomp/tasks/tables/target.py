@@ -52,10 +52,10 @@ class Target:
         return stored
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Target":
+    def from_json(cls, stored: Mapping[str, Any]) -> Target:
         return cls(**stored, one_heading="positive" not in stored)
 
-    def agrees_with(self, other: "Target") -> bool:
+    def agrees_with(self, other: Target) -> bool:
         """Whether models of the two can be averaged."""
         if (self.name, self.problem, self.classes) != (other.name, other.problem, other.classes):
             return False
@@ -121,7 +121,7 @@ class Target:
         position = self.class_under(heading)
         return 1 if position is None else position
 
-    def with_positive(self, name: str) -> "Target":
+    def with_positive(self, name: str) -> Target:
         """This target with --positive_class applied, if it is given."""
         if not name:
             return self
@@ -143,7 +143,7 @@ class Target:
         """`(rows, classes)`."""
         return np.hstack([1 - outputs, outputs]) if self.problem == "binary" else outputs
 
-    def bounded_by(self, y: np.ndarray) -> "Target":
+    def bounded_by(self, y: np.ndarray) -> Target:
         """For models of these labels. None forecasts a number that is outside their range."""
         return self if self.classes else replace(self, bounds=[float(y.min()), float(y.max())])
 

@@ -32,12 +32,12 @@ class Tables(Task[TableSettings, TablePredictSettings, EnsembleSettings]):
 
         return job.prepare(settings)
 
-    def open(self, run: Run) -> "TableModel":
+    def open(self, run: Run) -> TableModel:
         from tfcomp.tasks.tables.model import TableModel
 
         return TableModel(run)
 
-    def blender(self, settings: EnsembleSettings) -> "Blender":
+    def blender(self, settings: EnsembleSettings) -> Blender:
         from tfcomp.tasks.tables.model import require_same_target
         from tfcomp.workflow.averaging import AverageBlender
 
@@ -51,7 +51,7 @@ class Tables(Task[TableSettings, TablePredictSettings, EnsembleSettings]):
             )
         return AverageBlender(settings, models, forward=models[0].target.timed)
 
-    def explain(self, run: Run) -> "list[Exhibit]":
+    def explain(self, run: Run) -> list[Exhibit]:
         from tfcomp.tasks.tables import explaining
 
         return explaining.explain(run)

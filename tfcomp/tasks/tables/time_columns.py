@@ -41,7 +41,7 @@ class MainTime:
     options: DateOptions
 
     @classmethod
-    def of(cls, main: Table, column: str, form: TimeFormat, options: DateOptions) -> "MainTime":
+    def of(cls, main: Table, column: str, form: TimeFormat, options: DateOptions) -> MainTime:
         _, values = times.examine(main, column, form, options)
         start, end = _range(values, tail=0)
         return cls(column, form.spelling == "count", start, end, options)

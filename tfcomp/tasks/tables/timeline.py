@@ -35,7 +35,7 @@ class Timeline:
     delay: int  # microseconds until a label is known
 
     @classmethod
-    def of(cls, times: np.ndarray, folds: int, delay: float) -> "Timeline":
+    def of(cls, times: np.ndarray, folds: int, delay: float) -> Timeline:
         distinct = np.unique(times)
         if len(distinct) <= folds:
             raise InputError(

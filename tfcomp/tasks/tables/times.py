@@ -49,7 +49,7 @@ def check_zone(zone: str) -> None:
     try:
         if zone and not _OFFSET.fullmatch(zone):
             ZoneInfo(zone)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise InputError(
             f"--time_zone={zone}: expected UTC, +09:00, Asia/Tokyo or the like."
         ) from None

@@ -113,7 +113,7 @@ def target_encodings(rows: pl.DataFrame, classes: int) -> list[Feature]:
 
 
 def encode_out_of_fold(
-    data: "TrainingRows", encoding: Feature, train: np.ndarray, others: np.ndarray
+    data: TrainingRows, encoding: Feature, train: np.ndarray, others: np.ndarray
 ) -> np.ndarray:
     """Its values for `train` and then `others`, from the labels of `train` alone.
 
