@@ -1,5 +1,7 @@
 PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
+# Only the modules in use are compiled, on their first import. Without that, TensorFlow loads slowly.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint flags-page
 

@@ -161,7 +161,7 @@ def codes(rows, width):
 def randomized_ridge(classifiers=6):
     """Both sides grow linearly with the number of classifiers, so a few stand for the 100."""
     x, y, test, test_y = codes(26000, 8192)
-    softmax = LogisticRegression(C=1 / (len(x) * 1e-4))
+    softmax = LogisticRegression(alpha=len(x) * 1e-4)
     bagging = BaggingClassifier(
         softmax, classifiers, max_features=1024, bootstrap=False, random_state=0
     )

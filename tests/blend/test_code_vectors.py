@@ -13,7 +13,7 @@ LABELS = (2 * HIDDEN[:, :4] + RANDOM.gumbel(size=(400, 4))).argmax(1)
 
 
 def reference(penalty):
-    return LogisticRegression(C=1 / (400 * penalty), tol=1e-8, max_iter=2000)
+    return LogisticRegression(alpha=400 * penalty, tol=1e-8, max_iter=2000)
 
 
 def close(ours, theirs):
@@ -45,7 +45,7 @@ def test_pca_and_its_sweep():
 
 def test_more_features_than_rows():
     codes, labels = CODES[:16], np.arange(16) % 3
-    plain = LogisticRegression(C=1 / (16 * 0.1), tol=1e-8, max_iter=2000)
+    plain = LogisticRegression(alpha=16 * 0.1, tol=1e-8, max_iter=2000)
     for ours, theirs in (
         (RidgeSoftmax(0.1, 1e-7), plain),
         (PCASoftmax(5, 0.1, 1e-7), make_pipeline(PCA(5), plain)),

@@ -38,7 +38,7 @@ def test_features_alone_are_a_logistic_regression():
     truth = draw(expit(features @ [[1], [-2], [0]] + 0.5))
     x = Evidence(np.empty((0, ROWS, 1), np.float32), features)
     stack = ColumnStack().fit(x, truth, PARTS)
-    reference = LogisticRegression(C=1 / stack.penalty_).fit(features, truth[:, 0])
+    reference = LogisticRegression(alpha=stack.penalty_).fit(features, truth[:, 0])
     np.testing.assert_allclose(stack.apply(x), reference.predict_proba(features)[:, 1:], atol=3e-3)
 
 

@@ -124,7 +124,7 @@ def test_stacks_are_scikit_learns(members, across):
         np.testing.assert_allclose(ridge.predict_proba(x)[:, c], expected.clip(0, 1), atol=1e-4)
         if across == "models":  # the useless model would get a negative weight, and so gets none
             odds = odds[:, :3]
-        expected = LogisticRegression(C=1e6).fit(odds, y[:, c]).predict_proba(odds)[:, 1]
+        expected = LogisticRegression(alpha=1e-6).fit(odds, y[:, c]).predict_proba(odds)[:, 1]
         np.testing.assert_allclose(logistic.predict_proba(x)[:, c], expected, atol=0.01)
 
 

@@ -14,6 +14,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
+from compression import zstd
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -48,18 +49,12 @@ def _open_zip(path: Path) -> IO[bytes]:
         return archive.open(names[0])
 
 
-def _open_zstd(path: Path) -> IO[bytes]:
-    import pyarrow as pa
-
-    return pa.input_stream(path, compression="zstd")
-
-
 COMPRESSED: dict[str, Callable[[Path], IO[bytes] | io.BufferedIOBase]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zip": _open_zip,
-    ".zst": _open_zstd,
+    ".zst": zstd.open,
 }
 
 

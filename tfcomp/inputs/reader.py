@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression import zstd
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,7 +30,7 @@ DATE_IN_NAME = re.compile(
 _MARKS = {"auto": "", "point": ".", "comma": ","}
 _DAMAGE = (
     *(pl.exceptions.PolarsError, fastexcel.FastExcelError, csv.Error),
-    *(EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile),
+    *(EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile),
 )
 
 

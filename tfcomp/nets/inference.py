@@ -1,9 +1,8 @@
 """Running networks forward: on every device, in batches that fit, with a check for NaN."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
 import numpy as np
@@ -34,13 +33,7 @@ def overlapped[Item, Result](
     """`map`, with calls for every device under way while the caller handles a result."""
     calls = _CALLS_A_DEVICE * len(hardware.devices())
     with ThreadPoolExecutor(calls) as pool:
-        waiting: deque[Future[Result]] = deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > calls:
-                yield waiting.popleft().result()
-        for future in waiting:
-            yield future.result()
+        yield from pool.map(function, items, buffersize=calls)
 
 
 class Forward[Item, Result]:

@@ -174,7 +174,11 @@ class Events:
                 raise InputError("--every=month needs dates, and the events' times are numbers.")
             if step == "month":
                 months = np.array([first, last], "datetime64[us]").astype("datetime64[M]")
-                grid = np.arange(months[0], months[1] + 1).astype("datetime64[us]").astype(np.int64)
+                grid = (
+                    np.arange(months[0], months[1] + np.timedelta64(1, "M"))
+                    .astype("datetime64[us]")
+                    .astype(np.int64)
+                )
             else:
                 # They keep the weekday of `now`, and its time of day if they are that frequent.
                 length = round(Seconds(step) * _SECOND)
