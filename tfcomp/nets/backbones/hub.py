@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import keras
 
 _NO_BATCH_NORM = re.compile(r"vgg\d|convnext|dino|vit|deit", re.IGNORECASE)
+_LONGEST_WAIT = 86_400  # seconds
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ def _per_channel(value: float | list[float]) -> list[float]:
 
 @cache
 def _download(repository: str, with_weights: bool) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
     weight_patterns = ["*.safetensors", "*.h5"] if with_weights else []
     patterns = ["*.json", *weight_patterns]
@@ -168,4 +169,6 @@ def _download(repository: str, with_weights: bool) -> Path:
         has_weights = any(any(folder.glob(pattern)) for pattern in weight_patterns)
         if (folder / "config.json").is_file() and (has_weights or not with_weights):
             return folder
+    # Mirrors of the hub are set up with a timeout of years, which overflows in the HTTP client.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     return Path(snapshot_download(repository, allow_patterns=patterns))
