@@ -69,7 +69,7 @@ def make_data(folder: Path, count: int = 400, side: int = 64) -> None:
 def _tag_steps(home: Path) -> list[tuple[Any, list[str]]]:
     if not (home / "data").exists():
         with files.atomic(home / "data") as partial:
-            make_data(partial)
+            make_data(partial, count=200)
     data = [
         f"--images={home}/data/train",
         f"--labels={home}/data/train.csv",
