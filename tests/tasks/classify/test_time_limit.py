@@ -7,7 +7,7 @@ import pytest
 
 from tfcomp import api
 from tfcomp.images import decode
-from tfcomp.tasks.classify import pacing, trials
+from tfcomp.tasks.classify import defaults, pacing, trials
 from tfcomp.tasks.classify.job import ClassifyJob
 from tfcomp.tasks.classify.settings import VGG_FLAGS, ClassifySettings
 from tfcomp.tasks.classify.task import Classification
@@ -99,3 +99,26 @@ def test_what_the_flags_leave_open_shrinks_with_the_time(data, tmp_path, monkeyp
     assert planned(1, orientations=4) == ("32", 4)
     with pytest.raises(api.InputError, match="It needs about"):
         planned(1, optional=True)
+
+
+def test_a_trained_stage_goes_before_the_images_shrink_by_half(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: 1e-4)
+    monkeypatch.setattr(defaults, "_MANY_ROWS", 10)
+
+    def plans(**more):
+        flags = ClassifySettings(images=data.home / "folders", recipe="fast", time_limit=1, **more)
+        job = Classification().prepare(flags)
+        planned = (job.within(api.Run(tmp_path), Budget(1.2**n)).settings for n in range(50))
+        return {(one.image_size, one.trained_stages) for one in planned}
+
+    assert plans() == {("64", 1), ("48", 1), ("48", 0), ("32", 0)}
+    assert plans(trained_stages=1) == {("64", 1), ("48", 1), ("32", 1)}
+
+
+def test_a_run_that_gave_up_its_trained_stage_resumes_without_it(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(defaults, "_MANY_ROWS", 10)
+    flags = data.classed | {"recipe": "fast", "image_size": 32, "passes": 1, "run": tmp_path}
+    run = api.train(**flags, time_limit=1)
+    assert int(run.flags["trained_stages"]) == 0
+    job = Classification().prepare(ClassifySettings(**flags, time_limit=1000))
+    assert job.within(run, Budget(1000)).settings.trained_stages == 0

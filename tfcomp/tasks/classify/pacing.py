@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from tfcomp import nets
 from tfcomp.core.errors import InputError
@@ -18,9 +19,28 @@ from tfcomp.tasks.classify.preparation import Inputs
 from tfcomp.tasks.classify.settings import ClassifySettings
 from tfcomp.workflow.planning import Budget, FoldCosts
 
-# Ever cheaper inputs: a factor on the image's side, and a divisor of the number of views.
-_REDUCTIONS = ((1, 1), (0.75, 1), (0.75, 2), (0.5, 2), (0.5, 4), (0.5, 8), (0.375, 8), (0.25, 8))
-_MILD_REDUCTIONS = ((1, 1), (1, 2))  # on smaller images, a later trial adds nothing to the first
+
+class _Reduction(NamedTuple):
+    scale: float = 1  # on the image's side
+    divisor: int = 1  # of the number of views
+    frozen: bool = False  # whether the fast recipe gives up the stage that it trains on many rows
+
+
+# Ever cheaper. On small images the last stage has only a few cells, and is not worth training.
+_REDUCTIONS = (
+    _Reduction(),
+    _Reduction(0.75),
+    _Reduction(0.75, 2),
+    _Reduction(0.75, frozen=True),
+    _Reduction(0.75, 2, frozen=True),
+    _Reduction(0.5, 2, frozen=True),
+    _Reduction(0.5, 4, frozen=True),
+    _Reduction(0.5, 8, frozen=True),
+    _Reduction(0.375, 8, frozen=True),
+    _Reduction(0.25, 8, frozen=True),
+)
+# On smaller images, a later trial adds nothing to the first.
+_MILD_REDUCTIONS = (_Reduction(), _Reduction(divisor=2))
 _TRAINING_COST = 6  # of a training step on an image, in forward passes of the frozen backbone
 _LEAST_EPOCHS = 4.0
 _LEAST_MUON_EPOCHS = 1.0
@@ -68,9 +88,7 @@ class TimedJob(ClassifyJob):
             raise InputError(f"It needs about {needed:.0f} s.")
         return job
 
-    def _reduced(
-        self, run: Run, reductions: Sequence[tuple[float, int]]
-    ) -> Iterator[ClassifySettings]:
+    def _reduced(self, run: Run, reductions: Sequence[_Reduction]) -> Iterator[ClassifySettings]:
         """The flags with each reduction. Given values stand, and so does a started run's plan."""
         flags = self.flags
         usual = self.config.records
@@ -80,11 +98,17 @@ class TimedJob(ClassifyJob):
         fixed_views = self.given.orientations or planned.get("orientations")
         if flags.crop_size and not fixed_size:
             fixed_size = spell_size(usual.image_size)
-        for scale, divisor in reductions:
+        fixed_stages = planned.get("trained_stages", self.given.trained_stages)
+        may_freeze = self.config.network.recipe == "fast" and fixed_stages is None
+        for scale, divisor, frozen in reductions:
             height, width = (_scaled(side, scale) for side in usual.image_size)
             size = fixed_size or spell_size(backbone.nearest_size((height, width)))
             views = fixed_views or max(1, usual.views // divisor)
             reduced = replace(flags, image_size=size, orientations=int(views))
+            if may_freeze and frozen:
+                reduced = replace(reduced, trained_stages=0)
+            elif fixed_stages is not None:
+                reduced = replace(reduced, trained_stages=int(fixed_stages))
             # A second backbone that was not asked for goes at the first reduction.
             second = flags if (scale, divisor) == (1, 1) else self.given
             yield replace(
