@@ -7,7 +7,7 @@ file of pulses at a time. Those files are numbered by the table's `batch_id`.
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -119,7 +119,15 @@ def read_meta(folder: Path, part: str) -> Meta:
             f"{folder} has no {path.name}. "
             "--events takes a folder in the layout of Kaggle's IceCube data."
         )
-    scratch = TemporaryFile()  # noqa: SIM115  (the Meta keeps it open)
+    with ExitStack() as on_failure:
+        scratch = on_failure.enter_context(TemporaryFile())
+        meta = _streamed(path, folder, part, scratch)
+        scratch.flush()
+        on_failure.pop_all()
+    return meta
+
+
+def _streamed(path: Path, folder: Path, part: str, scratch: IO[bytes]) -> Meta:
     counts: Counter[int] = Counter()
     last_pulses: dict[int, int] = defaultdict(int)
     spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
