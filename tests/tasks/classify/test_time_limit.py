@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tfcomp import api
+from tfcomp.core import machine
 from tfcomp.images import decode
 from tfcomp.tasks.classify import defaults, pacing, trials
 from tfcomp.tasks.classify.job import ClassifyJob
@@ -61,11 +62,18 @@ def test_time_without_a_recipe_goes_to_trials_and_their_ensemble(pretrained, tmp
     assert list(hurried.metrics["members"]) == ["0_probe_net"]
 
 
-def test_a_short_limit_for_many_rows_goes_to_one_fold(pretrained, monkeypatch):
+@pytest.mark.parametrize(
+    ("cores", "precision", "enough"),  # seconds, for 45 rows
+    [(2, "mixed_bfloat16", 5), (2, "float32", 14), (8, "float32", 4)],
+)
+def test_a_limit_that_is_short_for_the_machine_goes_to_one_fold(
+    pretrained, monkeypatch, cores, precision, enough
+):
     monkeypatch.setattr(trials, "_LEAST_HELD_OUT", 20)
-    for limit, folds in ((4, (0,)), (5, ())):  # for 45 rows
-        job = Classification().prepare(ClassifySettings(**pretrained, time_limit=limit))
-        assert job.settings.only_folds == folds
+    monkeypatch.setattr(machine, "CORES", cores)
+    for limit, folds in ((enough - 1, (0,)), (enough, ())):
+        flags = pretrained | {"precision": precision, "time_limit": limit}
+        assert Classification().prepare(ClassifySettings(**flags)).settings.only_folds == folds
 
 
 @pytest.mark.parametrize("given", [{}, {"trained_stages": 0}, {"head": "imagenet"}])

@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from tfcomp.core import machine
 from tfcomp.images.settings import parse_size, spell_size
 from tfcomp.inputs.findings import Finding
 from tfcomp.nets import catalogue
+from tfcomp.nets.hardware import Hardware
 from tfcomp.runs.run import Run
 from tfcomp.tasks.classify import defaults, pilot
 from tfcomp.tasks.classify.job import ClassifyJob
@@ -48,7 +50,8 @@ _COSTS = {"probe": 0, "fast": 0.6, "middle": 0.6, "full": 2}  # see `Trial.cost`
 _LONGER = 3  # than usual, a fine-tune of the middle; the clock shortens it if need be
 _FINE_TUNE_SHARE = 0.7  # of the time that is left, for an early one
 _SECONDS_FOR_PILOT = 45
-_SECONDS_A_ROW = 0.1  # that two cores need, to train the first trials well on all folds
+_CORE_SECONDS_A_ROW = 0.2  # in bfloat16, to train the first trials well on all folds
+_FLOAT32_SLOWNESS = 3
 _LEAST_HELD_OUT = 2000  # rows, for one fold to be enough to weigh the trials and score them
 
 
@@ -61,6 +64,14 @@ def are_wanted(flags: ClassifySettings) -> bool:
     return catalogue.choose(flags.backbone, flags.weights).pretrained
 
 
+def _seconds_for_all_folds(rows: int, hardware: Hardware) -> float:
+    """Not timed, so that the same command on the same machine plans the same folds."""
+    if hardware.gpus:
+        return 0
+    slowness = _FLOAT32_SLOWNESS if hardware.precision == "float32" else 1
+    return rows * _CORE_SECONDS_A_ROW * slowness / machine.CORES
+
+
 class TrialsJob(ClassifyJob):
     """Its `config` is that of the default recipe, which the trials vary."""
 
@@ -70,7 +81,7 @@ class TrialsJob(ClassifyJob):
         super().__init__(flags, inputs)
         self.settings = flags  # what they leave open differs from trial to trial
         rows = len(self.data.ids)
-        is_short = not inputs.hardware.gpus and (flags.time_limit or 0) < _SECONDS_A_ROW * rows
+        is_short = (flags.time_limit or 0) < _seconds_for_all_folds(rows, inputs.hardware)
         # Many rows and little time: that goes to one fine-tune, and not to frozen features.
         self.is_hurried = is_short and rows >= _LEAST_HELD_OUT * flags.folds
         if self.is_hurried:
