@@ -5,7 +5,7 @@ from types import ModuleType
 import numpy as np
 
 from tfcomp.blend.base import Decision
-from tfcomp.core.arrays import Array
+from tfcomp.core.arrays import Array, largest_column
 
 
 class ExpectedFBeta(Decision):
@@ -46,5 +46,5 @@ class ExpectedFBeta(Decision):
             expected.append(
                 xp.sum(xp.matmul(inside[k], fbeta.astype(np.float32)) * outside[k], axis=1)
             )
-        best = xp.argmax(xp.stack(expected, axis=1), axis=1)
+        best = largest_column(xp.stack(expected, axis=1), xp)
         return xp.argsort(order, axis=1) < best[:, None]

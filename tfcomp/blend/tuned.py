@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from tfcomp.blend.base import Decision
 from tfcomp.blend.thresholds import GRID, Thresholds
-from tfcomp.core.arrays import Array
+from tfcomp.core.arrays import Array, largest_column
 from tfcomp.scoring.catalogue import metric_named
 from tfcomp.scoring.classification import ClassMetric, class_priors, fbeta_from_counts
 from tfcomp.scoring.confusion import quadratic_kappa
@@ -49,7 +49,7 @@ class ClassWeights(Decision):
 
     def apply(self, x: Array, xp: ModuleType = np) -> Array:
         classes = np.arange(self.n_classes_, dtype=np.int32)
-        return xp.equal(xp.argmax(x * self.weights_, axis=1)[:, None], classes)
+        return xp.equal(largest_column(x * self.weights_, xp)[:, None], classes)
 
 
 class CutPoints(Decision):

@@ -38,7 +38,7 @@ class Scale:
         """Kept within the range of the labels, so that a count is never negative."""
         start, width, least, most = self._constants(xp)
         numbers = start + width * outputs
-        numbers = xp.expm1(numbers) if self.logarithmic else numbers
+        numbers = xp.exp(numbers) - 1 if self.logarithmic else numbers  # ONNX has no expm1
         return xp.minimum(xp.maximum(numbers, least), most)
 
     def _constants(self, xp: ModuleType) -> np.ndarray:

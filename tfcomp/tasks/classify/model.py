@@ -14,7 +14,7 @@ import numpy as np
 
 from tfcomp import nets
 from tfcomp.core import files
-from tfcomp.core.arrays import Array
+from tfcomp.core.arrays import Array, largest_column
 from tfcomp.core.errors import InputError
 from tfcomp.core.progress import progress
 from tfcomp.core.settings import ExportSettings
@@ -253,7 +253,7 @@ class ClassModel(Model[ClassifyPredictSettings]):
         if self.decision:
             return self.decision.apply(probabilities, xp)
         classes = np.arange(len(self.schema.classes), dtype=np.int32)
-        return xp.equal(xp.argmax(probabilities, axis=1)[:, None], classes)
+        return xp.equal(largest_column(probabilities, xp)[:, None], classes)
 
     def store_test(self, layout: submission.Layout, probabilities: np.ndarray) -> None:
         """Write the test rows' probabilities and the submission into the run."""
