@@ -12,7 +12,7 @@ from tfcomp.nets import backbones, catalogue, graph, storage, transformer
 from tfcomp.nets.backbones import Backbone, Scaling, applications, timm_weights
 from tfcomp.nets.backbones.se_resnext import SEResNeXt50
 from tfcomp.nets.backbones.vgg_like import VggLike
-from tfcomp.nets.layers import Crop, Detectors, Patches, Pool
+from tfcomp.nets.layers import Crop, Detectors, Patches, Pool, Variances
 
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(0, 256, (2, 64, 64, 3), np.uint8)
@@ -290,3 +290,16 @@ def test_a_vit_has_keras_hubs_features_at_its_own_size_and_takes_others(tmp_path
     smaller = vit.model((32, 32), False).get_layer("vit_patching_and_embedding")
     positions = smaller.position_embedding.get_weights()[0]
     np.testing.assert_allclose(positions[:, 0], [-1, 0.5, 0.5, 2.5, 2.5], atol=0.1)
+
+
+@pytest.mark.parametrize("precision", ["float32", "mixed_float16"])
+def test_variances_are_those_of_the_patches_covariance(precision):
+    tokens = 1000 * np.random.default_rng(0).normal(1, np.arange(1, 6), (2, 13, 5))
+    of_tokens = Variances(7, dtype=precision)(tokens)
+    layer = Variances(7, dtype=precision)
+    of_maps = layer(tokens[:, 1:].reshape(2, 3, 4, 5))
+    directions = layer.get_weights()[0]
+    for patches, *found in zip(tokens[:, 1:], of_tokens, of_maps, strict=True):
+        covariance = np.cov(patches.T)
+        expected = np.diag(directions.T @ covariance @ directions) / covariance.diagonal().mean()
+        np.testing.assert_allclose(found, [expected] * 2, rtol=5e-3)

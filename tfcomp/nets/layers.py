@@ -157,6 +157,40 @@ class Patches(keras.Layer):
 
 
 @register
+class Variances(keras.Layer):
+    """How an image's patches vary along fixed random directions, relative to their mean variance.
+
+    These sample the covariance of the features, which tells which of them occur together. Tokens
+    are read without the first, as in `Pool`.
+    """
+
+    def __init__(self, directions: int, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.directions = directions
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.kernel = self.add_weight(
+            (shape[-1], self.directions), "zeros", name="kernel", trainable=False
+        )
+        # Only this generator draws the same in every NumPy, as a resumed run needs.
+        drawn = np.random.RandomState(0).normal(size=self.kernel.shape)
+        self.kernel.assign(drawn / np.linalg.norm(drawn, axis=0))
+
+    def call(self, x: Array) -> Array:
+        patches = x[:, 1:] if len(x.shape) == 3 else x
+        *grid, depth = patches.shape[1:]
+        count = math.prod(grid)
+        centred = ops.cast(ops.reshape(patches, (-1, count, depth)), "float32")
+        centred -= ops.mean(centred, axis=1, keepdims=True)
+        centred *= ops.rsqrt(ops.mean(ops.square(centred), axis=(1, 2), keepdims=True) + 1e-12)
+        along = ops.matmul(ops.cast(ops.reshape(centred, (-1, depth)), x.dtype), self.kernel)
+        return ops.mean(ops.reshape(ops.square(along), (-1, count, self.directions)), axis=1)
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (shape[0], self.directions)
+
+
+@register
 class Standardise(keras.Layer):
     """Zero mean and about unit variance for each feature, by the sample given to `adapt`."""
 

@@ -1,5 +1,6 @@
 """The pilot's choices, and the recipes that it chooses between."""
 
+import json
 from types import SimpleNamespace
 
 import keras
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
+from PIL import Image
 
 from tfcomp import api
 from tfcomp.inputs import findings
@@ -69,7 +71,7 @@ def test_a_dearer_option_is_taken_where_it_gains(chosen):
 
 
 def test_a_far_better_second_backbone_goes_first_on_upright_images(chosen):
-    assert chosen(second=3, middle=0.5, orientations=2) == ("fast", "128", "168")
+    assert chosen(second=3, middle=0.5, orientations=2) == ("fast", "168", "128")
     assert chosen(second=3, middle=0.5, orientations=8) == ("fast", "96", catalogue.SECOND)
 
 
@@ -106,11 +108,12 @@ def test_the_middle_and_a_second_backbone_are_served_as_they_were_validated(flag
         "size_input": True,
     }
     run = api.train(**flags | more, run=tmp_path / "run", only_folds=[0])
-    trained, _, ridge = run.fold_result(0, "branches")["branches"].mean(0)
+    trained, _, ridge, _, squares = run.fold_result(0, "branches")["branches"].mean(0)
     rows = np.load(run.path / "rows.npz")
     truth = rows["truth"][rows["folds"] == 0]
     assert ((trained > 0.5) == truth).mean() > 0.8
     assert ((ridge > 0.5) == truth).mean() > 0.8
+    assert ((squares > 0.5) == truth).mean() > 0.8
 
     (ids, _), validated = run.read_frame("oof.parquet", 2)
     predicted = api.predict(run=run.path, images=flags["images"], precision="float32")
@@ -122,6 +125,44 @@ def test_the_middle_and_a_second_backbone_are_served_as_they_were_validated(flag
     serve = tf.saved_model.load(str(tmp_path / "model")).signatures["serving_default"]
     served = serve(tf.constant([(flags["images"] / "000.png").read_bytes()]))["probabilities"]
     np.testing.assert_allclose(served[0], predicted.probabilities[0], atol=0.02)
+
+
+def test_a_run_from_before_the_variances_resumes_without_them(flags, tmp_path):
+    probe = flags | {"recipe": "probe", "run": tmp_path}
+    run = api.train(**probe, variances=0, only_folds=[0])
+    identity = run.identity
+    del identity["settings"]["variances"]
+    (tmp_path / "run.json").write_text(json.dumps(identity))
+    assert api.train(**probe).metrics["oof"] > 0.9
+    assert run.fold_result(1, "branches")["branches"].shape[1] == 3
+
+
+@pytest.mark.parametrize(("recipe", "kind"), [("probe", "onnx"), ("fast", "litert")])
+def test_variances_tell_classes_that_differ_only_in_what_occurs_together(recipe, kind, tmp_path):
+    """In one class, red and green are bright in the same places. In the other, they never are."""
+    random = np.random.default_rng(0)
+    for number in range(60):
+        red, blue = random.permuted(np.tile(np.arange(64) % 2, (2, 1)), axis=1).reshape(2, 8, 8)
+        pixels = 200 * np.dstack([red, red ^ (number % 2), blue]).repeat(4, 0).repeat(4, 1)
+        pixels += random.integers(20, size=pixels.shape)
+        folder = tmp_path / "images" / "ab"[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    images = keras.Input((None, None, 3))
+    job = {
+        "images": tmp_path / "images",
+        "records": tmp_path / "records",
+        "backbone": keras.Model(images, layers.AveragePooling2D(4)(images)),
+        "recipe": recipe,
+        "image_size": 32,
+        "orientations": 2,
+        "folds": 2,
+        "metric": "accuracy",
+    }
+    assert api.train(**job, variances=0, run=tmp_path / "means").metrics["oof"] < 0.7
+    run = api.train(**job, run=tmp_path / "run")
+    assert run.metrics["oof"] == 1
+    api.export(run=run.path, format=kind, output=tmp_path / kind)  # it is checked against the run
 
 
 def test_a_full_fine_tune_with_muon_repeats_from_its_flags_on_two_devices(

@@ -36,6 +36,8 @@ class NetworkConfig:
     shifts: bool = False  # whether the middle recipe shifts the frozen stages' map at random
     second: Backbone | None = None
     second_size: tuple[int, int] | None = None  # if not `image_size`
+    variances: int = 0  # directions a stage, for the least-squares branches; 0 leaves those out
+    second_variances: int = 0
     with_top: bool = False  # whether the backbone keeps its 1000-way layer
     pool_size: int = 1
     size_input: bool = False

@@ -30,6 +30,8 @@ _NEW_LAYER_RATE = 3e-3
 _EPOCHS_FOR_SHIFTS = 5  # fewer are too few to learn from shifted maps
 _SMALLEST_MUON_BATCH = 8  # on one device: the output layer's input is normalised over it
 _MANY_ROWS = 16_000  # frozen features beat fine-tuning at 4,000 rows, and lose to it at 26,000
+_VARIANCES = 1024
+_MANY_CLASSES = 1000  # for which the variances' kernels would take hundreds of MB
 
 
 @dataclass
@@ -54,6 +56,10 @@ def resolve(
     recipe = usual_recipe(flags, backbone, hardware)
     flags = replace(flags, optimizer=_optimizer(flags, recipe, backbone, hardware))
     rows = len(data.ids) * (flags.folds - 1) / flags.folds
+    variances = flags.variances
+    if variances is None:
+        is_large = rows >= _MANY_ROWS or len(data.schema.classes) > _MANY_CLASSES
+        variances = 0 if is_large else _VARIANCES
     defaults = _training_defaults(flags, recipe, rows, records.views, backbone)
     network = _network(flags, recipe, backbone, records.image_size, defaults, hardware)
     metric = metric_for(flags.metric, data.schema)
@@ -72,12 +78,19 @@ def resolve(
         backbone=backbone.name,
         weights=backbone.weights,
         second_backbone=network.second.name if network.second else "none",
+        variances=variances,
         metric=metric.name,
     )
 
     training = settings.training_config()
     shifts = recipe == "middle" and training.epochs * records.views >= _EPOCHS_FOR_SHIFTS
-    network = replace(network, channels=data.bands.channels, shifts=shifts)
+    network = replace(
+        network,
+        channels=data.bands.channels,
+        shifts=shifts,
+        variances=variances if _has_least_squares(flags, recipe, records.views) else 0,
+        second_variances=variances,
+    )
     optimizer = replace(training.optimizer, averaged_share=settings.average_weights or 0)
     if recipe == "fast":
         rate_factor = backbone.fine_tuning_rate / _NEW_LAYER_RATE
@@ -164,6 +177,13 @@ def second_backbone(flags: ClassifySettings) -> Backbone | None:
     weighted = ["class_weights", "weight_column"]
     flags.refuse(weighted, "does not go with --second_backbone, whose ridge fit has no weights")
     return catalogue.choose(flags.second_backbone)
+
+
+def _has_least_squares(flags: ClassifySettings, recipe: str, views: int) -> bool:
+    """With more views, detectors learn enough. A solved branch takes no weights, and no teacher."""
+    if flags.class_weights or flags.weight_column or flags.teacher:
+        return False
+    return recipe == "probe" or (recipe == "fast" and views <= 2)
 
 
 def _learning(

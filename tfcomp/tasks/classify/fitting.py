@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfcomp.blend import RidgeSoftmax
+from tfcomp.blend.least_squares import least_squares_logits
 from tfcomp.core import files
 from tfcomp.core.arrays import Array
 from tfcomp.core.errors import InputError
@@ -228,16 +229,56 @@ class ClassFitter(FoldFitter):
         outputs = self._layers_named("logits_")
         own_codes = codes[:, : outputs[0].kernel.shape[0]]
         self._fit_ridge(outputs, network.PROBE_PENALTIES, own_codes, self.data.truth[train])
+        self._fit_solved(train)
+
+    def _fit_solved(self, train: np.ndarray) -> None:
+        """The branches beside the recipe's own, which need no training steps."""
+        if "features_variances" in self.tail.input:
+            features = self._standardised("first_standard", self._frozen_vectors[train])
+            self._fit_squares("first_squares_", features, train)
         self._fit_second(train)
+
+    @cached_property
+    def _frozen_vectors(self) -> np.ndarray:
+        """What the least-squares branches read of each labelled row: the mean over its views."""
+
+        def run(batch: Batch) -> tuple[Array, Array]:
+            inputs = self._inputs(batch)
+            vectors = tf.concat([inputs[name] for name in network.SQUARES_INPUTS], axis=1)
+            return batch["row"], tf.cast(vectors, tf.float32)
+
+        records = self.records
+        width = self.tail.get_layer("first_standard").output.shape[1]
+        sums = np.zeros((len(self.folds), width), np.float32)
+        labelled = self._among_records(np.ones(len(sums), bool))
+        batch_size = inference.batch_size(*self.config.network.image_size)
+        batches = pipeline.ordered_batches(records, labelled, range(records.views), batch_size)
+        for rows, vectors in inference.Forward(run, pipeline.batch_spec(records)).map(batches):
+            np.add.at(sums, rows, vectors)
+        return sums / records.views
 
     def _fit_second(self, train: np.ndarray) -> None:
         if self._second_features is None:
             return
         features = tf.gather(self._second_features, np.flatnonzero(train))
-        *outputs, standardiser = self._layers_named("second_")
-        standardiser.adapt(np.asarray(features))
-        codes = np.asarray(standardiser(features), np.float32)
+        features = self._standardised("second_standard", np.asarray(features))
+        outputs = self._layers_named("second_ridge_")
+        codes = features[:, : outputs[0].kernel.shape[0]]
         self._fit_ridge(outputs, network.SECOND_PENALTIES, codes, self.data.truth[train])
+        self._fit_squares("second_squares_", features, train)
+
+    def _standardised(self, layer_name: str, features: np.ndarray) -> np.ndarray:
+        """The layer keeps their statistics."""
+        standardiser = self.tail.get_layer(layer_name)
+        standardiser.adapt(features)
+        return np.asarray(standardiser(features), np.float32)
+
+    def _fit_squares(self, prefix: str, features: np.ndarray, train: np.ndarray) -> None:
+        truth = self.data.truth[train]
+        multilabel = self.data.schema.multilabel
+        outputs = self._layers_named(prefix)  # none, without variances
+        for layer, penalty in zip(outputs, network.SQUARES_PENALTIES, strict=False):
+            layer.set_weights(least_squares_logits(features, truth, multilabel, penalty))
 
     def _start_from_probe(self, train: np.ndarray) -> None:
         """An output layer that already fits gives the backbone useful gradients from the start."""
@@ -287,7 +328,7 @@ class ClassFitter(FoldFitter):
         config = self.config.training
         self.trainer.reset()
         self._standardise(train)
-        self._fit_second(train[: len(self.folds)])
+        self._fit_solved(train[: len(self.folds)])
         prior = np.array([class_priors(column[~np.isnan(column)]) for column in truth[train].T])
         for layer in self._layers_named("logits_"):
             layer.bias.assign(np.log(prior / (1 - prior) if self.data.schema.multilabel else prior))

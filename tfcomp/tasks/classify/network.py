@@ -10,12 +10,15 @@ weighed afterwards, out of fold.
 | middle | the first stages | the stages after them |
 | full | none | the backbone |
 
-A second backbone is frozen too. It sees each image once, unturned, and adds ridge branches.
+A second backbone is frozen too. It sees each image once, unturned, and adds ridge branches. A
+frozen backbone can also have least-squares branches, on its code vector and its patches' variances.
 
 An image of more than three bands goes through the backbone three bands at a time, and the features
 are joined. Unlike a learnt mix of the bands, that also works where the backbone is frozen.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import keras
@@ -33,12 +36,16 @@ from tfcomp.nets.layers import (
     Pool,
     SplitChannels,
     Standardise,
+    Variances,
 )
 from tfcomp.runs.run import Run
 from tfcomp.tasks.classify.config import CODE_STAGES, SECOND_STAGES, NetworkConfig
 
 PROBE_PENALTIES = (1000.0, 100.0, 10.0)  # against the summed loss, on standardised features
 SECOND_PENALTIES = (1000.0, 30.0)
+SQUARES_PENALTIES = (3.0, 0.1)  # see `least_squares_logits`
+SQUARES_INPUTS = ("features_code", "features_variances")
+_VARIED_STAGES = slice(-3, None)
 _SHIFT = 1 / 10  # of a map's side, at most, each way
 _CODE_UNITS = 512
 _DETECTORS = 256
@@ -112,17 +119,21 @@ def build(config: NetworkConfig, classes: int) -> Network:
             branches = [layers.Concatenate()([x, size]) for x in branches]
             hidden.append(size)
     logits = [Logits(classes, name=f"logits_{number}")(x) for number, x in enumerate(branches)]
+    if "features_variances" in inputs:
+        features = _joined([inputs[name] for name in SQUARES_INPUTS])
+        standardised = Standardise(name="first_standard")(features)
+        logits += _solved(standardised, classes, "first_squares_", SQUARES_PENALTIES)
 
     second = None
     if config.second:
-        second = pooler(config.second, config.second_size or config.image_size, config)
-        second = keras.Model(second.input, _joined(second.outputs[SECOND_STAGES]))
-        storage.set_precision(second, config.precision)
+        second, code_width = _second(config.second, config)
         features = keras.Input(second.output.shape[1:], dtype=dtype, name="features_second")
         inputs["features_second"] = features
-        hidden.append(Standardise(name="second_standard")(features))
-        for number in range(len(SECOND_PENALTIES)):
-            logits.append(Logits(classes, name=f"second_{number}", trainable=False)(hidden[-1]))
+        standardised = Standardise(name="second_standard")(features)
+        hidden.append(standardised[:, :code_width])
+        logits += _solved(hidden[-1], classes, "second_ridge_", SECOND_PENALTIES)
+        if features.shape[1] > code_width:
+            logits += _solved(standardised, classes, "second_squares_", SQUARES_PENALTIES)
 
     tail = keras.Model(inputs, {"logits": ops.stack(logits, axis=1), "code": _joined(hidden)})
     fine_tuned = [
@@ -133,24 +144,53 @@ def build(config: NetworkConfig, classes: int) -> Network:
     return Network(trunk, storage.set_precision(tail, config.precision), fine_tuned, second)
 
 
+def _solved(
+    x: KerasTensor, classes: int, prefix: str, penalties: Sequence[float]
+) -> list[KerasTensor]:
+    """The logits of branches whose weights are solved for and not trained, one a penalty."""
+    names = (f"{prefix}{number}" for number in range(len(penalties)))
+    return [Logits(classes, name=name, trainable=False)(x) for name in names]
+
+
+def _second(backbone: backbones.Backbone, config: NetworkConfig) -> tuple[keras.Model, int]:
+    """From pixels to a code vector and then any variances; and the code vector's width."""
+    pixels, maps = _frozen_stages(backbone, config.second_size or config.image_size, config)
+    code = _joined([Pool()(x) for x in maps[SECOND_STAGES]])
+    model = keras.Model(pixels, _joined([code, *_variances(maps, config.second_variances)]))
+    return storage.set_precision(model, config.precision), code.shape[1]
+
+
+def _variances(maps: list[KerasTensor], directions: int) -> list[KerasTensor]:
+    if not directions:
+        return []
+    varied = [x for x in maps[_VARIED_STAGES] if math.prod(x.shape[1:-1]) > 2]
+    return [Variances(directions)(x) for x in varied]
+
+
 def pooler(
     backbone: backbones.Backbone, size: tuple[int, int], config: NetworkConfig, grids: bool = False
 ) -> keras.Model:
     """From pixels to a list of a frozen backbone's stages, each pooled to a vector.
 
-    The backbone sees the pixels at about `size`. With `grids`, the last two stages follow once
-    more, pooled to 2 x 2 cells.
+    With `grids`, the last two stages follow once more, pooled to 2 x 2 cells.
     """
+    pixels, maps = _frozen_stages(backbone, size, config)
+    pooled = [Pool()(x) for x in maps]
+    if grids:
+        pooled += [Pool(2)(x) for x in maps[-2:]]
+    return storage.set_precision(keras.Model(pixels, pooled), config.precision)
+
+
+def _frozen_stages(
+    backbone: backbones.Backbone, size: tuple[int, int], config: NetworkConfig
+) -> tuple[KerasTensor, list[KerasTensor]]:
+    """The pixels, and the outputs of a backbone that sees them at about `size`."""
     size = backbone.nearest_size(size)
     built = backbones.build(backbone, size).folded()
     pixels = resized = _pixels(config)
     if size != config.image_size:
         resized = layers.Resizing(*size, interpolation="bicubic")(pixels)
-    maps = _stage_outputs(built, resized, config)
-    pooled = [Pool()(x) for x in maps]
-    if grids:
-        pooled += [Pool(2)(x) for x in maps[-2:]]
-    return storage.set_precision(keras.Model(pixels, pooled), config.precision)
+    return pixels, _stage_outputs(built, resized, config)
 
 
 def _backbone(config: NetworkConfig) -> graph.BackboneGraph:
@@ -194,6 +234,8 @@ def _trunk(
 
     pooled = [*(Pool()(x) for x in maps[CODE_STAGES][:-1]), Pool(config.pool_size)(maps[-1])]
     outputs = {"features_code": _joined(pooled)}
+    if variances := _variances(maps, config.variances):
+        outputs["features_variances"] = _joined(variances)
     if config.recipe == "fast":
         # The two maps before the last. The finer is read in 2 x 2 patches, to match the coarser.
         for size, x in zip((1, 2), maps[-2::-1], strict=False):

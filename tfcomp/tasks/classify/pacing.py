@@ -15,7 +15,7 @@ from tfcomp.nets.hardware import Hardware
 from tfcomp.runs.run import Run
 from tfcomp.tasks.classify.config import Config
 from tfcomp.tasks.classify.job import ClassifyJob
-from tfcomp.tasks.classify.preparation import Inputs
+from tfcomp.tasks.classify.preparation import Inputs, recorded_settings
 from tfcomp.tasks.classify.settings import ClassifySettings
 from tfcomp.workflow.planning import Budget, FoldCosts
 
@@ -44,6 +44,7 @@ _MILD_REDUCTIONS = (_Reduction(), _Reduction(divisor=2))
 _TRAINING_COST = 6  # of a training step on an image, in forward passes of the frozen backbone
 _LEAST_EPOCHS = 4.0
 _LEAST_MUON_EPOCHS = 1.0
+_SQUARES_SECONDS = 3e-4  # for each row, to solve a backbone's least-squares branches
 _TIMED_SIDE = 96
 
 
@@ -90,10 +91,10 @@ class TimedJob(ClassifyJob):
 
     def _reduced(self, run: Run, reductions: Sequence[_Reduction]) -> Iterator[ClassifySettings]:
         """The flags with each reduction. Given values stand, and so does a started run's plan."""
-        flags = self.flags
         usual = self.config.records
         backbone = self.config.network.backbone
-        planned = run.identity["settings"] if run.started else {}
+        planned = recorded_settings(run) if run.started else {}
+        flags = self.flags.keeping(planned, ["variances"])
         fixed_size = self.given.image_size or planned.get("image_size")
         fixed_views = self.given.orientations or planned.get("orientations")
         if flags.crop_size and not fixed_size:
@@ -145,6 +146,10 @@ def _fold_costs(config: Config, inputs: Inputs, view_seconds: float, optional: b
 
     # A fold predicts every row once, for the code vectors, and its own rows in all views.
     held_out = 1 + tail_seconds * rows * (1 + views / config.training.folds)
+    if config.network.variances:
+        held_out += _SQUARES_SECONDS * rows
+    if config.network.second and config.network.second_variances:
+        held_out += _SQUARES_SECONDS * rows
     test = 0.0
     closing = 2 + 1.5e-5 * cells
     if test_views:

@@ -36,7 +36,6 @@ _LARGER_GAIN = 0.04
 _SECOND_GAIN = -0.05  # a second backbone that is nearly as good errs differently, and so adds
 _FIRST_GAIN = 0.25
 _MIDDLE_GAIN = 0.1
-SLOW_VIEWS = 2  # at most, for a transformer
 _SLOW_PASSES = 6  # more over so few views only learn them by heart
 _STAGES_FOR_MIDDLE = 5
 log = logging.getLogger(__name__)
@@ -128,17 +127,20 @@ def _can_swap(flags: ClassifySettings, config: Config) -> bool:
 
 
 def _swapped(flags: ClassifySettings, second: Backbone, config: Config) -> ClassifySettings:
-    """The second backbone first, where detectors read its patches and not just their mean."""
+    """The second backbone first, where detectors read its patches and not just their mean.
+
+    It gains more from larger images than from more views.
+    """
     size = config.network.image_size
-    views = flags.orientations or min(config.records.views, SLOW_VIEWS)
+    views = flags.orientations or 1
     epochs = min(config.training.epochs * config.records.views, _SLOW_PASSES * views)
     return replace(
         flags,
         recipe="fast",
         backbone=second.name,
         second_backbone=flags.backbone,
-        image_size=spell_size(second.nearest_size(size)),
-        second_size=spell_size(zoomed(size, _ZOOM)),
+        image_size=spell_size(second.nearest_size(zoomed(size, _ZOOM))),
+        second_size=spell_size(size),
         orientations=views,
         passes=flags.passes or epochs / views,
     )

@@ -134,8 +134,8 @@ def _with_earlier_choices(
     """A started run keeps what was chosen for it, and the evidence for that."""
     if not (flags.run and (run := Run(flags.run)).started):
         return flags, []
-    earlier = {"second_backbone": "none"} | run.identity["settings"]
-    names = ["orientations", "optimizer"]
+    earlier = recorded_settings(run)
+    names = ["orientations", "optimizer", "variances"]
     could_be_chosen = ("full",) if machine.gpus else ("fast", "middle")
     if flags.recipe == "auto" and earlier.get("recipe") in could_be_chosen:
         names += ["recipe", "image_size", "second_backbone", "second_size"]
@@ -143,6 +143,11 @@ def _with_earlier_choices(
             names += ["backbone", "passes"]
     evidence = [one for one in findings.load(run.path) if one.topic == "Pilot"]
     return flags.keeping(earlier, names), evidence
+
+
+def recorded_settings(run: Run) -> dict[str, str]:
+    """A started run's. One from before a flag existed had that flag's feature off."""
+    return {"second_backbone": "none", "variances": "0"} | run.identity["settings"]
 
 
 def refuse_unused_decision(flags: DecisionSettings, metric: ClassMetric) -> None:

@@ -115,6 +115,13 @@ class ClassifySettings(
     second_size: str | None = option(
         None, "The second backbone sees the images resized again, to about this size."
     )
+    variances: int | None = option(
+        None,
+        "Least-squares branches read how a frozen backbone's patches vary, along this many "
+        "directions in each of three stages. 0 leaves out those branches.",
+        least=0,
+        below=4097,
+    )
     head: str = option(
         "pool",
         "What the new output layer reads: the pooled last feature map (pool), or the backbone's "

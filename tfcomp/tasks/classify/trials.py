@@ -47,6 +47,7 @@ _FROZEN = (
     _Step("fast", "hf://timm/densenet121.ra_in1k"),
 )
 _COSTS = {"probe": 0, "fast": 0.6, "middle": 0.6, "full": 2}  # see `Trial.cost`
+_SLOW_VIEWS = 2  # at most, for a transformer
 _LONGER = 3  # than usual, a fine-tune of the middle; the clock shortens it if need be
 _FINE_TUNE_SHARE = 0.7  # of the time that is left, for an early one
 _SECONDS_FOR_PILOT = 45
@@ -146,7 +147,7 @@ class TrialsJob(ClassifyJob):
                 sides = parse_size("second_size", first.second_size)
             flags = replace(flags, image_size=spell_size(pilot.zoomed(sides, step.zoom)))
         if flags.backbone == catalogue.SECOND and not flags.orientations:
-            most = 1 if recipe == "probe" else pilot.SLOW_VIEWS
+            most = 1 if recipe == "probe" else _SLOW_VIEWS
             flags = replace(flags, orientations=min(config.records.views, most))
         if recipe == "middle" and not (flags.epochs or flags.passes):
             longer = _LONGER * (2 if self.is_hurried else 1)
