@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -40,11 +41,16 @@ def save(
 
 
 def _save_onnx(path: Path, function: Callable[..., object], specs: list[tf.TensorSpec]) -> None:
-    import tf2onnx
+    import tf2onnx.optimizer
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # the runtime names what is missing
     traced = tf.function(function, autograph=False)
-    tf2onnx.convert.from_function(traced, specs, opset=_ONNX_OPSET, output_path=str(path))
+    # Each round of each optimiser leaves a copy of the weights in memory, and a runtime does the
+    # others' work when it loads the model. `from_function` has no argument for choosing them.
+    optimizers = tf2onnx.optimizer._optimizers
+    needed = {name: optimizers[name] for name in ("optimize_transpose", "fold_constants")}
+    with mock.patch.dict(optimizers, needed, clear=True):
+        tf2onnx.convert.from_function(traced, specs, opset=_ONNX_OPSET, output_path=str(path))
 
 
 def _save_litert(
