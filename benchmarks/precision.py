@@ -20,7 +20,6 @@ from tfcomp.core.settings import PRECISIONS
 from tfcomp.images import decode
 from tfcomp.nets.config import TrainingConfig
 from tfcomp.nets.hardware import Hardware
-from tfcomp.nets.layers import Standardise
 from tfcomp.tasks.classify.config import LossConfig
 
 GPU = Hardware(gpus=1, precision="float32", xla=True)
@@ -48,34 +47,43 @@ class Problem:
 
     training: TrainingConfig
     rows: dict[str, np.ndarray]
-    build: Callable[[str], Learner]  # from a precision
+    build: Callable[[str, dict[str, np.ndarray]], Learner]  # from a precision and training rows
 
 
 def classify(settings):
     from tfcomp.tasks.classify import defaults, losses, network
     from tfcomp.tasks.classify.data import read_training_images
+    from tfcomp.tasks.classify.solved import Solver
 
     data = read_training_images(settings)
     _, config = defaults.resolve(settings, data, GPU)
     multilabel = data.schema.multilabel
     pixels, _ = decode.load([image.path for image in data.images], *config.network.image_size)
 
-    def build(precision):
+    def build(precision, train):
         net = network.build(replace(config.network, precision=precision), data.truth.shape[1])
+        solver = Solver(net.tail, train["truth"], multilabel)
         if net.trunk:
             net.trunk.trainable = False
-            sample = net.trunk(pixels[:64])
-            for layer in net.tail.layers:
-                if isinstance(layer, Standardise):
-                    layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
+            features = net.trunk.predict(train["image"], verbose=0)
+            for layer in network.layers_named(net.tail, "standard_"):
+                layer.adapt(features[layer.name.removeprefix("standard_")][:64])
+            if "features_variances" in features:
+                vectors = [features[name] for name in network.SQUARES_INPUTS]
+                solver.first_backbone(np.concatenate(vectors, axis=1))
+        if net.second:
+            net.second.trainable = False
+            solver.second_backbone(net.second.predict(train["image"], verbose=0))
 
         def forward(batch, training):
             features = net.trunk(batch["image"], training=False) if net.trunk else {}
+            if net.second:
+                features["features_second"] = net.second(batch["image"], training=False)
             logits = network.run_tail(net.tail, batch | features, training)["logits"]
             row_losses = losses.row_losses(logits, batch["truth"], multilabel, LossConfig())
             return row_losses, network.to_probabilities(logits, multilabel)
 
-        return Learner([net.tail, net.trunk] if net.trunk else [net.tail], forward)
+        return Learner(list(filter(None, [net.tail, net.trunk, net.second])), forward)
 
     return Problem(config.training, {"image": pixels, "truth": data.truth}, build)
 
@@ -102,7 +110,7 @@ def segment(settings):
     pixels, _ = decode.load([data.images[row].path for row in with_defects], height, width)
     masks = np.array([planes(row) for row in with_defects])
 
-    def build(precision):
+    def build(precision, train):
         net = network.build(replace(config.network, precision=precision), len(classes))
 
         def forward(batch, training):
@@ -132,7 +140,7 @@ def direction(settings):
     events = read_events(meta, meta.windows()[0], sensors, config.max_pulses)
     pulses = events.padded(np.arange(len(events)), config.max_pulses)
 
-    def build(precision):
+    def build(precision, train):
         model = network.build_transformer(config.width, config.depth, config.align, precision)
 
         def forward(batch, training):
@@ -164,7 +172,7 @@ def compare(problem, precision, steps):
     sample = {name: x[:64] for name, x in held_out.items()}
 
     keras.utils.set_random_seed(0)
-    learner = problem.build(precision)
+    learner = problem.build(precision, train)
     rate = keras.optimizers.schedules.CosineDecay(
         initial_learning_rate=0.0,
         decay_steps=steps * 0.9,
@@ -180,7 +188,7 @@ def compare(problem, precision, steps):
     after = learner.predict(held_out, batch_size, verbose=0)["loss"].mean()
 
     with keras.device("cpu:0"):
-        exact = problem.build("float32")
+        exact = problem.build("float32", sample)
         exact.set_weights(learner.get_weights())
         reference = np.asarray(exact(sample)["answer"])
     answers = learner.predict(sample, batch_size, verbose=0)["answer"]

@@ -9,8 +9,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfcomp.blend import RidgeSoftmax
-from tfcomp.blend.least_squares import least_squares_logits
 from tfcomp.core import files
 from tfcomp.core.arrays import Array
 from tfcomp.core.errors import InputError
@@ -25,6 +23,7 @@ from tfcomp.tasks.classify.config import Config
 from tfcomp.tasks.classify.data import LabelledImages
 from tfcomp.tasks.classify.model import compact
 from tfcomp.tasks.classify.preparation import Inputs, write_records
+from tfcomp.tasks.classify.solved import Solver
 from tfcomp.workflow.planning import FoldCosts
 from tfcomp.workflow.task import FoldFitter
 
@@ -207,7 +206,7 @@ class ClassFitter(FoldFitter):
 
     def _standardise(self, train: np.ndarray) -> None:
         """Take the feature statistics from the fold's own training rows."""
-        standardisers = self._layers_named("standard_")
+        standardisers = network.layers_named(self.tail, "standard_")
         if not standardisers:
             return
         # An image input leaves its number of channels open.
@@ -219,24 +218,23 @@ class ClassFitter(FoldFitter):
         for layer in standardisers:
             layer.adapt(np.asarray(sample[layer.name.removeprefix("standard_")]))
 
-    def _layers_named(self, prefix: str) -> list[keras.Layer]:
-        found = [layer for layer in self.tail.layers if layer.name.startswith(prefix)]
-        return sorted(found, key=lambda layer: layer.name)
+    def _solver(self, rows: np.ndarray) -> Solver:
+        return Solver(self.tail, self.data.truth[rows], self.data.schema.multilabel)
 
     def _fit_probe(self, train: np.ndarray) -> None:
         self._standardise(train)
         _, codes = self._predict(train, range(self.records.views))
-        outputs = self._layers_named("logits_")
-        own_codes = codes[:, : outputs[0].kernel.shape[0]]
-        self._fit_ridge(outputs, network.PROBE_PENALTIES, own_codes, self.data.truth[train])
+        self._solver(train).ridge("logits_", network.PROBE_PENALTIES, codes)
         self._fit_solved(train)
 
     def _fit_solved(self, train: np.ndarray) -> None:
-        """The branches beside the recipe's own, which need no training steps."""
+        """The branches beside the recipe's own."""
+        solver = self._solver(train)
         if "features_variances" in self.tail.input:
-            features = self._standardised("first_standard", self._frozen_vectors[train])
-            self._fit_squares("first_squares_", features, train)
-        self._fit_second(train)
+            solver.first_backbone(self._frozen_vectors[train])
+        if self._second_features is not None:
+            features = tf.gather(self._second_features, np.flatnonzero(train))
+            solver.second_backbone(np.asarray(features))
 
     @cached_property
     def _frozen_vectors(self) -> np.ndarray:
@@ -257,29 +255,6 @@ class ClassFitter(FoldFitter):
             np.add.at(sums, rows, vectors)
         return sums / records.views
 
-    def _fit_second(self, train: np.ndarray) -> None:
-        if self._second_features is None:
-            return
-        features = tf.gather(self._second_features, np.flatnonzero(train))
-        features = self._standardised("second_standard", np.asarray(features))
-        outputs = self._layers_named("second_ridge_")
-        codes = features[:, : outputs[0].kernel.shape[0]]
-        self._fit_ridge(outputs, network.SECOND_PENALTIES, codes, self.data.truth[train])
-        self._fit_squares("second_squares_", features, train)
-
-    def _standardised(self, layer_name: str, features: np.ndarray) -> np.ndarray:
-        """The layer keeps their statistics."""
-        standardiser = self.tail.get_layer(layer_name)
-        standardiser.adapt(features)
-        return np.asarray(standardiser(features), np.float32)
-
-    def _fit_squares(self, prefix: str, features: np.ndarray, train: np.ndarray) -> None:
-        truth = self.data.truth[train]
-        multilabel = self.data.schema.multilabel
-        outputs = self._layers_named(prefix)  # none, without variances
-        for layer, penalty in zip(outputs, network.SQUARES_PENALTIES, strict=False):
-            layer.set_weights(least_squares_logits(features, truth, multilabel, penalty))
-
     def _start_from_probe(self, train: np.ndarray) -> None:
         """An output layer that already fits gives the backbone useful gradients from the start."""
         if self.sample_weights is not None:
@@ -288,24 +263,7 @@ class ClassFitter(FoldFitter):
         codes = self._start_codes[train[self._start_rows], : norm.moving_mean.shape[0]]
         norm.set_weights([codes.mean(0), codes.var(0)])
         codes = (codes - codes.mean(0)) / np.sqrt(codes.var(0) + norm.epsilon)
-        truth = self.data.truth[train & self._start_rows]
-        self._fit_ridge(self._layers_named("logits_"), [_START_PENALTY], codes, truth)
-
-    def _fit_ridge(
-        self,
-        outputs: Sequence[keras.Layer],
-        penalties: Sequence[float],
-        codes: np.ndarray,
-        truth: np.ndarray,
-    ) -> None:
-        """Fit each output layer with its penalty. Inputs that follow the `codes` get no weight."""
-        labels = truth if self.data.schema.multilabel else truth.argmax(1)
-        for_a_row = [penalty / len(codes) for penalty in penalties]
-        ridge = RidgeSoftmax(tolerance=1e-3)
-        fits = ridge.sweep(codes, labels, "penalty", for_a_row, truth.shape[1])
-        for layer, fit in zip(outputs, fits, strict=True):
-            kernel = np.pad(fit.coef_[0], ((0, layer.kernel.shape[0] - codes.shape[1]), (0, 0)))
-            layer.set_weights([kernel, fit.intercept_[0] - fit.mean_ @ fit.coef_[0]])
+        self._solver(train & self._start_rows).ridge("logits_", [_START_PENALTY], codes)
 
     def _fit_with_pseudo_labels(self, fold: int, train: np.ndarray, seconds: float) -> None:
         """Fit, predict the test images, and fit anew with those predictions as their labels.
@@ -330,7 +288,7 @@ class ClassFitter(FoldFitter):
         self._standardise(train)
         self._fit_solved(train[: len(self.folds)])
         prior = np.array([class_priors(column[~np.isnan(column)]) for column in truth[train].T])
-        for layer in self._layers_named("logits_"):
+        for layer in network.layers_named(self.tail, "logits_"):
             layer.bias.assign(np.log(prior / (1 - prior) if self.data.schema.multilabel else prior))
         if self.config.network.folded:
             self._start_from_probe(train[: len(self.folds)])

@@ -65,6 +65,11 @@ def run_tail(
     return tail({name: batch[name] for name in tail.input}, training=training)
 
 
+def layers_named(tail: keras.Model, prefix: str) -> list[keras.Layer]:
+    found = [layer for layer in tail.layers if layer.name.startswith(prefix)]
+    return sorted(found, key=lambda layer: layer.name)
+
+
 def to_probabilities(logits: Array, multilabel: bool) -> Array:
     return ops.sigmoid(logits) if multilabel else ops.softmax(logits)
 
