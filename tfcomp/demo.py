@@ -75,6 +75,7 @@ def _tag_steps(home: Path) -> list[tuple[Any, list[str]]]:
         f"--labels={home}/data/train.csv",
         f"--test_images={home}/data/test",
         f"--records={home}/records",
+        "--image_size=64",
     ]
     return [
         (train, [*data, f"--run={home}/fast", "--recipe=fast"]),

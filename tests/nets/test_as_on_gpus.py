@@ -9,7 +9,7 @@ def test_masks_and_directions_learn(plates, detector, on_two_devices, tmp_path, 
         "events": detector,
         "width": 32,
         "depth": 1,
-        "max_pulses": 24,
+        "max_pulses": 16,
         "long_pulses": 0,
         "passes": 8,
     }

@@ -40,6 +40,10 @@ class VggLike(Backbone):
     def min_side(self) -> int:
         return 2**_BLOCKS
 
+    @property
+    def tracing_side(self) -> int:
+        return 2 * self.min_side  # the first dense layer, which masks never use, grows with it
+
     def check_weights(self) -> None:
         if self.pretrained:
             raise InputError(f"{self.name} is trained from scratch. Leave out --weights.")

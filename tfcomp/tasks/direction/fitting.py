@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from functools import partial
+from tempfile import TemporaryFile
 
 import keras
 import numpy as np
@@ -25,7 +26,8 @@ from tfcomp.workflow.planning import FoldCosts
 from tfcomp.workflow.task import FoldFitter
 
 _STACK_BATCH_SIZE = 256
-_EVENTS_AT_ONCE = 4096
+_ENCODED_AT_ONCE = 2**14  # events
+_STACKED_AT_ONCE = 2**12
 _STACK_OPTIMIZER = OptimizerConfig("adam", weight_decay=0.1)
 _STACK_SCHEDULE = Schedule("cosine", peak_rate=2e-3, epochs=1)
 # The fine-tune on long events.
@@ -170,22 +172,26 @@ class DirectionFitter(FoldFitter):
         )
 
     def _encode_held_out(self, fold: int, limit: int) -> tuple[np.ndarray, np.ndarray, Encoded]:
-        """The held-out events' records, their plain line fits, and the transformer's outputs."""
+        """The held-out events' records, their plain line fits, and the transformer's outputs.
+
+        The embeddings can take gigabytes, so they go to a file, and are mapped from there.
+        """
         meta = []
         line_fits = []
-        encoded: Encoded | None = None
-        done = 0
-        for events, rows in self.data.held_out(fold):
-            meta.append(events.meta[rows])
-            line_fits.append(events.line_fit[rows])
-            part = predictor.in_batches(self.encode, events, rows, limit)
-            if encoded is None:  # filled in place, since the embeddings are a fold's largest arrays
-                count = self.data.fold_sizes[fold]
-                encoded = Encoded._make(np.empty((count, *x.shape[1:]), x.dtype) for x in part)
-            for whole, own in zip(encoded, part, strict=True):
-                whole[done : done + len(rows)] = own
-            done += len(rows)
-        assert encoded is not None
+        parts = []
+        with TemporaryFile(dir=self.run.path) as file:
+            for events, held_out in self.data.held_out(fold):
+                meta.append(events.meta[held_out])
+                line_fits.append(events.line_fit[held_out])
+                for start in range(0, len(held_out), _ENCODED_AT_ONCE):
+                    rows = held_out[start : start + _ENCODED_AT_ONCE]
+                    part = predictor.in_batches(self.encode, events, rows, limit)
+                    file.write(np.ascontiguousarray(part.embedding))
+                    parts.append(part._replace(embedding=np.empty(len(rows))))
+            file.flush()
+            shape = (int(self.data.fold_sizes[fold]), *part.embedding.shape[1:])
+            embedding = np.memmap(file, np.float32, "r", shape=shape)
+        encoded = predictor.concatenate(parts)._replace(embedding=embedding)
         return np.concatenate(meta), np.concatenate(line_fits), encoded
 
     def _cross_fit_stack(
@@ -198,8 +204,8 @@ class DirectionFitter(FoldFitter):
         for inner_fold in range(stages.INNER_FOLDS):
             self._fit_stack(fold, examples, np.flatnonzero(inner_folds != inner_fold))
             held_out = np.flatnonzero(inner_folds == inner_fold)
-            for start in range(0, len(held_out), _EVENTS_AT_ONCE):
-                rows = held_out[start : start + _EVENTS_AT_ONCE]
+            for start in range(0, len(held_out), _STACKED_AT_ONCE):
+                rows = held_out[start : start + _STACKED_AT_ONCE]
                 unseen = Encoded._make(tf.constant(x[rows]) for x in encoded)
                 estimates.append(predictor.estimate(self.stack, unseen))
         self._fit_stack(fold, examples, np.arange(len(truth)))
