@@ -16,6 +16,8 @@ from tfcomp.core import files
 
 # Tests run side by side, and LightGBM's threads would spin while they wait for a core.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# The tests' few steps take far less time than XLA would spend on optimising their machine code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 pytest_plugins = ["direction_data", "segment_data", "tables_data"]
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
