@@ -190,7 +190,8 @@ def compare(problem, precision, steps):
     with keras.device("cpu:0"):
         exact = problem.build("float32", sample)
         exact.set_weights(learner.get_weights())
-        reference = np.asarray(exact(sample)["answer"])
+        # In a graph, as in a job: run eagerly, Keras's `Resizing` would round its output to uint8.
+        reference = exact.predict(sample, batch_size, verbose=0)["answer"]
     answers = learner.predict(sample, batch_size, verbose=0)["answer"]
     gaps = np.abs(answers - reference).reshape(len(reference), -1).max(1)
     print(
