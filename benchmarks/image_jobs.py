@@ -1,14 +1,15 @@
 """Default image jobs against five folds of a PyTorch fine-tune: the whole table, losses included.
 
     python benchmarks/image_jobs.py WORK --jobs grocery gtsrb knee odir --planet planet \\
-        --plankton plankton [--peer_python VENV/bin/python] [--peer_time]
+        --plankton plankton [--peer_python VENV/bin/python [--estimate]] [--peer_time]
 
 A job is a folder as `peers/image_job.py` describes it. `--planet` has `train-jpg/` and `train.csv`.
 `--plankton` has `train/CLASS/`, `test/` and `test_labels.csv`. tfcomp is told the target, the
 metric and the groups; with `--peer_time`, it also gets the peer's time as its limit.
 
 Each contestant is a whole process, run alone, and tfcomp makes its records afresh. The peers take
-an hour, so `peers/figures.json` keeps their results. `--peer_python` runs them again.
+an hour or more, so `peers/figures.json` keeps their results. `--peer_python` runs them again. With
+`--estimate` it keeps their scores, and scales their time on this machine from one epoch of one fold.
 """
 
 import argparse
@@ -31,6 +32,8 @@ from tfcomp.api import Run
 
 PEERS = Path(__file__).parent / "peers"
 FIGURES = PEERS / "figures.json"
+PEER_FOLDS = 5
+PEER_EPOCHS = 8
 
 
 @dataclass
@@ -112,12 +115,27 @@ def timed(*command):
     return time.perf_counter() - started, done.stdout
 
 
-def peer_figures(race, python, machine):
+def run_peer(race, python, *flags):
+    script, *arguments = race.peer
+    seconds, printed = timed(python, PEERS / script, *arguments, *flags)
+    return seconds, json.loads(printed.splitlines()[-1])
+
+
+def estimated_seconds(race, python):
+    seconds, printed = run_peer(race, python, "--only_first_fold", "--epochs=1")
+    setup = seconds - printed["epochs"] - printed["predicting"]
+    fold = PEER_EPOCHS * printed["epochs"] + printed["predicting"]
+    return round(setup + PEER_FOLDS * fold)
+
+
+def peer_figures(race, python, estimate, machine):
     figures = json.loads(FIGURES.read_text())
+    if python and estimate:
+        seconds = estimated_seconds(race, python)
+        return figures[race.name] | {"seconds": seconds, "machine": "this one, estimated"}
     if python:
-        script, *arguments = race.peer
-        seconds, printed = timed(python, PEERS / script, *arguments)
-        score = race.peer_score(json.loads(printed.splitlines()[-1]))
+        seconds, printed = run_peer(race, python)
+        score = race.peer_score(printed)
         figures[race.name] = {"seconds": round(seconds), "score": score, "machine": machine}
         FIGURES.write_text(json.dumps(figures, indent=2) + "\n")
     if race.name not in figures:
@@ -158,6 +176,7 @@ def main():
     parser.add_argument("--planet", type=Path)
     parser.add_argument("--plankton", type=Path)
     parser.add_argument("--peer_python")
+    parser.add_argument("--estimate", action="store_true")
     parser.add_argument("--machine", default="unnamed", help="to keep with the peers' figures")
     parser.add_argument("--peer_time", action="store_true")
     args = parser.parse_args()
@@ -169,7 +188,7 @@ def main():
 
     rows = []
     for race in races:
-        peer = peer_figures(race, args.peer_python, args.machine)
+        peer = peer_figures(race, args.peer_python, args.estimate, args.machine)
         rows.append(race_row(race, peer, args.work, args.peer_time))
         print(rows[-1], file=sys.stderr, flush=True)
     table = pd.DataFrame(rows)

@@ -26,7 +26,8 @@ def five_models(folder, size):
             for path in folder.rglob("*.jpg")
         ]
     )
-    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+    has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16):
         for _ in range(5):
             model = timm.create_model("resnet18").to(memory_format=torch.channels_last).eval()
             for view in range(8):
