@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tfcomp import nets
+from tfcomp.core.machine import cpu_flags
 from tfcomp.nets import hardware
-from tfcomp.nets.hardware import Hardware, cpu_flags, pick_precision
+from tfcomp.nets.hardware import Hardware, pick_precision
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,24 @@ def test_cpu_flags_are_read_where_the_system_lists_them(tmp_path):
     assert cpu_flags(path) == set()
     path.write_text("processor\t: 0\nvmx flags\t: ept\nflags\t\t: fpu avx512_bf16\n")
     assert cpu_flags(path) == {"fpu", "avx512_bf16"}
+
+
+@pytest.mark.parametrize(
+    ("instructions", "asked", "expected"),
+    [
+        ({"avx2", "avx_vnni"}, None, "0"),
+        ({"avx2", "avx_vnni"}, "1", "1"),
+        ({"avx2", "avx_vnni", "avx512f"}, None, None),
+        (set(), None, None),
+    ],
+)
+def test_onednn_is_off_where_it_has_only_avx2(monkeypatch, instructions, asked, expected):
+    nets.start()  # TensorFlow is loaded with this machine's own choice
+    environment = {"TF_ENABLE_ONEDNN_OPTS": asked} if asked else {}
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(nets, "cpu_flags", lambda: instructions)
+    nets.start()
+    assert environment.get("TF_ENABLE_ONEDNN_OPTS") == expected
 
 
 def test_tensorflow_starts_quietly_and_stderr_works_afterwards():

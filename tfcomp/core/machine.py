@@ -1,9 +1,9 @@
-"""How many cores and how much memory this process may use, and how its threads wait."""
+"""The cores, instructions and memory that this process may use, and how its threads wait."""
 
 import math
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +26,16 @@ def usable_cores() -> int:
 
 
 CORES = usable_cores()
+
+
+def cpu_flags(cpuinfo: Path = Path("/proc/cpuinfo")) -> set[str]:
+    """The instruction sets of an x86 processor, as Linux lists them. Elsewhere, none."""
+    with suppress(OSError), cpuinfo.open() as lines:
+        for line in lines:
+            key, _, value = line.partition(":")
+            if key.strip() == "flags":
+                return set(value.split())
+    return set()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 
 from tfcomp.core.errors import InputError
-from tfcomp.core.machine import CORES
+from tfcomp.core.machine import CORES, cpu_flags
 
 
 def start() -> None:
@@ -18,6 +18,11 @@ def start() -> None:
         raise InputError("tfcomp runs on Keras's TensorFlow backend. Unset KERAS_BACKEND.")
     # Otherwise it takes all of every GPU's memory, and leaves none to a second job.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # With AVX2 alone, oneDNN convolves a batch of one with its reference code, hundreds of times
+    # more slowly. TensorFlow would turn it on for such processors if they have AVX-VNNI.
+    instructions = cpu_flags()
+    if "avx2" in instructions and "avx512f" not in instructions:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     if "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         _load_quietly()
     import tensorflow as tf

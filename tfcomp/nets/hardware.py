@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfcomp import nets
 from tfcomp.core.errors import InputError
+from tfcomp.core.machine import cpu_flags
 from tfcomp.core.settings import ExportSettings
 from tfcomp.nets import runtimes
 
@@ -100,16 +100,6 @@ def pick_precision(capabilities: list[tuple[int, int]], cpu_has_bfloat16: bool) 
     if oldest >= (7, 0):
         return "mixed_float16"
     return "float32"
-
-
-def cpu_flags(cpuinfo: Path = Path("/proc/cpuinfo")) -> set[str]:
-    """The instruction sets of an x86 processor, as Linux lists them. Elsewhere, none."""
-    with suppress(OSError), cpuinfo.open() as lines:
-        for line in lines:
-            key, _, value = line.partition(":")
-            if key.strip() == "flags":
-                return set(value.split())
-    return set()
 
 
 def usable_gpus() -> list[str]:
