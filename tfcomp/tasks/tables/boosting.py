@@ -45,6 +45,7 @@ class Fitted:
     loss: float  # on the validation rows; infinite if there were none
     rounds: int  # at which it had that loss
     work: float
+    was_learning: bool = False  # its last rounds still lowered the loss
 
 
 def _threads(x: np.ndarray, most: int = CORES) -> int:
@@ -148,7 +149,8 @@ class Learner:
         rounds_done = _boost(booster, hyper.rounds, log_odds, deadline, stopping)
         work = (time.perf_counter() - started) / (len(sample) * self.x.shape[1] * rounds_done)
         if stopping:
-            return Fitted(booster, stopping.best_loss, stopping.best_round, work)
+            was_learning = stopping.best_round == rounds_done
+            return Fitted(booster, stopping.best_loss, stopping.best_round, work, was_learning)
         if is_linear:
             text = linear_leaves.in_original_units(booster.model_to_string(), self._scales)
             booster = Booster(model_str=text)
@@ -226,7 +228,9 @@ class Learner:
             started = time.perf_counter()
             fitted = self.fit(rows, hyper, 0, deadline - started, validation)
             # The final models train on more rows than this one, and so can take more rounds.
-            rounds = max(round(1.25 * fitted.rounds), round(2 / hyper.rate))
+            # A fit that the deadline stopped does not show how many rounds are enough.
+            fewest_rounds = (10 if fitted.was_learning else 2) / hyper.rate
+            rounds = round(max(1.25 * fitted.rounds, fewest_rounds))
             measured[hyper] = replace(hyper, rounds=rounds, work=fitted.work)
             losses[hyper] = fitted.loss
             best = min(losses, key=losses.__getitem__)
