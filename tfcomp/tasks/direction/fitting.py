@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfcomp.nets import hardware, storage
+from tfcomp.nets import hardware, inference, storage
 from tfcomp.nets.config import OptimizerConfig
 from tfcomp.nets.hardware import Hardware
 from tfcomp.nets.loop import Batch, FitConfig, Trainer
@@ -79,7 +79,8 @@ class DirectionFitter(FoldFitter):
     def measure_costs(self, test_events: int) -> FoldCosts:
         """What a fold needs beside the transformer's training, from the time of a few batches."""
         events, rows = next(self.data.held_out(0))
-        rows = rows[:256]
+        # A small sample leaves its batches half empty, and so overstates the cost of an event.
+        rows = rows[: np.clip(len(rows) // 8, 256, inference.sized_to_device(2048))]
         for _ in range(2):  # the first call sets the kernels up
             started = time.perf_counter()
             predictor.in_batches(self.encode, events, rows, self.config.max_pulses)
