@@ -9,7 +9,7 @@ metric and the groups; with `--peer_time`, it also gets the peer's time as its l
 
 Each contestant is a whole process, run alone, and tfcomp makes its records afresh. The peers take
 an hour or more, so `peers/figures.json` keeps their results. `--peer_python` runs them again. With
-`--estimate` it keeps their scores, and scales their time on this machine from one epoch of one fold.
+`--estimate` it keeps their scores, and scales their time from one epoch of one fold.
 """
 
 import argparse

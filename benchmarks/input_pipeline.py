@@ -46,9 +46,10 @@ def torch_rate(paths, size):
             view = np.random.randint(8)
             return torch.from_numpy(np.rot90(pixels[:, ::-1] if view > 3 else pixels, view).copy())
 
-    return rate(
-        map(len, torch.utils.data.DataLoader(Files(), 32, shuffle=True, num_workers=os.cpu_count()))
+    loader = torch.utils.data.DataLoader(
+        Files(), 32, shuffle=True, num_workers=os.cpu_count(), multiprocessing_context="fork"
     )
+    return rate(map(len, loader))
 
 
 def main():
