@@ -29,6 +29,7 @@ from tfcomp.tasks.direction.training import DirectionJob
 from tfcomp.workflow.planning import Budget
 
 LIMIT = 256  # pulses
+BATCHED = 2048  # events
 
 
 def timed(function):
@@ -76,7 +77,7 @@ def batching(folder, real_meta=None):
 
     events = read(folder, "train")
     counts = events.meta["count"]
-    rows = rows_with_real_lengths(counts, real_meta, 8192) if real_meta else np.arange(8192)
+    rows = rows_with_real_lengths(counts, real_meta, BATCHED) if real_meta else np.arange(BATCHED)
     size = job.config.training.batch_size
     plans = {
         "by length": list(by_length(counts, rows, LIMIT, size)),

@@ -1,11 +1,12 @@
 """Default image jobs against five folds of a PyTorch fine-tune: the whole table, losses included.
 
     python benchmarks/image_jobs.py WORK --jobs grocery gtsrb knee odir --planet planet \\
-        --plankton plankton [--peer_python VENV/bin/python [--estimate]] [--peer_time]
+        --plankton plankton [--peer_python VENV/bin/python [--estimate]] [--peer_time] [FLAG ...]
 
 A job is a folder as `peers/image_job.py` describes it. `--planet` has `train-jpg/` and `train.csv`.
 `--plankton` has `train/CLASS/`, `test/` and `test_labels.csv`. tfcomp is told the target, the
-metric and the groups; with `--peer_time`, it also gets the peer's time as its limit.
+metric and the groups; with `--peer_time`, it also gets the peer's time as its limit. Further flags,
+such as `--time_limit=10m`, go to `tfcomp train`.
 
 Each contestant is a whole process, run alone, and tfcomp makes its records afresh. The peers take
 an hour or more, so `peers/figures.json` keeps their results. `--peer_python` runs them again. With
@@ -143,13 +144,11 @@ def peer_figures(race, python, estimate, machine):
     return figures[race.name]
 
 
-def race_row(race, peer, work, limited):
+def race_row(race, peer, work, further_flags):
     run = Run(work / race.name)
     records = work / "records"
     shutil.rmtree(run.path, ignore_errors=True)
-    flags = [*race.flags, f"--run={run.path}", f"--records={records}"]
-    if limited:
-        flags.append(f"--time_limit={peer['seconds']}")
+    flags = [*race.flags, f"--run={run.path}", f"--records={records}", *further_flags]
     seconds, _ = timed(sys.executable, "-m", "tfcomp.train", *flags)
     shutil.rmtree(records)
     chosen = ("recipe", "image_size", "orientations", "second_backbone", "second_size")
@@ -179,7 +178,7 @@ def main():
     parser.add_argument("--estimate", action="store_true")
     parser.add_argument("--machine", default="unnamed", help="to keep with the peers' figures")
     parser.add_argument("--peer_time", action="store_true")
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
     races = [job_race(folder) for folder in args.jobs]
     if args.planet:
         races.append(planet_race(args.planet))
@@ -189,7 +188,8 @@ def main():
     rows = []
     for race in races:
         peer = peer_figures(race, args.peer_python, args.estimate, args.machine)
-        rows.append(race_row(race, peer, args.work, args.peer_time))
+        limit = [f"--time_limit={peer['seconds']}"] if args.peer_time else []
+        rows.append(race_row(race, peer, args.work, [*flags, *limit]))
         print(rows[-1], file=sys.stderr, flush=True)
     table = pd.DataFrame(rows)
     print(table.round(4).to_string(index=False))

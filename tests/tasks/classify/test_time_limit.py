@@ -85,7 +85,7 @@ def test_flags_that_rule_out_the_middle_recipe_leave_the_other_trials(data, give
 
 
 def test_a_bad_image_leaves_the_folder_of_trials_free(pretrained, tmp_path, monkeypatch):
-    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: 0)
+    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: pacing._Seconds(0, 0))
     images = shutil.copytree(pretrained["images"], tmp_path / "images")
     (images / "red/2.jpg").write_bytes((images / "red/2.jpg").read_bytes()[:-100])
     with pytest.raises(api.InputError, match=r"2\.jpg"):
@@ -94,7 +94,7 @@ def test_a_bad_image_leaves_the_folder_of_trials_free(pretrained, tmp_path, monk
 
 
 def test_what_the_flags_leave_open_shrinks_with_the_time(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: 1e-5)
+    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: pacing._Seconds(1e-5, 1e-6))
 
     def planned(seconds, optional=False, **more):
         flags = ClassifySettings(images=data.home / "folders", recipe="fast", time_limit=1, **more)
@@ -109,8 +109,21 @@ def test_what_the_flags_leave_open_shrinks_with_the_time(data, tmp_path, monkeyp
         planned(1, optional=True)
 
 
+def test_the_folds_of_frozen_features_cost_the_same_on_a_slower_backbone(
+    data, tmp_path, monkeypatch
+):
+    def costs(backbone, detectors):
+        seconds = pacing._Seconds(backbone, detectors)
+        monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: seconds)
+        flags = ClassifySettings(images=data.home / "folders", recipe="fast", time_limit=1)
+        return Classification().prepare(flags).within(api.Run(tmp_path), Budget(1e6)).costs
+
+    assert costs(1e-4, 1e-6).least_training == costs(1e-5, 1e-6).least_training
+    assert costs(1e-4, 1e-6).least_training < costs(1e-4, 1e-5).least_training
+
+
 def test_a_trained_stage_goes_before_the_images_shrink_by_half(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: 1e-4)
+    monkeypatch.setattr(pacing, "_seconds_a_pixel", lambda *_: pacing._Seconds(1e-4, 1e-5))
     monkeypatch.setattr(defaults, "_MANY_ROWS", 10)
 
     def plans(**more):

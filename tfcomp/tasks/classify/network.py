@@ -242,12 +242,25 @@ def _trunk(
     if variances := _variances(maps, config.variances):
         outputs["features_variances"] = _joined(variances)
     if config.recipe == "fast":
-        # The two maps before the last. The finer is read in 2 x 2 patches, to match the coarser.
-        for size, x in zip((1, 2), maps[-2::-1], strict=False):
-            outputs[f"features_map{size}"] = Patches(size)(x)
+        outputs |= _patches(maps)
     if trained_stages:
         outputs["features_cut"] = maps[-trained_stages - 1]
     return storage.set_precision(keras.Model(pixels, outputs), config.precision)
+
+
+def _patches(maps: list[KerasTensor]) -> dict[str, KerasTensor]:
+    """Of the two maps before the last. The finer is read 2 x 2, to match the coarser."""
+    sized = zip((1, 2), maps[-2::-1], strict=False)
+    return {f"features_map{size}": Patches(size)(x) for size, x in sized}
+
+
+def detectors(maps: list[KerasTensor], precision: str) -> list[keras.Model]:
+    """The detectors of `fast` alone, which take most of its folds' time."""
+    models = []
+    for patches in _patches([x for x in maps if x.ndim > 2]).values():
+        x = keras.Input(patches.shape[1:], dtype=storage.feature_dtype(precision))
+        models.append(storage.set_precision(keras.Model(x, Detectors(_DETECTORS)(x)), precision))
+    return models
 
 
 def _shifted(x: KerasTensor) -> KerasTensor:

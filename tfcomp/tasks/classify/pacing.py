@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfcomp import nets
 from tfcomp.core.errors import InputError
@@ -18,6 +18,19 @@ from tfcomp.tasks.classify.job import ClassifyJob
 from tfcomp.tasks.classify.preparation import Inputs, recorded_settings
 from tfcomp.tasks.classify.settings import ClassifySettings
 from tfcomp.workflow.planning import Budget, FoldCosts
+
+if TYPE_CHECKING:
+    import keras
+
+
+class _Seconds(NamedTuple):
+    """Of forward passes. The detectors do not slow down with the backbone, so each is timed."""
+
+    backbone: float
+    detectors: float
+
+    def times(self, factor: float) -> _Seconds:
+        return _Seconds(self.backbone * factor, self.detectors * factor)
 
 
 class _Reduction(NamedTuple):
@@ -71,14 +84,14 @@ class TimedJob(ClassifyJob):
         folds = len(self.flags.only_folds) or self.flags.folds
         for flags in self._reduced(run, _MILD_REDUCTIONS if optional else _REDUCTIONS):
             job = TimedJob(flags, self.inputs)
-            view_seconds = pixel_seconds * math.prod(job.config.records.image_size)
-            view_seconds *= job.config.network.band_groups
+            pixels = math.prod(job.config.records.image_size) * job.config.network.band_groups
+            view_seconds = pixel_seconds.times(pixels)
             job.costs = costs = _fold_costs(job.config, self.inputs, view_seconds, optional)
             each_fold = costs.held_out + costs.test + 2 * costs.least_training
-            setup = _setup_seconds(job.config, self.inputs, view_seconds)
+            setup = _setup_seconds(job.config, self.inputs, view_seconds.backbone)
             if second := job.config.network.second:
                 pixels = math.prod(job.config.network.second_size or job.config.records.image_size)
-                image_seconds = pixels * _seconds_a_pixel(second, self.inputs.hardware)
+                image_seconds = pixels * _seconds_a_pixel(second, self.inputs.hardware).backbone
                 setup += image_seconds * len(self.data.ids)
                 closing = costs.closing + image_seconds * self.inputs.test_rows
                 job.costs = costs = replace(costs, held_out=costs.held_out + 1, closing=closing)
@@ -123,8 +136,9 @@ def _scaled(side: int, scale: float) -> int:
     return max(int(side * scale) // 8 * 8, min(side, 32))
 
 
-def _fold_costs(config: Config, inputs: Inputs, view_seconds: float, optional: bool) -> FoldCosts:
-    """`view_seconds` is the time of the frozen backbone for one view of one image."""
+def _fold_costs(config: Config, inputs: Inputs, seconds: _Seconds, optional: bool) -> FoldCosts:
+    """`seconds` are for one view of one image."""
+    view_seconds = seconds.backbone
     recipe = config.network.recipe
     views = config.records.views
     rows = len(inputs.data.ids)
@@ -136,13 +150,15 @@ def _fold_costs(config: Config, inputs: Inputs, view_seconds: float, optional: b
         tail_share = 2.0
     elif config.network.trained_stages:
         tail_share = 0.45
-    elif recipe == "fast":
-        tail_share = 0.08
     else:
         tail_share = 0.0
     if config.learning.augment and recipe != "full":
         tail_share += 1  # nothing is cached
     tail_seconds = tail_share * view_seconds + 5e-5
+    step_seconds = view_seconds * _TRAINING_COST if recipe == "full" else 3 * tail_seconds
+    if recipe == "fast" and not config.network.trained_stages:
+        tail_seconds += seconds.detectors
+        step_seconds += 2 * seconds.detectors  # their input needs no gradient
 
     # A fold predicts every row once, for the code vectors, and its own rows in all views.
     held_out = 1 + tail_seconds * rows * (1 + views / config.training.folds)
@@ -155,18 +171,18 @@ def _fold_costs(config: Config, inputs: Inputs, view_seconds: float, optional: b
     if test_views:
         test = 0.5 + tail_seconds * test_views
         closing += 3
-    if recipe == "full":
-        epoch = rows * view_seconds * _TRAINING_COST
-    else:
-        epoch = rows * tail_seconds * 3
+    epoch = rows * (1 - 1 / config.training.folds) * step_seconds
+    if recipe != "full":
         held_out += 2e-6 * cells
         closing += view_seconds * test_views
     if config.learning.pseudo_labels:  # the test images are predicted, and join a second fit
         held_out += test + view_seconds * test_views / config.training.folds
         epoch *= 2 + inputs.test_rows / rows
     least_epochs = _LEAST_MUON_EPOCHS if config.network.folded else _LEAST_EPOCHS
+    epochs = config.training.epochs * views
+    least_epochs = min(least_epochs, epochs / 2)
     if optional:  # a starved network only weakens the ensemble of the trials
-        least_epochs = max(least_epochs, config.training.epochs * views / 4)
+        least_epochs = max(least_epochs, epochs / 4)
     least_training = 0 if recipe == "probe" else least_epochs * epoch
     return FoldCosts(held_out, test, closing, least_training)
 
@@ -182,28 +198,38 @@ def _setup_seconds(config: Config, inputs: Inputs, view_seconds: float) -> float
 
 
 @cache
-def _seconds_a_pixel(choice: Backbone, hardware: Hardware) -> float:
-    """Of a forward pass of the frozen backbone, on this machine as it is now, with a margin."""
+def _seconds_a_pixel(choice: Backbone, hardware: Hardware) -> _Seconds:
+    """On this machine as it is now, with a margin."""
     nets.start()
     import keras
-    import tensorflow as tf
 
     from tfcomp.nets import backbones, graph, storage
+    from tfcomp.tasks.classify.network import detectors
 
-    shape = (*choice.nearest_size((_TIMED_SIDE, _TIMED_SIDE)), 3)
-    backbone = backbones.build(choice, shape[:2]).folded()
-    pixels = keras.Input(shape, dtype="uint8")
+    size = choice.nearest_size((_TIMED_SIDE, _TIMED_SIDE))
+    backbone = backbones.build(choice, size).folded()
+    pixels = keras.Input((*size, 3), dtype="uint8")
     known = {id(backbone.pixels): pixels}
     graph.replay(backbone.steps, known)
-    model = keras.Model(pixels, known[id(backbone.stages[-1])])
-    forward = tf.function(storage.set_precision(model, hardware.precision), autograph=False)
-
+    maps = [known[id(stage)] for stage in backbone.stages]
+    frozen = storage.set_precision(keras.Model(pixels, maps[-1]), hardware.precision)
+    on_maps = detectors(maps, hardware.precision)
     batch_size = 256 if hardware.gpus else 32
-    batch = tf.zeros((batch_size, *shape), tf.uint8)
-    forward(batch).numpy()  # the first call traces
+    seconds = _Seconds(
+        backbone=_seconds_a_batch(frozen, batch_size),
+        detectors=sum(_seconds_a_batch(one, batch_size) for one in on_maps),
+    )
+    return seconds.times(1.2 / (batch_size * math.prod(size)))
+
+
+def _seconds_a_batch(model: keras.Model, batch_size: int) -> float:
+    import tensorflow as tf
+
+    forward = tf.function(model, autograph=False)
+    batch = tf.zeros((batch_size, *model.input.shape[1:]), model.input.dtype)
     times = []
-    for _ in range(2):
+    for _ in range(3):  # the first call traces
         started = time.perf_counter()
         forward(batch).numpy()
         times.append(time.perf_counter() - started)
-    return 1.2 * min(times) / (batch_size * shape[0] * shape[1])
+    return min(times)
