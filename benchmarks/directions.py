@@ -124,7 +124,7 @@ def batching(folder, real_meta=None):
         f"In {job.config.hardware.precision}, they differ by a median {np.median(apart):.1e} "
         f"and at most {apart.max():.1e} rad."
     )
-    print(f"{fitter.trainer._step.experimental_get_tracing_count()} traces of the training step")
+    print(f"{len(fitter.trainer._traces)} trace(s) of the training step")
 
 
 def pipeline(folder):

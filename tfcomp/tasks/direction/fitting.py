@@ -28,6 +28,7 @@ from tfcomp.workflow.task import FoldFitter
 _STACK_BATCH_SIZE = 256
 _ENCODED_AT_ONCE = 2**14  # events
 _STACKED_AT_ONCE = 2**12
+_TIMED_EVENTS = 256
 _STACK_OPTIMIZER = OptimizerConfig("adam", weight_decay=0.1)
 _STACK_SCHEDULE = Schedule("cosine", peak_rate=2e-3, epochs=1)
 # The fine-tune on long events.
@@ -78,17 +79,21 @@ class DirectionFitter(FoldFitter):
 
     def measure_costs(self, test_events: int) -> FoldCosts:
         """What a fold needs beside the transformer's training, from the time of a few batches."""
+        config = self.config
         events, rows = next(self.data.held_out(0))
-        # A small sample leaves its batches half empty, and so overstates the cost of an event.
-        rows = rows[: np.clip(len(rows) // 8, 256, inference.sized_to_device(2048))]
+        sample = rows[: inference.sized_to_device(_TIMED_EVENTS)]
         for _ in range(2):  # the first call sets the kernels up
             started = time.perf_counter()
-            predictor.in_batches(self.encode, events, rows, self.config.max_pulses)
-        per_event = 1.3 * (time.perf_counter() - started) / len(rows)
-        # Held-out events are encoded twice, once with more pulses. The stack and the trees take
-        # the other seconds.
-        held_out = 10 + int(self.data.fold_sizes.max()) * (3 * per_event + 5e-4)
-        test = 3 + test_events * 2 * per_event if test_events else 0
+            predictor.in_batches(self.encode, events, sample, config.max_pulses)
+        seconds = time.perf_counter() - started
+        per_work = 1.3 * seconds / predictor.work(events, sample, config.max_pulses)
+        # Held-out events are encoded again after the fine-tune, with more pulses.
+        limits = {config.max_pulses, max(config.max_pulses, config.long_pulses)}
+        per_event = [per_work * predictor.work(events, rows, limit) / len(rows) for limit in limits]
+        # The stack and the trees take the other seconds.
+        held_out = 10 + int(self.data.fold_sizes.max()) * (sum(per_event) + 5e-4)
+        # However few they are, the test events fill about as many batches as the sample did.
+        test = 3 + seconds + test_events * max(per_event) if test_events else 0
         # One well-trained transformer is better than several that are each trained briefly.
         return FoldCosts(held_out=held_out, test=test, first_come=True)
 

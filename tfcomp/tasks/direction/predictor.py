@@ -20,6 +20,7 @@ from tfcomp.tasks.direction.stages import Estimates
 _PULSES = tf.TensorSpec((None, None, len(COLUMNS)), tf.float32)
 _BATCH_SIZE = 64
 _SMALL_BATCH_SIZE = 8
+_ATTENTION_LENGTH = 128  # about where pairs of pulses take as long as the pulses themselves
 
 
 class Encoded(NamedTuple):
@@ -96,16 +97,11 @@ def in_batches[Outputs: (Encoded, Estimates)](
     function: Callable[[tf.Tensor], Outputs], events: Events, rows: np.ndarray, limit: int
 ) -> Outputs:
     """A traced function's outputs for the `rows`, computed in batches of similar length."""
-    batch_size = inference.sized_to_device(_BATCH_SIZE)
-    buckets = list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, batch_size))
+    buckets = _buckets(events, rows, limit)
 
     def compute(bucket: Bucket) -> Outputs:
-        # Batches have one of two sizes, since kernels keep memory for every shape they have seen.
         count = len(bucket.rows)
-        size = bucket.full_size
-        if count <= _SMALL_BATCH_SIZE:
-            size = min(size, _SMALL_BATCH_SIZE)
-        pulses = events.padded(np.resize(rows[bucket.rows], size), bucket.length)
+        pulses = events.padded(np.resize(rows[bucket.rows], _padded_size(bucket)), bucket.length)
         outputs = function(pulses)
         return type(outputs)._make(x[:count] for x in outputs)
 
@@ -113,6 +109,26 @@ def in_batches[Outputs: (Encoded, Estimates)](
     outputs = concatenate(list(inference.overlapped(compute, buckets)), order)
     inference.require_finite(*outputs)
     return outputs
+
+
+def work(events: Events, rows: np.ndarray, limit: int) -> float:
+    """In proportion to the time of `in_batches`, of which padding takes most on a few events."""
+    return sum(
+        _padded_size(bucket) * bucket.length * (1 + bucket.length / _ATTENTION_LENGTH)
+        for bucket in _buckets(events, rows, limit)
+    )
+
+
+def _buckets(events: Events, rows: np.ndarray, limit: int) -> list[Bucket]:
+    batch_size = inference.sized_to_device(_BATCH_SIZE)
+    return list(by_length(events.meta["count"][rows], np.arange(len(rows)), limit, batch_size))
+
+
+def _padded_size(bucket: Bucket) -> int:
+    """Batches have one of two sizes, since kernels keep memory for every shape they have seen."""
+    if len(bucket.rows) <= _SMALL_BATCH_SIZE:
+        return min(bucket.full_size, _SMALL_BATCH_SIZE)
+    return bucket.full_size
 
 
 class FoldNetworks:
