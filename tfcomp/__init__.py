@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.5.2"
+__version__ = "0.5.3"
 
 # Polars counts its threads when it is imported. It knows the affinity and the quota, but not this.
 if "OMP_NUM_THREADS" in os.environ:
